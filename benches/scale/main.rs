@@ -1,0 +1,93 @@
+//! The benchmark. `scripts/bench` runs it, and `docs/performance.md` gives the method.
+
+#![allow(clippy::cast_precision_loss, reason = "counts here are far below 2^52")]
+
+/// The operator's own types, so that the bare cache holds exactly what the operator's does.
+#[allow(unused)]
+#[path = "../../src/api/mod.rs"]
+mod api;
+mod chart;
+mod churn;
+mod fleet;
+mod floor;
+mod journal;
+mod probes;
+mod process;
+mod report;
+mod rig;
+mod storm;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+use serde::{Serialize, de::DeserializeOwned};
+
+#[derive(Parser)]
+struct Bench {
+    /// The binary to measure
+    #[arg(long)]
+    tpuq: PathBuf,
+    /// The folder of results
+    #[arg(long)]
+    results: PathBuf,
+    #[command(subcommand)]
+    part: Part,
+}
+
+#[derive(Subcommand)]
+enum Part {
+    /// The operator with this many objects
+    Fleet { objects: usize },
+    /// A bare client that repeats the writes of that run
+    Floor { objects: usize },
+    /// A bare watch cache, which says so on stdout once it has loaded
+    Cache,
+    /// 500 replicas preempted together
+    Storm,
+    /// An hour of replacements
+    Churn,
+    /// The table on stdout, and the chart among the results
+    Report,
+}
+
+#[tokio::main(worker_threads = 2)]
+async fn main() -> Result<()> {
+    let bench = Bench::parse();
+    #[allow(deprecated, reason = "the provider that the operator uses")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+    match bench.part {
+        Part::Fleet { objects } => bench.save(&format!("fleet-{objects}"), &fleet::run(&bench, objects).await?),
+        Part::Floor { objects } => {
+            let name = format!("fleet-{objects}");
+            let fleet: fleet::Fleet = bench.load(&name)?;
+            let floor = floor::replay(&bench.load::<Vec<_>>(&format!("writes-{objects}"))?).await?;
+            bench.save(&name, &fleet::Fleet { floor_seconds: Some(floor), ..fleet })
+        }
+        Part::Cache => floor::cache().await,
+        Part::Storm => bench.save("storm", &storm::run(&bench).await?),
+        Part::Churn => bench.save("churn", &churn::run(&bench).await?),
+        Part::Report => report::run(&bench),
+    }
+}
+
+impl Bench {
+    fn path(&self, name: &str) -> PathBuf {
+        self.results.join(name).with_extension("json")
+    }
+
+    fn save(&self, name: &str, result: &impl Serialize) -> Result<()> {
+        Ok(std::fs::write(self.path(name), serde_json::to_vec(result)?)?)
+    }
+
+    fn load<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
+        let path = self.path(name);
+        let result = serde_json::from_slice(&std::fs::read(&path)?);
+        result.with_context(|| format!("{} is from another version; delete it", path.display()))
+    }
+}
+
+/// Tells the person who is waiting.
+fn say(progress: impl std::fmt::Display) {
+    eprintln!("{} {progress}", jiff::Timestamp::now().strftime("%T"));
+}

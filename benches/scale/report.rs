@@ -1,0 +1,145 @@
+//! The figures beside their targets, as Markdown. A miss is marked, and is no error.
+
+use anyhow::Result;
+
+use crate::{
+    Bench, chart,
+    churn::Churn,
+    fleet::{Fleet, STEADY_POLLS},
+    rig::{PAGE, POLL, Traffic, ZONES},
+    storm::{CREATES_PER_MINUTE, REPLICAS, Storm},
+};
+
+/// A figure in words, and whether it meets its target.
+type Cell = (String, bool);
+/// What is measured, its target, and how to work it out.
+type Row = (&'static str, &'static str, fn(&Fleet) -> Cell);
+
+pub fn run(bench: &Bench) -> Result<()> {
+    let names: Vec<_> =
+        std::fs::read_dir(&bench.results)?.map(|entry| Ok(entry?.file_name())).collect::<Result<_>>()?;
+    let names = names.iter().filter_map(|name| name.to_str()?.strip_suffix(".json"));
+    let mut fleets: Vec<Fleet> =
+        names.filter(|name| name.starts_with("fleet-")).map(|name| bench.load(name)).collect::<Result<_>>()?;
+    fleets.sort_by_key(|fleet| fleet.objects);
+    let storm: Option<Storm> = bench.path("storm").exists().then(|| bench.load("storm")).transpose()?;
+    let churn: Option<Churn> = bench.path("churn").exists().then(|| bench.load("churn")).transpose()?;
+
+    let columns = |cell: &dyn Fn(&Fleet) -> String| fleets.iter().map(cell).collect::<Vec<_>>().join(" | ");
+    println!("| Objects | {} | Target |", columns(&|fleet| fleet.objects.to_string()));
+    println!("|---|{}---|", "---|".repeat(fleets.len()));
+    for (figure, target, cell) in TRAFFIC.iter().chain(TIME).chain(SIZE) {
+        println!("| {figure} | {} | {target} |", columns(&|fleet| marked(cell(fleet))));
+    }
+
+    println!("\n| Figure | Result | Target |\n|---|---|---|");
+    let row = |figure: &str, cell: Option<Cell>, target: &str| {
+        println!("| {figure} | {} | {target} |", cell.map_or("not run".into(), marked));
+    };
+    let sized = |objects| fleets.iter().find(|fleet| fleet.objects == objects);
+    row("From 1,000 to 10,000 objects", sized(1000).zip(sized(10_000)).map(growth), "at most 10 times");
+    row("Memory over an hour of churn", churn.as_ref().map(flatness), "flat: within 5%");
+    row(&format!("{REPLICAS} replicas preempted together"), storm.as_ref().map(pace), "the limit, 60");
+    row(
+        "Another project's apply to its create, meanwhile",
+        storm.as_ref().map(|it| apply(it.bystander)),
+        "p99 under 250 ms",
+    );
+
+    let path = bench.results.join("performance.svg");
+    chart::draw(&path, &fleets, churn.as_ref())?;
+    crate::say(format_args!("the chart is {}", path.display()));
+    Ok(())
+}
+
+fn marked((text, met): Cell) -> String {
+    if met { text } else { format!("**{text}: missed**") }
+}
+
+const TRAFFIC: &[Row] = &[
+    ("Cloud reads per poll", "list pages only", |it| {
+        let (reads, pages) = (it.reads_per_poll(), 2 * ZONES * it.objects.div_ceil(ZONES * PAGE));
+        // The window can cut into one more poll of a zone.
+        (format!("{reads:.0}"), it.steady.gets == 0.0 && reads <= pages as f64 * 1.05)
+    }),
+    ("Writes and cloud changes at rest", "0", |it| silence(it.steady)),
+    ("The same in an outage, once reported", "0", |it| silence(it.outage)),
+    ("The same for a restart", "0", |it| silence(it.restart)),
+    ("Writes per object to Ready, beyond one per change", "at most 3", |it| {
+        let refused = it.mass_apply.refused_writes;
+        let note = if refused == 0.0 { String::new() } else { format!(" (and {refused} refused in all)") };
+        (format!("{}{note}", it.spare_writes), it.spare_writes <= 3)
+    }),
+    ("Events per object", "at most 4", |it| (it.events.to_string(), it.events <= 4)),
+];
+
+const TIME: &[Row] = &[
+    ("Mass apply to all Ready (the floor)", "1.5 times the floor, plus activation and a poll", |it| {
+        let Some(floor) = it.floor_seconds else { return ("no floor".into(), false) };
+        let limit = floor * 1.5 + it.activation_seconds + POLL.as_secs_f64();
+        (format!("{:.1} s ({floor:.1} s)", it.ready_seconds), it.ready_seconds <= limit)
+    }),
+    ("One apply to its create", "p99 under 250 ms", |it| apply(it.apply)),
+    ("One cloud change to status", "p99 under 11 s", |it| within_a_poll(it.change.p99, 1.0)),
+    ("One preemption to the next create", "p99 under 12 s", |it| within_a_poll(it.requeue.p99, 2.0)),
+    ("Restart to serving (the bare cache's load)", "2 times that, plus a poll", |it| {
+        let met = it.restart_seconds <= it.cache_seconds * 2.0 + POLL.as_secs_f64();
+        (format!("{:.1} s ({:.1} s)", it.restart_seconds, it.cache_seconds), met)
+    }),
+];
+
+const SIZE: &[Row] = &[
+    ("Memory before the first object", "under 20 MiB", |it| (format!("{:.1} MiB", it.idle.peak), it.idle.peak < 20.0)),
+    ("Memory at rest (the bare cache)", "under 40 MiB at 1,000; 2 times the cache at 10,000", |it| {
+        memory(it, it.memory.now, it.cache.now)
+    }),
+    ("Memory at its peak (the bare cache)", "the same", |it| memory(it, it.peak_memory(), it.cache.peak)),
+    ("CPU at rest", "under 5% of a core", |it| (format!("{:.1}%", it.cpu_percent), it.cpu_percent < 5.0)),
+];
+
+impl Fleet {
+    pub fn reads_per_poll(&self) -> f64 {
+        (self.steady.lists + self.steady.gets) / f64::from(STEADY_POLLS)
+    }
+
+    pub fn peak_memory(&self) -> f64 {
+        self.memory.peak.max(self.outage_memory.peak)
+    }
+}
+
+fn silence(traffic: Traffic) -> Cell {
+    let count = traffic.writes + traffic.changes;
+    (count.to_string(), count == 0.0)
+}
+
+fn apply(spread: crate::probes::Spread) -> Cell {
+    (format!("{:.0} ms", spread.p99 * 1000.0), spread.p99 < 0.25)
+}
+
+fn within_a_poll(p99: f64, grace: f64) -> Cell {
+    (format!("{p99:.1} s"), p99 < POLL.as_secs_f64() + grace)
+}
+
+fn memory(fleet: &Fleet, mib: f64, cache: f64) -> Cell {
+    (format!("{mib:.0} MiB ({cache:.0} MiB)"), if fleet.objects <= 1000 { mib < 40.0 } else { mib <= cache * 2.0 })
+}
+
+fn growth((small, large): (&Fleet, &Fleet)) -> Cell {
+    let figures: [fn(&Fleet) -> f64; 3] = [|it| it.ready_seconds, |it| it.restart_seconds, Fleet::peak_memory];
+    let ratios @ [ready, restart, memory] = figures.map(|figure| figure(large) / figure(small));
+    let text = format!("time to Ready {ready:.1} times, restart {restart:.1}, peak memory {memory:.1}");
+    (text, ratios.iter().all(|ratio| *ratio <= 10.0))
+}
+
+/// Everything has been replaced once after 17 minutes.
+fn flatness(churn: &Churn) -> Cell {
+    let mean = |from: usize| churn.memory.iter().skip(from).take(10).sum::<f64>() / 10.0;
+    let (early, late, count) = (mean(10), mean(50), churn.replacements);
+    let text = format!("{early:.1} MiB in minutes 11 to 20, {late:.1} MiB in 51 to 60; {count} new requests");
+    (text, late <= early * 1.05)
+}
+
+fn pace(storm: &Storm) -> Cell {
+    let (most, minutes) = (storm.busiest_minute, storm.recovery_seconds / 60.0);
+    (format!("at most {most} creates in any minute; all made in {minutes:.1} minutes"), most <= CREATES_PER_MINUTE)
+}
