@@ -25,11 +25,11 @@ pub fn draw(path: &Path, fleets: &[Fleet], churn: Option<&Churn>) -> Result<()> 
         series("a GET per request and node (arithmetic)", |it| it.objects as f64 * 2.0),
     ];
     panel(&panels[0], "Cloud reads per poll", "objects", &reads)?;
-    let ready = [
+    let times = [
         series("tpuq", |it| it.ready_seconds),
         series("the same writes, bare", |it| it.floor_seconds.unwrap_or_default()),
     ];
-    panel(&panels[1], "Mass apply to all Ready, s", "objects", &ready)?;
+    panel(&panels[1], "Mass apply to all Ready, s", "objects", &times)?;
     let memory = [series("tpuq", Fleet::peak_memory), series("a bare cache", |it| it.cache.peak)];
     panel(&panels[2], "Peak memory, MiB", "objects", &memory)?;
     let minutes = churn.iter().flat_map(|it| (1..).map(f64::from).zip(it.memory.iter().copied()));

@@ -99,7 +99,7 @@ impl Transport for Http {
             None
         };
         let late = || CloudError::new(Class::Unclear, format!("Google did not answer within {:?}", self.timeout));
-        let result = timeout(self.timeout, self.exchange(&call, &gate)).await.unwrap_or_else(|_| Err(late()));
+        let result = Box::pin(timeout(self.timeout, self.exchange(&call, &gate))).await.unwrap_or_else(|_| Err(late()));
         let code = result.as_ref().map_or_else(|_| "none".into(), |(status, _)| status.to_string());
         tracing::debug!(method = call.name, location = %call.location, code, "cloud call");
         METRICS.cloud_calls.get_or_create(&vec![("method", call.name.into()), ("code", code)]).inc();
@@ -119,6 +119,8 @@ pub(super) fn client_for(endpoint: &Url, sends_token: bool) -> anyhow::Result<re
     let builder = reqwest::Client::builder()
         .user_agent(concat!("tpuq/", env!("CARGO_PKG_VERSION")))
         .redirect(reqwest::redirect::Policy::none())
+        // Each keeps the buffer of its longest reply.
+        .pool_max_idle_per_host(32)
         .connect_timeout(Duration::from_secs(10));
     Ok(if loopback { builder.no_proxy() } else { builder }.build()?)
 }

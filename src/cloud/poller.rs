@@ -28,6 +28,11 @@ pub async fn poll(cloud: &Client<impl Transport>, zone: &Location, started: Time
     Ok(Poll { started, requests, nodes })
 }
 
+/// Steps of the golden ratio spread any number of zones about evenly over the interval.
+fn phase(interval: Duration, ordinal: usize) -> Duration {
+    interval / 1000 * (1000 - u32::try_from(ordinal * 618 % 1000).unwrap_or_default())
+}
+
 pub struct Pollers<K> {
     cloud: Arc<Client<Http>>,
     interval: Duration,
@@ -49,9 +54,10 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
     /// Starts the zone's poller if this is its first watcher.
     pub fn watch(self: &Arc<Self>, watcher: K, target: &Target, seen: Option<Arc<Entry>>) {
         let mut boards = self.boards.lock();
+        let ordinal = boards.len();
         let board = boards.entry(target.location.clone()).or_insert_with(|| {
             self.read_at.lock().insert(target.location.clone(), Instant::now());
-            tokio::spawn(self.clone().run(target.location.clone()));
+            tokio::spawn(self.clone().run(target.location.clone(), ordinal));
             Board::default()
         });
         board.watch(watcher, target.id.clone(), seen);
@@ -73,14 +79,13 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
         }
     }
 
-    async fn run(self: Arc<Self>, location: Location) {
-        let mut ticks = tokio::time::interval(self.interval);
+    /// It polls at once, and from then on out of step with the other zones. In step, all their news
+    /// would reach the API server in one burst.
+    async fn run(self: Arc<Self>, location: Location, ordinal: usize) {
+        let second = tokio::time::Instant::now() + phase(self.interval, ordinal);
+        let mut ticks = tokio::time::interval_at(second, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            ticks.tick().await;
-            if self.retire_if_unwatched(&location) {
-                return;
-            }
             let poll = poll(&self.cloud, &location, Timestamp::now()).await;
             if let Some(error) = poll.as_ref().map_or_else(Some, |poll| poll.nodes.as_ref().err()) {
                 tracing::warn!(%location, %error, "cannot list the zone");
@@ -89,6 +94,10 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
             }
             let woken = self.boards.lock().get_mut(&location).map(|board| board.post(poll));
             woken.into_iter().flatten().for_each(&self.wake);
+            ticks.tick().await;
+            if self.retire_if_unwatched(&location) {
+                return;
+            }
         }
     }
 

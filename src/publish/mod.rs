@@ -33,7 +33,7 @@ use crate::{
     runtime::{
         cache::{Cache, Key},
         controller::Observer,
-        kube::{Kind, Kube},
+        kube::{Kind, Kube, scopes},
     },
 };
 
@@ -117,8 +117,7 @@ impl Publisher {
 
     /// Puts right what someone else edits or deletes. Runs until it is dropped.
     pub async fn repair(&self, namespaces: &[String]) {
-        let scopes = namespaces.iter().map(|it| Some(it.as_str())).chain(namespaces.is_empty().then_some(None));
-        let watches = scopes
+        let watches = scopes(namespaces)
             .flat_map(|it| [self.watch::<ConfigMap>(it), self.watch::<Service>(it), self.watch::<EndpointSlice>(it)]);
         futures::future::join_all(watches).await;
     }

@@ -15,7 +15,7 @@ use kube::runtime::reflector::{ObjectRef, Store, store::Writer};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::kube::Kind;
+use super::kube::{Kind, scopes};
 
 /// One object. A later one of the same name is another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -85,9 +85,9 @@ pub struct Cache<K: Kind> {
 impl<K: Kind> Cache<K> {
     /// With no namespaces, it covers the cluster.
     pub fn new(namespaces: &[String]) -> (Self, Vec<Feed<K>>) {
-        let all = namespaces.is_empty().then_some(None);
-        let (scopes, feeds): (Vec<_>, Vec<_>) = (namespaces.iter().cloned().map(Some).chain(all))
+        let (scopes, feeds): (Vec<_>, Vec<_>) = scopes(namespaces)
             .map(|namespace| {
+                let namespace = namespace.map(String::from);
                 let (writer, (wake, wakes)) = (Writer::default(), unbounded());
                 let scope = Scope { namespace: namespace.clone(), store: writer.as_reader(), wake };
                 (scope, Feed { namespace, writer, wakes })

@@ -16,12 +16,16 @@ use super::{
     cluster::ClusterError,
     error_chain,
     kube::{Kind, Kube, slim},
+    lanes::{Lanes, Tenant},
     metrics::METRICS,
     time_until,
 };
 
+/// A page is parsed whole, `managedFields` and all, so its size sets the peak of memory at start-up.
+const PAGE_SIZE: u32 = 100;
+
 pub trait Reconciler: Send + Sync + 'static {
-    type Kind: Kind;
+    type Kind: Kind + Tenant;
     type Memory: Default + Send;
 
     /// Returns when to run again at the latest, and leaves `object` at the newest version that it saw.
@@ -51,6 +55,7 @@ struct Runner<R: Reconciler> {
     reconciler: Arc<R>,
     observers: Vec<Arc<dyn Observer<R::Kind>>>,
     cache: Cache<R::Kind>,
+    lanes: Arc<Lanes>,
     /// Has every known object. The value is `None` before and during a reconcile.
     slots: Mutex<HashMap<Key, Option<Box<Slot<R>>>>>,
 }
@@ -63,7 +68,7 @@ pub async fn run<R: Reconciler>(
     cache: Cache<R::Kind>,
     feeds: Vec<Feed<R::Kind>>,
 ) {
-    let runner = Arc::new(Runner { reconciler, observers, cache, slots: Mutex::default() });
+    let runner = Arc::new(Runner { reconciler, observers, cache, lanes: kube.lanes.clone(), slots: Mutex::default() });
     futures::future::join_all(feeds.into_iter().map(|feed| runner.clone().serve(kube, feed))).await;
 }
 
@@ -72,11 +77,14 @@ impl<R: Reconciler> Runner<R> {
         let Feed { namespace, writer, wakes } = feed;
         let api = kube.scoped(namespace.as_deref());
         let store = writer.as_reader();
-        let events = watcher(api, watcher::Config::default()).default_backoff().map_ok(|event| match event {
-            watcher::Event::Apply(object) => watcher::Event::Apply(slim(object)),
-            watcher::Event::InitApply(object) => watcher::Event::InitApply(slim(object)),
-            other => other,
-        });
+        let events =
+            watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().map_ok(
+                |event| match event {
+                    watcher::Event::Apply(object) => watcher::Event::Apply(slim(object)),
+                    watcher::Event::InitApply(object) => watcher::Event::InitApply(slim(object)),
+                    other => other,
+                },
+            );
         let runner = self.clone();
         let mut loading = true;
         // The controller's own backoff would hold up every other trigger too, so errors end here.
@@ -100,7 +108,7 @@ impl<R: Reconciler> Runner<R> {
         Controller::for_stream(triggers, store)
             .reconcile_on(wakes)
             .reconcile_on(pulse.filter_map(std::future::ready))
-            .run(|object, runner| runner.reconcile(object), |_, _, _| Action::await_change(), self)
+            .run(|object, runner| runner.reconcile(&object), |_, _, _| Action::await_change(), self)
             .for_each(|_| std::future::ready(()))
             .await;
     }
@@ -138,7 +146,9 @@ impl<R: Reconciler> Runner<R> {
 
     fn register(&self, object: &R::Kind) -> Key {
         let key = Key::of(object);
-        self.slots.lock().entry(key.clone()).or_default();
+        if let Some(slot) = self.slots.lock().entry(key.clone()).or_default() {
+            slot.newest.take_if(|ours| !is_newer(&**ours, object));
+        }
         self.observers.iter().for_each(|observer| observer.seen(object));
         key
     }
@@ -149,28 +159,35 @@ impl<R: Reconciler> Runner<R> {
         self.cache.note_change(key);
     }
 
-    fn reconcile(self: Arc<Self>, cached: Arc<R::Kind>) -> BoxFuture<'static, Result<Action, Infallible>> {
+    fn reconcile(self: Arc<Self>, woken: &R::Kind) -> BoxFuture<'static, Result<Action, Infallible>> {
+        let (key, lane) = (Key::of(woken), self.lanes.of(woken));
         Box::pin(async move {
             self.cache.loaded().await;
-            let key = Key::of(&*cached);
-            let taken = self.slots.lock().get_mut(&key).and_then(Option::take);
-            let new = || Box::new(Slot { memory: R::Memory::default(), newest: None, failures: 0 });
-            let mut slot = taken.unwrap_or_else(new);
-            let mut object = slot.newest.take().filter(|ours| is_newer(&**ours, &*cached)).unwrap_or(cached.clone());
-
-            let attempt = AssertUnwindSafe(self.reconciler.reconcile(&mut object, &mut slot.memory)).catch_unwind();
-            let result = attempt.await.unwrap_or_else(|_| Err(ClusterError::Failed("the reconcile panicked".into())));
-            slot.newest = (!Arc::ptr_eq(&object, &cached)).then_some(object);
-            slot.failures = if result.is_ok() { 0 } else { slot.failures.saturating_add(1) };
-            let action = next_action(&R::Kind::kind(&()), result, slot.failures);
-
-            self.slots.lock().insert(key.clone(), Some(slot));
-            // It may have been forgotten while this ran, and what this registered would then stay for ever.
-            if self.cache.get(&key).is_none() {
-                self.forget(&key);
-            }
-            Ok(action)
+            lane.room().await;
+            // Boxed only now: ten thousand may be waiting above.
+            Ok(Box::pin(self.attempt(key)).await)
         })
+    }
+
+    async fn attempt(&self, key: Key) -> Action {
+        let Some(cached) = self.cache.get(&key) else { return Action::await_change() };
+        let taken = self.slots.lock().get_mut(&key).and_then(Option::take);
+        let new = || Box::new(Slot { memory: R::Memory::default(), newest: None, failures: 0 });
+        let mut slot = taken.unwrap_or_else(new);
+        let mut object = slot.newest.take().filter(|ours| is_newer(&**ours, &*cached)).unwrap_or(cached);
+
+        let attempt = AssertUnwindSafe(self.reconciler.reconcile(&mut object, &mut slot.memory)).catch_unwind();
+        let result = attempt.await.unwrap_or_else(|_| Err(ClusterError::Failed("the reconcile panicked".into())));
+        slot.failures = if result.is_ok() { 0 } else { slot.failures.saturating_add(1) };
+        let action = next_action(&R::Kind::kind(&()), result, slot.failures);
+
+        slot.newest = self.cache.get(&key).is_some_and(|cached| is_newer(&*object, &*cached)).then_some(object);
+        self.slots.lock().insert(key.clone(), Some(slot));
+        // It may have been forgotten while this ran, and what this registered would then stay for ever.
+        if self.cache.get(&key).is_none() {
+            self.forget(&key);
+        }
+        action
     }
 }
 

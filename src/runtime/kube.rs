@@ -3,6 +3,7 @@
 use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use anyhow::Context;
+use futures::FutureExt;
 use jiff::Timestamp;
 use k8s_openapi::{
     NamespaceResourceScope, api::events::v1::Event as KubeEvent, apimachinery::pkg::apis::meta::v1::MicroTime,
@@ -19,6 +20,7 @@ use tokio::sync::Semaphore;
 use super::{
     cluster::{Cluster, ClusterError, Event},
     error_chain,
+    lanes::{Lanes, Tenant},
     leader::Mandate,
 };
 use crate::api::{FINALIZER, conditions::clip};
@@ -60,6 +62,7 @@ pub struct Kube {
     /// This process, as Events name it.
     pub instance: Arc<str>,
     pub mandate: Mandate,
+    pub lanes: Arc<Lanes>,
     writes: Arc<Semaphore>,
 }
 
@@ -77,6 +80,7 @@ impl Kube {
             client: config.try_into().context(fix)?,
             instance,
             mandate: Mandate::default(),
+            lanes: Arc::default(),
             writes: Semaphore::new(WRITES_AT_ONCE).into(),
         })
     }
@@ -101,7 +105,18 @@ impl Kube {
     /// Runs a write. `call` is made only when its turn has come, so that a queue of them is small.
     pub async fn write<T>(&self, call: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, ClusterError> {
         let _slot = self.writes.acquire().await;
-        bounded(Box::pin(call())).await
+        bounded(call()).await
+    }
+
+    /// Runs a write in the lane of the object that it is made for.
+    pub async fn write_for<T>(
+        &self,
+        tenant: &impl Tenant,
+        call: impl AsyncFnOnce() -> kube::Result<T>,
+    ) -> Result<T, ClusterError> {
+        let lane = self.lanes.of(tenant);
+        let _slot = lane.writes.acquire().await;
+        self.write(call).await
     }
 
     /// Adds or removes our finalizer.
@@ -121,8 +136,14 @@ impl Kube {
     }
 }
 
-pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T, ClusterError> {
-    match tokio::time::timeout(CALL_TIMEOUT, Box::pin(call)).await {
+/// The scopes that cover these namespaces: each of them, or with none, the whole cluster.
+pub fn scopes(namespaces: &[String]) -> impl Iterator<Item = Option<&str>> {
+    namespaces.iter().map(|name| Some(name.as_str())).chain(namespaces.is_empty().then_some(None))
+}
+
+/// The call is boxed at once, so that its size is not part of every future that may come to make it.
+pub fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> impl Future<Output = Result<T, ClusterError>> {
+    Box::pin(tokio::time::timeout(CALL_TIMEOUT, call)).map(|answer| match answer {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(kube::Error::Api(status))) => Err(match status.code {
             403 => ClusterError::Forbidden(status.message),
@@ -133,7 +154,7 @@ pub async fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> Result<T
         }),
         Ok(Err(error)) => Err(ClusterError::Failed(error_chain(&error))),
         Err(_) => Err(ClusterError::Failed(format!("the API server did not answer within {CALL_TIMEOUT:?}"))),
-    }
+    })
 }
 
 /// Drops what we never read, which is about half of an object.
@@ -147,11 +168,11 @@ pub fn slim<K: Kind>(mut object: K) -> K {
     object
 }
 
-fn as_manager() -> PatchParams {
+pub fn as_manager() -> PatchParams {
     PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
 }
 
-impl<K: Kind + HasStatus<Status: Serialize>> Cluster<K> for Kube {
+impl<K: Kind + Tenant + HasStatus<Status: Serialize>> Cluster<K> for Kube {
     async fn read(&self, object: &K) -> Result<K, ClusterError> {
         let stored: K = self.get(&object.namespace().unwrap_or_default(), &object.name_any()).await?;
         if stored.meta().uid == object.meta().uid { Ok(stored) } else { Err(ClusterError::Gone) }
@@ -167,7 +188,7 @@ impl<K: Kind + HasStatus<Status: Serialize>> Cluster<K> for Kube {
     }
 
     async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, ClusterError> {
-        let written = self.write(async || {
+        let written = self.write_for(object, async || {
             // Replacing the resourceVersion makes the API server check it, and answer 409.
             let operations = json!([
                 {"op": "replace", "path": "/metadata/resourceVersion", "value": object.meta().resource_version},
@@ -180,13 +201,15 @@ impl<K: Kind + HasStatus<Status: Serialize>> Cluster<K> for Kube {
     }
 
     async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, ClusterError> {
+        let lane = self.lanes.of(object);
+        let _slot = lane.writes.acquire().await;
         self.guard(object, present).await
     }
 
     // Not kube's recorder, which merges Events that differ only in their text, and does not cut a long one.
     async fn announce(&self, object: &K, event: Event) {
         tracing::info!(reason = event.reason, "{}", event.note);
-        let written = self.write(async || {
+        let written = self.write_for(object, async || {
             let event = KubeEvent {
                 metadata: ObjectMeta {
                     name: Some(format!("{}.{:016x}", object.uid().unwrap_or_default(), fastrand::u64(..))),

@@ -6,6 +6,7 @@ pub mod cluster;
 pub mod controller;
 pub mod grants;
 pub mod kube;
+pub mod lanes;
 pub mod leader;
 pub mod metrics;
 pub mod operator;

@@ -7,6 +7,7 @@ use crate::{
     api::{
         names::{Installation, Project},
         request::Request,
+        time::after,
     },
     cloud::Location,
 };
@@ -24,6 +25,11 @@ pub struct Policy {
 }
 
 impl Policy {
+    /// Until then, a status may be from before this process led.
+    pub fn informed_at(&self) -> Timestamp {
+        after(self.leader_since, self.poll_interval * 3)
+    }
+
     pub fn grant(&self, namespace: &str, project: &Project) -> Option<&Grant> {
         self.config.as_ref()?.grant(namespace, project)
     }

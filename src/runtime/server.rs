@@ -16,7 +16,7 @@ use kube::{Api, api::ListParams};
 
 use super::{
     cache::Cache,
-    kube::{Kube, bounded},
+    kube::{Kube, bounded, scopes},
     metrics::METRICS,
 };
 use crate::api::resource::QueuedResource;
@@ -55,9 +55,7 @@ async fn alive(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
 
 /// Whether this process could do its job, as leader or after a fail-over.
 async fn ready(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
-    let scopes =
-        probes.namespaces.iter().map(|it| Some(it.as_str())).chain(probes.namespaces.is_empty().then_some(None));
-    let apis: Vec<Api<QueuedResource>> = scopes.map(|it| probes.kube.scoped(it)).collect();
+    let apis: Vec<Api<QueuedResource>> = scopes(&probes.namespaces).map(|it| probes.kube.scoped(it)).collect();
     let mut verdict = Ok(());
     // One is enough: a listed namespace that has been deleted must not stop a roll-out.
     for api in apis {

@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use kube::{
     Resource, ResourceExt,
-    api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
+    api::{DeleteParams, Patch, PostParams, Preconditions},
 };
 use parking_lot::Mutex;
 use serde_json::json;
@@ -28,7 +28,7 @@ use crate::{
         cache::{Cache, Key},
         cluster::ClusterError,
         controller::{Observer, Reconciler},
-        kube::{Kube, MANAGER},
+        kube::{Kube, MANAGER, as_manager},
         metrics::{METRICS, phase_labels},
         policy::Policy,
     },
@@ -92,15 +92,17 @@ impl Live {
         owners.extend(set.controller_owner_ref(&()).map(blocking));
         let patch = json!({"metadata": {"resourceVersion": stored.resource_version(), "ownerReferences": owners}});
         let api = self.kube.api::<QueuedResource>(&set.namespace().unwrap_or_default());
-        let options = PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() };
-        self.kube.write(async || api.patch(&child.name, &options, &Patch::Merge(&patch)).await).await.map(drop)
+        self.kube
+            .write_for(set, async || api.patch(&child.name, &as_manager(), &Patch::Merge(&patch)).await)
+            .await
+            .map(drop)
     }
 
     async fn create(&self, set: &QueuedResourceSet, child: &QueuedResource) -> Result<(), ClusterError> {
         let api = self.kube.api(&set.namespace().unwrap_or_default());
         let options = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
         let name = child.name_any();
-        match self.kube.write(async || api.create(&options, child).await).await {
+        match self.kube.write_for(set, async || api.create(&options, child).await).await {
             Err(ClusterError::Outdated) if Child::of(&self.read_child(set, &name).await?).is_none() => Err(
                 ClusterError::Invalid(format!("{name} exists and is not this set's. Delete it, or rename the set.")),
             ),
@@ -209,7 +211,7 @@ impl World for Live {
                 let api = self.kube.api::<QueuedResource>(&set.namespace().unwrap_or_default());
                 let same = Preconditions { uid: Some(child.uid.clone()), resource_version: None };
                 let options = DeleteParams::default().preconditions(same);
-                self.kube.write(async || api.delete(&child.name, &options).await).await.map(drop)
+                self.kube.write_for(set, async || api.delete(&child.name, &options).await).await.map(drop)
             }
         }
     }

@@ -91,7 +91,7 @@ impl Step<'_> {
 
     /// Whether the stored status may be older than a few polls.
     fn was_blind(&self) -> bool {
-        self.policy.leader_since > self.lately() || self.status.conditions.is_false(SYNCED)
+        self.now < self.policy.informed_at() || self.status.conditions.is_false(SYNCED)
     }
 
     pub(super) fn was_seen_queued(&self) -> bool {

@@ -23,7 +23,7 @@ use crate::{
         resource::QueuedResource,
         set::QueuedResourceSet,
         set_status::{SetStatus, Slot},
-        time::{after, earliest},
+        time::earliest,
     },
     runtime::{cluster::Event, policy::Policy},
 };
@@ -64,13 +64,6 @@ struct Context<'a> {
     blueprints: Blueprints,
     policy: &'a Policy,
     now: Timestamp,
-}
-
-impl Context<'_> {
-    /// Until then, a child's status may be from before this process started.
-    fn informed_at(&self) -> Timestamp {
-        after(self.policy.leader_since, self.policy.poll_interval * 3)
-    }
 }
 
 /// What the replicas' steps add up to.

@@ -245,7 +245,7 @@ impl<'a> Replica<'a> {
         let readable = accepted.all(|child| !child.status.conditions.is_false(SYNCED));
         // Google being unreadable in one zone is no reason to give up a fallback that has begun.
         let begun = self.slot.race.as_ref().is_some_and(|race| race.twin_time.is_some()) && self.falls_back();
-        (readable || begun).then(|| timeout.max(self.context.informed_at()))
+        (readable || begun).then(|| timeout.max(self.context.policy.informed_at()))
     }
 
     /// While a rival stays queued the attempt goes on, perhaps for days. A request of it that failed

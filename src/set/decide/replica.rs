@@ -239,7 +239,7 @@ impl<'a> Replica<'a> {
         let Some(patience) = self.context.set.spec.requeue.as_ref().and_then(|it| it.unhealthy_after.as_ref()) else {
             return;
         };
-        let informed = self.context.informed_at();
+        let informed = self.context.policy.informed_at();
         for child in self.named().collect::<Vec<_>>() {
             let Some(due) = child.unhealthy_since().map(|since| after(since, patience.get()).max(informed)) else {
                 continue;
