@@ -12,6 +12,7 @@ use kube::{
 use parking_lot::Mutex;
 
 use super::{
+    backlog::Backlog,
     cache::{Cache, Feed, Key},
     cluster::ClusterError,
     error_chain,
@@ -56,6 +57,7 @@ struct Runner<R: Reconciler> {
     observers: Vec<Arc<dyn Observer<R::Kind>>>,
     cache: Cache<R::Kind>,
     lanes: Arc<Lanes>,
+    backlog: Arc<Backlog>,
     /// Has every known object. The value is `None` before and during a reconcile.
     slots: Mutex<HashMap<Key, Option<Box<Slot<R>>>>>,
 }
@@ -68,7 +70,10 @@ pub async fn run<R: Reconciler>(
     cache: Cache<R::Kind>,
     feeds: Vec<Feed<R::Kind>>,
 ) {
-    let runner = Arc::new(Runner { reconciler, observers, cache, lanes: kube.lanes.clone(), slots: Mutex::default() });
+    let woken = cache.clone();
+    let backlog = Backlog::new(move |key| woken.wake(key));
+    let runner =
+        Arc::new(Runner { reconciler, observers, cache, lanes: kube.lanes.clone(), backlog, slots: Mutex::default() });
     futures::future::join_all(feeds.into_iter().map(|feed| runner.clone().serve(kube, feed))).await;
 }
 
@@ -163,9 +168,8 @@ impl<R: Reconciler> Runner<R> {
         let (key, lane) = (Key::of(woken), self.lanes.of(woken));
         Box::pin(async move {
             self.cache.loaded().await;
-            lane.room().await;
-            // Boxed only now: ten thousand may be waiting above.
-            Ok(Box::pin(self.attempt(key)).await)
+            let admitted = self.backlog.admit(&lane, &key).await;
+            Ok(if admitted { Box::pin(self.attempt(key)).await } else { Action::await_change() })
         })
     }
 

@@ -12,6 +12,8 @@ use crate::api::{names::Project, resource::QueuedResource, set::QueuedResourceSe
 
 /// Few enough that the API server still answers others promptly, and enough to keep a small one busy.
 const WRITES_PER_LANE: usize = 4;
+/// How many reconciles may wait for room in one lane.
+pub const SEATS: usize = 64;
 
 /// An object whose writes wait with those of its namespace and project.
 pub trait Tenant: kube::Resource {
@@ -30,13 +32,15 @@ impl Tenant for QueuedResourceSet {
     }
 }
 
-type Name = (Option<String>, Option<Project>);
+pub type Name = (Option<String>, Option<Project>);
 
 #[derive(Default)]
 pub struct Lanes(Mutex<HashMap<Name, Weak<Lane>>>);
 
 pub struct Lane {
+    pub name: Name,
     pub writes: Semaphore,
+    pub seats: Semaphore,
     door: Semaphore,
 }
 
@@ -45,7 +49,8 @@ impl Lanes {
         let name = (object.meta().namespace.clone(), object.project().cloned());
         let mut lanes = self.0.lock();
         lanes.get(&name).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let lane = Arc::new(Lane { writes: Semaphore::new(WRITES_PER_LANE), door: Semaphore::new(1) });
+            let [writes, seats, door] = [WRITES_PER_LANE, SEATS, 1].map(Semaphore::new);
+            let lane = Arc::new(Lane { name: name.clone(), writes, seats, door });
             lanes.retain(|_, lane| lane.strong_count() > 0);
             lanes.insert(name, Arc::downgrade(&lane));
             lane
@@ -54,8 +59,8 @@ impl Lanes {
 }
 
 impl Lane {
-    /// Waits until a write would not have to. New work queues here, where it costs little memory, and behind
-    /// work that has begun. Nothing is held afterwards, so work that then waits for Google holds up no other.
+    /// Waits until a write would not have to. New work queues here, behind work that has begun. Nothing is held
+    /// afterwards, so work that then waits for Google holds up no other.
     pub async fn room(&self) {
         let _first = self.door.acquire().await;
         drop(self.writes.acquire().await);

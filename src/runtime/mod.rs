@@ -1,6 +1,7 @@
 //! What the controllers run on: configuration, the API server, leader election, metrics and shutdown.
 
 pub mod access;
+mod backlog;
 pub mod cache;
 pub mod cluster;
 pub mod controller;
