@@ -90,6 +90,16 @@ spec:
                     description: Take from any of the project's reservations.
                     type: boolean
                 type: object
+              management:
+                description: >-
+                  Create (the default) makes a request. Adopt takes over the one that
+                  queuedResourceId names, and Observe only reports on it; neither takes a request, or ever
+                  makes one. Observe can be edited to Adopt.
+                enum:
+                - Create
+                - Adopt
+                - Observe
+                type: string
               maxActiveDuration:
                 description: Give the TPU back once it has been ACTIVE for this long, such as 8h. Editable.
                 maxLength: 40
@@ -179,7 +189,7 @@ spec:
                     type: object
                 type: object
               queuedResourceId:
-                description: "The request's ID in Google Cloud. Best left out: the default proves whose the request is, so an object that is restored without its status keeps its place in the queue."
+                description: "The request's ID in Google Cloud. Best left out: the default proves whose the request is, so an object that is restored without its status keeps its place in the queue. Adopt and Observe need it."
                 maxLength: 128
                 type: string
                 x-kubernetes-validations:
@@ -187,10 +197,6 @@ spec:
                     write an ID of letters, digits and _ . ~ + % - that does not start with a dot,
                     such as trainer-1
                   rule: self.matches('^[A-Za-z0-9_~+%-][A-Za-z0-9_.~+%-]*$')
-                - message: >-
-                    this ID has the form of those that tpuq generates; choose another, or leave it
-                    out
-                  rule: "!self.matches('-tq[a-z2-7]{6}-[a-z2-7]{12}$')"
               queueingPolicy:
                 description: >-
                   When Google may fulfil the request. Set one member. Without it, Google's own
@@ -754,11 +760,28 @@ spec:
               rule: has(self.zone)
             - fieldPath: .tpu
               message: describe the TPU under tpu.nodeSpec[0].node
-              rule: has(self.tpu)
+              rule: "(has(self.management) ? self.management : 'Create') != 'Create' || has(self.tpu)"
             - message: "choose a tier; write \"spot: {}\" for spot (the braces matter), or \"provisioningModel: STANDARD\" for on-demand"
-              rule: >-
-                (has(self.spot) || has(self.bestEffort) || has(self.guaranteed) ||
-                has(self.reservationName) || has(self.provisioningModel))
+              rule: "(has(self.management) ? self.management : 'Create') != 'Create' || (has(self.spot) || has(self.bestEffort) || has(self.guaranteed) || has(self.reservationName) || has(self.provisioningModel))"
+            - fieldPath: .queuedResourceId
+              message: "this ID has the form of those that tpuq generates; choose another, leave it out, or write \"management: Adopt\" and no request"
+              rule: "(has(self.management) ? self.management : 'Create') != 'Create' || !has(self.queuedResourceId) || !self.queuedResourceId.matches('-tq[a-z2-7]{6}-[a-z2-7]{12}$')"
+            - fieldPath: .queuedResourceId
+              message: >-
+                name the request to adopt or observe; `tpuq import cloud` prints manifests for
+                what is there
+              rule: "(has(self.management) ? self.management : 'Create') == 'Create' || has(self.queuedResourceId)"
+            - fieldPath: .management
+              message: >-
+                Adopt and Observe take the request as it is; leave out tpu, the tier,
+                queueingPolicy and runDuration
+              rule: "(has(self.management) ? self.management : 'Create') == 'Create' || !((has(self.spot) || has(self.bestEffort) || has(self.guaranteed) || has(self.reservationName) || has(self.provisioningModel)) || has(self.tpu) || has(self.queueingPolicy) || has(self.runDuration))"
+            - fieldPath: .management
+              message: "an observed request is never deleted; leave out maxActiveDuration, activeUntil and deletionPolicy, or write \"management: Adopt\""
+              rule: "(has(self.management) ? self.management : 'Create') != 'Observe' || !(has(self.maxActiveDuration) || has(self.activeUntil) || (has(self.deletionPolicy) && self.deletionPolicy == 'Delete'))"
+            - fieldPath: .management
+              message: "only Observe can become Adopt; to hand a request over, set deletionPolicy: Retain, delete this object, and apply a new one"
+              rule: "(has(self.management) ? self.management : 'Create') == (has(oldSelf.management) ? oldSelf.management : 'Create') || ((has(oldSelf.management) ? oldSelf.management : 'Create') == 'Observe' && (has(self.management) ? self.management : 'Create') == 'Adopt')"
             - fieldPath: .tpu.nodeSpec
               message: parent names another zone than spec.zone; leave parent out
               rule: "!has(self.tpu) || !has(self.zone) || self.tpu.nodeSpec.all(s, !has(s.parent) || s.parent.endsWith('/locations/' + self.zone))"
@@ -900,8 +923,8 @@ spec:
                 type: string
               intent:
                 description: >-
-                  The cloud request that this object holds or is about to make. It is written
-                  before Google is called, and deletion works from it.
+                  The cloud request that this object holds, observes or is about to make. It is
+                  written before Google is called, and deletion works from it.
                 properties:
                   project:
                     description: The project, which stays the same if the operator's default changes.
@@ -917,6 +940,15 @@ spec:
                 - queuedResourceId
                 - zone
                 type: object
+              management:
+                description: >-
+                  Adopt once an existing request has been taken over, or Observe while one is
+                  only reported on.
+                enum:
+                - Create
+                - Adopt
+                - Observe
+                type: string
               message:
                 description: Why it is there, and what to do about it if anything.
                 type: string
@@ -1031,9 +1063,33 @@ spec:
               provisionTime:
                 description: When Google created the first of the slices.
                 type: string
+              queueDeadline:
+                description: When an adopted or observed request leaves Google's queue.
+                type: string
               releaseTime:
                 description: When the request that ended was confirmed gone from Google Cloud.
                 type: string
+              runDuration:
+                description: When Google ends the run of an adopted or observed request.
+                properties:
+                  maxRunDuration:
+                    description: Google ends the run after this long. Flex-start allows up to 7d.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                  terminationTime:
+                    description: Google ends the run at this time.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write an RFC 3339 time with its offset, such as 2030-05-02T07:00:00Z
+                      rule: >-
+                        self.matches('^(19|2[0-9])[0-9]{2}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$') && timestamp(self).getFullYear() > 0
+                type: object
               seenResets:
                 description: >-
                   Digests of the last 64 values of the annotation tpuq.dev/reset, none of which

@@ -4,6 +4,7 @@ mod api;
 mod cli;
 mod cloud;
 mod emulator;
+mod import;
 mod publish;
 mod resource;
 mod runtime;

@@ -5,6 +5,8 @@ installationId: ""
 project: ""
 # What each namespace may ask for. See docs/shared-clusters.md.
 grants: []
+# Lets objects adopt requests that they did not make, and so delete them. A grant's allowAdoption overrides it.
+allowAdoption: false
 # Serve, and have rights in, only these namespaces, which must exist. Empty means all.
 namespaces: []
 

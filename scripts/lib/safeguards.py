@@ -37,6 +37,12 @@ SAFEGUARDS = [
         "match Owner::Us {",
     ),
     Safeguard(
+        "an observer's hands off",
+        "src/resource/decide/mod.rs",
+        "Management::Observe => false,",
+        "Management::Observe => status.name.is_some(),",
+    ),
+    Safeguard(
         "the final outcome",
         "src/resource/decide/mod.rs",
         "let deleting = is_deleting(object);",

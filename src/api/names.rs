@@ -79,6 +79,13 @@ name!(
     "write a lower-case letter, then up to 62 lower-case letters, digits, _ or -, such as research-prod"
 );
 
+impl Zone {
+    /// Stands for all zones, in a list.
+    pub fn every() -> Self {
+        Self("-".into())
+    }
+}
+
 impl CloudId {
     /// For IDs that this program builds from characters it chose itself.
     pub fn generated(id: String) -> Self {

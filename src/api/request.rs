@@ -208,6 +208,15 @@ impl Request {
         self.node_spec().map(|spec| &spec.node)
     }
 
+    /// Every duration that is set.
+    pub fn spans_mut(&mut self) -> impl Iterator<Item = &mut Span> {
+        let least = self.tier.guaranteed.iter_mut().map(|guaranteed| &mut guaranteed.min_duration);
+        let most = self.run_duration.iter_mut().map(|run| &mut run.max_run_duration);
+        let window =
+            self.queueing_policy.iter_mut().flat_map(|it| [&mut it.valid_until_duration, &mut it.valid_after_duration]);
+        least.chain(most).chain(window).flatten()
+    }
+
     pub fn slices(&self) -> Option<usize> {
         usize::try_from(self.node_spec()?.multislice().map_or(1, |params| params.node_count)).ok()
     }

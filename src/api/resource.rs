@@ -42,8 +42,11 @@ pub struct QueuedResourceSpec {
     /// The Google Cloud project. Defaults to the operator's.
     pub project: Option<Project>,
     /// The request's ID in Google Cloud. Best left out: the default proves whose the request is, so
-    /// an object that is restored without its status keeps its place in the queue.
+    /// an object that is restored without its status keeps its place in the queue. Adopt and Observe need it.
     pub queued_resource_id: Option<CloudId>,
+    /// Create (the default) makes a request. Adopt takes over the one that queuedResourceId names, and
+    /// Observe only reports on it; neither takes a request, or ever makes one. Observe can be edited to Adopt.
+    pub management: Option<Management>,
     /// What deleting this object does to the cloud request: Delete (the default) or Retain, which
     /// leaves it, still billing. Switching to Retain frees a deletion that is stuck. Editable.
     pub deletion_policy: Option<DeletionPolicy>,
@@ -66,7 +69,20 @@ pub enum DeletionPolicy {
     Retain,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum Management {
+    Create,
+    Adopt,
+    Observe,
+}
+
 impl QueuedResourceSpec {
+    /// A value that this version cannot read may forbid any change, so it counts as `Observe`.
+    pub fn management(&self) -> Management {
+        let unset = if self.cannot_read("management") { Management::Observe } else { Management::Create };
+        self.management.unwrap_or(unset)
+    }
+
     /// A policy that this version cannot read may forbid deleting, so it counts as `Retain`.
     pub fn retains(&self) -> bool {
         self.deletion_policy == Some(DeletionPolicy::Retain) || self.cannot_read("deletionPolicy")
@@ -80,6 +96,7 @@ impl QueuedResourceSpec {
     pub fn deadline(&self, active: Option<Timestamp>) -> Option<Timestamp> {
         let used_up = active.zip(self.max_active_duration.as_ref()).map(|(since, span)| after(since, span.get()));
         earliest([used_up, self.active_until.as_ref().map(Moment::get)])
+            .filter(|_| self.management() != Management::Observe)
     }
 }
 
@@ -88,8 +105,7 @@ impl QueuedResource {
         self.status.as_ref()?.intent.as_ref()
     }
 
-    /// The cloud ID that no other object may use while this one does.
     pub fn claim(&self) -> Option<&Intent> {
-        self.status.as_ref().filter(|status| status.release_time.is_none())?.intent.as_ref()
+        self.status.as_ref()?.claim()
     }
 }

@@ -9,7 +9,8 @@ use super::{
     conditions::{Conditions, Standing},
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
-    request::Tier,
+    request::{RunDuration, Tier},
+    resource::Management,
 };
 
 /// What the operator last saw. Only the operator writes it.
@@ -31,9 +32,16 @@ pub struct Status {
     pub tier: Option<Tier>,
     /// The accelerator type, or the generation and topology.
     pub accelerator_type: Option<String>,
-    /// The cloud request that this object holds or is about to make. It is written before Google is
+    /// The cloud request that this object holds, observes or is about to make. It is written before Google is
     /// called, and deletion works from it.
     pub intent: Option<Intent>,
+    /// Adopt once an existing request has been taken over, or Observe while one is only reported on.
+    pub management: Option<Management>,
+    /// When Google ends the run of an adopted or observed request.
+    pub run_duration: Option<Box<RunDuration>>,
+    /// When an adopted or observed request leaves Google's queue.
+    #[schemars(with = "Option<String>")]
+    pub queue_deadline: Option<Timestamp>,
     /// The service account that Google is called as. It stays in use if the namespace's grant is removed.
     pub impersonate: Option<String>,
     /// Google's full name for the request. Once it is set, no other request is ever made.
@@ -64,6 +72,17 @@ pub struct Status {
     pub unreadable: Option<Box<Unreadable>>,
 }
 lenient!(Status);
+
+impl Status {
+    pub fn is_observer(&self) -> bool {
+        self.management == Some(Management::Observe)
+    }
+
+    /// The cloud ID that no other object may use while this one does.
+    pub fn claim(&self) -> Option<&Intent> {
+        self.intent.as_ref().filter(|_| self.release_time.is_none() && !self.is_observer())
+    }
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {

@@ -24,6 +24,19 @@ impl Span {
         self.value
     }
 
+    /// As a person would write it. `None` if it is negative, or longer than can be written.
+    pub fn tidy(value: SignedDuration) -> Option<Self> {
+        let total = u64::try_from(value.as_secs()).ok()?;
+        let parts = [(total / 86_400, "d"), (total / 3600 % 24, "h"), (total / 60 % 60, "m")];
+        let mut text: Vec<_> =
+            parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
+        let rest = value - SignedDuration::from_mins(value.as_mins());
+        if !rest.is_zero() || text.is_empty() {
+            text.push(Self { text: "".into(), value: rest }.in_seconds().into());
+        }
+        text.concat().parse().ok()
+    }
+
     /// Google's spelling: seconds only.
     pub fn in_seconds(&self) -> Self {
         let fraction = format!(".{:09}", self.value.subsec_nanos());

@@ -1,5 +1,9 @@
 //! The command line. Logs go to stderr, and results to stdout.
 
+mod doctor;
+mod google;
+mod import;
+mod orphans;
 mod output;
 mod run;
 
@@ -11,14 +15,29 @@ use std::{
 };
 
 use anyhow::Context;
-use clap::{Args, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use jiff::SignedDuration;
 use tracing_subscriber::EnvFilter;
 
-use crate::{api, emulator, runtime};
+use crate::{
+    api::{self, time::Span},
+    emulator, runtime,
+};
 
 /// Gets Cloud TPUs out of Google's queue, keeps them and gives them back.
 #[derive(Parser)]
-#[command(version)]
+#[command(
+    version,
+    after_help = "Examples:
+  tpuq doctor --project ml-research --zone us-east5-b
+  tpuq import cloud --project ml-research | kubectl apply -f -
+
+Exit codes:
+  0  done
+  1  it could not be done, for example because Google or the cluster refused
+  2  the command line, or what is to be imported, is wrong
+  3  orphans found some, or doctor found a fault"
+)]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -35,6 +54,37 @@ enum Command {
     /// Serve a local Cloud TPU API, which needs no Google account
     #[command(after_help = "Example:\n  tpuq emulator --listen 127.0.0.1:8470")]
     Emulator(Emulator),
+    /// Print manifests for gcloud commands, files, or the requests that are in the cloud
+    #[command(
+        subcommand,
+        after_help = "Examples:
+  tpuq import cloud --project ml-research --zone us-east5-b
+  tpuq import file request.json
+  tpuq import gcloud --set -- gcloud compute tpus queued-resources create ..."
+    )]
+    Import(import::Import),
+    /// List this installation's requests that have no object, and dead ones that hold quota. Changes nothing
+    #[command(after_help = "Example:\n  tpuq orphans --installation-id research-prod --project ml-research")]
+    Orphans(Box<orphans::Orphans>),
+    /// Check the cluster, the CRDs, credentials, API access and a zone's accelerator types. Changes nothing
+    #[command(after_help = "Example:\n  tpuq doctor --project ml-research --zone us-east5-b --accelerator-type v6e-16")]
+    Doctor(Box<doctor::Doctor>),
+    /// Print a script that completes tpuq's commands and flags
+    #[command(after_help = "Example:\n  source <(tpuq completions bash)")]
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+/// The exit codes.
+#[derive(Clone, Copy)]
+enum Exit {
+    Done = 0,
+    Failed = 1,
+    /// As for clap's errors.
+    BadInput = 2,
+    Findings = 3,
 }
 
 #[derive(Args)]
@@ -63,21 +113,25 @@ pub fn main() -> ExitCode {
         tokio.shutdown_background();
         result
     });
-    match result {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            output::note(format_args!("error: {}", runtime::error_chain(error.as_ref())));
-            ExitCode::FAILURE
-        }
-    }
+    ExitCode::from(result.unwrap_or_else(|error| output::fail(&error, Exit::Failed)) as u8)
 }
 
-async fn execute(command: Command) -> anyhow::Result<()> {
+async fn execute(command: Command) -> anyhow::Result<Exit> {
     match command {
-        Command::Run(args) => args.run().await,
-        Command::Crds => output::print(&output::yaml_documents(&api::crd::all())?),
-        Command::Emulator(args) => args.run().await,
+        Command::Run(args) => args.run().await?,
+        Command::Crds => output::print(&output::yaml_documents(&api::crd::all())?)?,
+        Command::Emulator(args) => args.run().await?,
+        Command::Import(args) => return args.run().await,
+        Command::Orphans(args) => return args.run().await,
+        Command::Doctor(args) => return args.run().await,
+        Command::Completions { shell } => {
+            // Not straight to stdout, where it would panic on a closed pipe.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "tpuq", &mut script);
+            output::print(&String::from_utf8(script)?)?;
+        }
     }
+    Ok(Exit::Done)
 }
 
 impl Emulator {
@@ -105,4 +159,15 @@ fn start_logging(format: LogFormat) {
         LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
         LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
     }
+}
+
+fn duration(text: &str) -> Result<SignedDuration, String> {
+    let span = text.parse::<Span>()?.get();
+    let sane = SignedDuration::from_millis(10)..=SignedDuration::from_hours(24);
+    if sane.contains(&span) { Ok(span) } else { Err("write a duration from 0.01s to 1d".into()) }
+}
+
+fn namespace(text: &str) -> Result<String, String> {
+    let legal = (1..=63).contains(&text.len()) && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
+    if legal { Ok(text.into()) } else { Err("write a namespace's exact name, such as speech".into()) }
 }

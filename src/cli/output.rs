@@ -9,6 +9,9 @@ use std::{
 use anyhow::Context;
 use serde::{Serialize, de::DeserializeOwned};
 
+use super::Exit;
+use crate::runtime::error_chain;
+
 /// Writes a result to stdout. A reader that has seen enough, such as `head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
@@ -21,6 +24,22 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 /// Writes a line to stderr. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn note(line: impl Display) {
     drop(writeln!(io::stderr(), "{line}"));
+}
+
+pub(super) fn fail(error: &anyhow::Error, exit: Exit) -> Exit {
+    note(format_args!("error: {}", error_chain(error.as_ref())));
+    exit
+}
+
+/// A table as kubectl prints one.
+pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
+    let widths: [usize; N] =
+        std::array::from_fn(|at| rows.iter().map(|row| row[at].len() + 3).max().unwrap_or_default());
+    let line = |row: &[String; N]| {
+        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        cells.concat().trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
 }
 
 pub fn yaml_documents(documents: &[impl Serialize]) -> anyhow::Result<String> {

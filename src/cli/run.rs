@@ -11,15 +11,11 @@ use std::{
 use anyhow::{anyhow, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
-use reqwest::Url;
 
-use super::LogFormat;
+use super::{LogFormat, duration, google::Google, namespace};
 use crate::{
-    api::{
-        names::{Installation, Project},
-        time::Span,
-    },
-    cloud::{auth::Auth, http::Http, limiter::Limiter},
+    api::names::{Installation, Project},
+    cloud::limiter::Limiter,
     runtime::{
         self,
         cache::Cache,
@@ -57,6 +53,9 @@ pub struct Run {
     /// The most creates in each project, evenly paced. Deletes have the same limit of their own
     #[arg(long, env = "TPUQ_CREATES_PER_MINUTE", default_value = "60", value_name = "COUNT")]
     creates_per_minute: NonZeroU32,
+    /// Let objects adopt requests that they did not make, and so delete them. A grant's allowAdoption overrides it
+    #[arg(long, env = "TPUQ_ALLOW_ADOPTION")]
+    allow_adoption: bool,
     /// Work only while holding this installation's Lease, so that a second replica can stand by
     #[arg(long, env = "TPUQ_LEADER_ELECT")]
     leader_elect: bool,
@@ -77,35 +76,6 @@ pub struct Run {
     log_format: LogFormat,
     #[command(flatten)]
     google: Google,
-}
-
-/// How to reach Google.
-#[derive(Args)]
-pub struct Google {
-    /// The Cloud TPU API
-    #[arg(long, env = "TPUQ_TPU_ENDPOINT", default_value = "https://tpu.googleapis.com", value_name = "URL")]
-    tpu_endpoint: Url,
-    /// How long one call to it may take
-    #[arg(long, env = "TPUQ_TPU_TIMEOUT", default_value = "30s", value_parser = duration, value_name = "DURATION")]
-    tpu_timeout: SignedDuration,
-    /// The IAM Credentials API, for grants that impersonate
-    #[arg(
-        long,
-        env = "TPUQ_IAM_ENDPOINT",
-        default_value = "https://iamcredentials.googleapis.com",
-        value_name = "URL"
-    )]
-    iam_endpoint: Url,
-    /// Send no access token, as for `tpuq emulator`
-    #[arg(long, env = "TPUQ_NO_CREDENTIALS")]
-    no_credentials: bool,
-}
-
-impl Google {
-    pub fn connect(&self) -> anyhow::Result<Http> {
-        let auth = (!self.no_credentials).then(|| Auth::new(self.iam_endpoint.clone())).transpose()?;
-        Http::new(self.tpu_endpoint.clone(), auth, self.tpu_timeout.unsigned_abs())
-    }
 }
 
 impl Run {
@@ -142,6 +112,7 @@ impl Run {
                 installation: self.installation_id.clone(),
                 default_project: self.project.clone(),
                 config,
+                allow_adoption: self.allow_adoption,
                 poll_interval: self.poll_interval,
                 settle_time: self.settle_time,
                 leader_since: Timestamp::now(),
@@ -169,7 +140,7 @@ impl Run {
     }
 }
 
-pub fn read_config(path: &Path) -> anyhow::Result<Config> {
+fn read_config(path: &Path) -> anyhow::Result<Config> {
     let config: Config = super::output::read_yaml(path)?;
     config.check().map_err(|why| anyhow!("{} is not valid: {why}", path.display()))?;
     Ok(config)
@@ -182,15 +153,4 @@ fn lease(text: &str) -> Result<Duration, String> {
     } else {
         Err("write 3s or more, in whole seconds".into())
     }
-}
-
-fn duration(text: &str) -> Result<SignedDuration, String> {
-    let span = text.parse::<Span>()?.get();
-    let sane = SignedDuration::from_millis(10)..=SignedDuration::from_hours(24);
-    if sane.contains(&span) { Ok(span) } else { Err("write a duration from 0.01s to 1d".into()) }
-}
-
-fn namespace(text: &str) -> Result<String, String> {
-    let legal = (1..=63).contains(&text.len()) && text.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-'));
-    if legal { Ok(text.into()) } else { Err("write a namespace's exact name, such as speech".into()) }
 }

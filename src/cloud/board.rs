@@ -71,6 +71,11 @@ impl<K: Ord + Clone> Board<K> {
         self.watchers.remove(watcher);
     }
 
+    /// All that the last list showed.
+    pub fn requests(&self) -> impl Iterator<Item = &Found> {
+        self.entries.values().filter_map(|entry| entry.request.as_ref())
+    }
+
     pub fn is_watched(&self) -> bool {
         !self.watchers.is_empty()
     }

@@ -71,7 +71,9 @@ impl CreateBody {
             // It can only be STANDARD, which is what v2 gives when no tier is named.
             request.tier.provisioning_model = None;
         }
-        spell_durations_in_seconds(&mut request);
+        for span in request.spans_mut() {
+            *span = span.in_seconds();
+        }
         if let Some(spec) = request.node_spec_mut() {
             spec.parent = Some(target.location.to_string());
             if spec.multislice().is_none() {
@@ -93,17 +95,5 @@ impl CreateBody {
             disk.values_mut().filter(|value| value.is_number()).for_each(|value| *value = value.to_string().into());
         }
         Self { version, json }
-    }
-}
-
-fn spell_durations_in_seconds(request: &mut Request) {
-    let mut spans = Vec::new();
-    spans.extend(request.tier.guaranteed.as_mut().map(|guaranteed| &mut guaranteed.min_duration));
-    spans.extend(request.run_duration.as_mut().map(|run| &mut run.max_run_duration));
-    if let Some(policy) = &mut request.queueing_policy {
-        spans.extend([&mut policy.valid_until_duration, &mut policy.valid_after_duration]);
-    }
-    for span in spans.into_iter().flatten() {
-        *span = span.in_seconds();
     }
 }

@@ -10,6 +10,7 @@ use super::{
     Location, Target,
     body::{CreateBody, Version},
     error::{Class, CloudError},
+    terms::{Examined, TERMS_FIELDS},
     wire::{Found, Node, Operation, last_segment},
 };
 
@@ -47,10 +48,14 @@ impl<T: Transport> Client<T> {
     /// `None` only when Google itself says that there is no such request.
     pub async fn request(&self, target: &Target) -> Result<Option<Found>, CloudError> {
         let call = Call::get("queuedResources.get", &target.location, &["queuedResources", target.id.as_str()]);
-        match self.find::<Found>(call, REQUEST_FIELDS).await? {
-            Some(found) if found.id() != target.id.as_str() => Err(malformed("it describes another request")),
-            found => Ok(found),
-        }
+        self.find(call, REQUEST_FIELDS).await?.map(|found| of_target(found, target)).transpose()
+    }
+
+    /// [`Self::request`], with the terms. v2 hides some of those.
+    pub async fn examine(&self, target: &Target) -> Result<Option<Found>, CloudError> {
+        let call = Call::get("queuedResources.get", &target.location, &["queuedResources", target.id.as_str()]);
+        let examined = self.find(Call { version: Version::V2Alpha1, ..call }, TERMS_FIELDS).await?;
+        examined.map(|Examined(found)| of_target(found, target)).transpose()
     }
 
     pub async fn node(&self, location: &Location, id: &str) -> Result<Option<Node>, CloudError> {
@@ -62,11 +67,29 @@ impl<T: Transport> Client<T> {
     }
 
     pub async fn requests(&self, location: &Location) -> Result<Vec<Found>, CloudError> {
-        self.list("queuedResources.list", location, "queuedResources", REQUEST_FIELDS).await
+        self.list(Call::get("queuedResources.list", location, &["queuedResources"]), REQUEST_FIELDS).await.map(readable)
+    }
+
+    /// [`Self::requests`] for a person: with the terms, and with no item left out.
+    pub async fn inventory(&self, location: &Location) -> Result<Vec<Found>, CloudError> {
+        let call =
+            Call { version: Version::V2Alpha1, ..Call::get("queuedResources.list", location, &["queuedResources"]) };
+        let items = self.list(call, TERMS_FIELDS).await?.into_iter().map(|item| item.map(|Examined(found)| found));
+        items.collect::<Option<_>>().ok_or_else(|| malformed("a request in it cannot be read"))
+    }
+
+    pub async fn accelerator_types(&self, location: &Location) -> Result<Vec<String>, CloudError> {
+        #[derive(Deserialize)]
+        struct Offer {
+            name: String,
+        }
+        let offers =
+            self.list::<Offer>(Call::get("acceleratorTypes.list", location, &["acceleratorTypes"]), "name").await?;
+        Ok(offers.iter().flatten().map(|offer| last_segment(&offer.name).into()).collect())
     }
 
     pub async fn nodes(&self, location: &Location) -> Result<Vec<Node>, CloudError> {
-        self.list("nodes.list", location, "nodes", NODE_FIELDS).await
+        self.list(Call::get("nodes.list", location, &["nodes"]), NODE_FIELDS).await.map(readable)
     }
 
     pub async fn create(&self, target: &Target, body: &CreateBody, request_id: &str) -> Result<Operation, CloudError> {
@@ -126,35 +149,33 @@ impl<T: Transport> Client<T> {
         }
     }
 
-    async fn list<R: DeserializeOwned>(
-        &self,
-        name: &'static str,
-        location: &Location,
-        collection: &str,
-        fields: &str,
-    ) -> Result<Vec<R>, CloudError> {
+    /// An item is `None` if it does not parse.
+    async fn list<R: DeserializeOwned>(&self, first: Call<'_>, fields: &str) -> Result<Vec<Option<R>>, CloudError> {
         #[derive(Default, Deserialize)]
         #[serde(default, rename_all = "camelCase")]
         struct Page {
-            #[serde(alias = "queuedResources", alias = "nodes")]
+            #[serde(alias = "queuedResources", alias = "nodes", alias = "acceleratorTypes")]
             items: Vec<Box<RawValue>>,
             next_page_token: String,
             unreachable: Vec<String>,
         }
-        let fields = format!("{collection}({fields}),nextPageToken,unreachable");
+        let fields = format!("{}({fields}),nextPageToken,unreachable", first.path.concat());
         let mut items = Vec::new();
         let mut tokens = HashSet::new();
         let mut token = String::new();
         while tokens.len() < MOST_PAGES && tokens.insert(token.clone()) {
-            let mut call = Call::get(name, location, &[collection]);
+            let mut call = first.clone();
             call.query.push(("pageSize", PAGE_SIZE));
             call.query.extend((!token.is_empty()).then_some(("pageToken", token.as_str())));
             let page: Page = self.read(call, &fields).await?;
             if !page.unreachable.is_empty() {
-                return Err(CloudError::new(Class::Unavailable, format!("Google could not reach {}", location.zone)));
+                let zones: Vec<_> = page.unreachable.iter().map(|name| last_segment(name)).collect();
+                return Err(CloudError::new(
+                    Class::Unavailable,
+                    format!("Google could not reach {}", zones.join(", ")),
+                ));
             }
-            // An item that does not parse becomes a gap, which only its own object then looks into.
-            items.extend(page.items.iter().filter_map(|item| serde_json::from_str(item.get()).ok()));
+            items.extend(page.items.iter().map(|item| serde_json::from_str(item.get()).ok()));
             if page.next_page_token.is_empty() {
                 return Ok(items);
             }
@@ -169,6 +190,15 @@ impl<'a> Call<'a> {
         let path = path.iter().map(|&segment| segment.into()).collect();
         Self { name, method: http::Method::GET, version: Version::V2, location, path, query: vec![], body: None }
     }
+}
+
+/// An item that does not parse becomes a gap, which only its own object then looks into.
+fn readable<R>(items: Vec<Option<R>>) -> Vec<R> {
+    items.into_iter().flatten().collect()
+}
+
+fn of_target(found: Found, target: &Target) -> Result<Found, CloudError> {
+    if found.id() == target.id.as_str() { Ok(found) } else { Err(malformed("it describes another request")) }
 }
 
 pub(super) fn malformed(why: &str) -> CloudError {

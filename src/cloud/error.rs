@@ -127,6 +127,22 @@ impl CloudError {
         }
     }
 
+    /// The same as [`Self::advice`], for a person who made the call with a command.
+    pub fn advice_by_hand(&self) -> String {
+        let hint = match self.class {
+            Class::Unavailable | Class::Unclear | Class::RateLimited => {
+                "Try again, or for fewer zones; if this lasts, check the network and --tpu-endpoint."
+            }
+            Class::Denied => {
+                "Check the project's ID, and that this account has roles/tpu.viewer or roles/tpu.admin in it."
+            }
+            Class::NoCredentials => "Run: gcloud auth application-default login.",
+            Class::Invalid => "Check the project and the zone.",
+            _ => return self.advice(),
+        };
+        format!("{}. {hint}", self.text.trim_end_matches('.'))
+    }
+
     /// Google's text, then a hint at the fix.
     pub fn advice(&self) -> String {
         let hint = match self.class {

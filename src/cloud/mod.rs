@@ -9,6 +9,7 @@ pub mod http;
 mod impersonation;
 pub mod limiter;
 pub mod poller;
+pub mod terms;
 pub mod wire;
 
 use std::{fmt, sync::Arc};

@@ -69,6 +69,10 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
         }
     }
 
+    pub fn each_board(&self, mut visit: impl FnMut(&Location, &Board<K>)) {
+        self.boards.lock().iter().for_each(|(location, board)| visit(location, board));
+    }
+
     pub fn refresh_metrics(&self) {
         let read_at = self.read_at.lock();
         METRICS.zone_read_age.clear();

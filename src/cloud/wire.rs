@@ -5,7 +5,10 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::error::{CloudError, ErrorBody};
+use super::{
+    error::{CloudError, ErrorBody},
+    terms::Terms,
+};
 use crate::api::{
     conditions::clip,
     status::{CloudState, Maintenance, NodeStatus},
@@ -25,6 +28,8 @@ pub struct Found {
     pub installation: Option<Box<str>>,
     pub object: Option<Box<str>>,
     pub slices: usize,
+    /// Only if they were asked for.
+    pub terms: Option<Box<Terms>>,
 }
 
 /// The states that decisions tell apart, in the order in which a request passes through them.
@@ -43,6 +48,11 @@ pub enum State {
 }
 
 impl State {
+    /// It will never run, and holds quota until it is deleted.
+    pub fn is_dead(self) -> bool {
+        matches!(self, Self::Suspended | Self::Failed)
+    }
+
     pub fn of(state: &CloudState) -> Self {
         match state.state.as_str() {
             "CREATING" => Self::Creating,
@@ -62,6 +72,11 @@ impl State {
 impl Found {
     pub fn id(&self) -> &str {
         last_segment(&self.name)
+    }
+
+    /// Which a list of all zones shows nowhere else.
+    pub fn zone(&self) -> Option<&str> {
+        self.name.rsplit('/').nth(2)
     }
 
     pub fn state(&self) -> State {
@@ -117,6 +132,7 @@ impl From<RawRequest> for Found {
             installation: node.labels.remove(INSTALLATION_LABEL),
             object: node.labels.remove(OBJECT_LABEL),
             slices,
+            terms: None,
         }
     }
 }

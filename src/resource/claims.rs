@@ -16,6 +16,10 @@ impl Claims {
         self.holders.get(intent)?.iter().find(|holder| *holder != asker)
     }
 
+    pub fn is_held(&self, intent: &Intent) -> bool {
+        self.holders.contains_key(intent)
+    }
+
     pub fn take(&mut self, key: &Key, intent: &Intent) -> bool {
         let free = self.other_holder(intent, key).is_none();
         if free {

@@ -17,7 +17,7 @@ use crate::{
     },
     cloud::{
         Location, Target,
-        wire::{INSTALLATION_LABEL, OBJECT_LABEL},
+        wire::{Found, INSTALLATION_LABEL, OBJECT_LABEL},
     },
     runtime::policy::Policy,
 };
@@ -90,8 +90,30 @@ fn default_id(name: &str, installation: &Installation, fingerprint: &str) -> Clo
     CloudId::generated(format!("{prefix}-tq{mark}-{hash}"))
 }
 
+/// The ID that an object which chooses none has, or will have.
+pub fn generated_id(object: &QueuedResource, installation: &Installation) -> CloudId {
+    default_id(&object.name_any(), installation, &fingerprint(object, installation))
+}
+
+/// Whose marks a request carries, in its ID or its labels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Marked {
+    Ours,
+    Anothers,
+    Not,
+}
+
+pub fn marked(found: &Found, installation: &Installation) -> Marked {
+    let in_id = mark_in(found.id()).map(|seen| seen == mark(installation));
+    match (in_id, found.installation.as_deref().map(|label| label == installation.as_str())) {
+        (Some(false), _) | (_, Some(false)) => Marked::Anothers,
+        (None, None) => Marked::Not,
+        _ => Marked::Ours,
+    }
+}
+
 /// The short mark of an installation that its generated IDs carry.
-pub fn mark(installation: &Installation) -> String {
+fn mark(installation: &Installation) -> String {
     digest(installation.as_str(), MARK_LENGTH)
 }
 

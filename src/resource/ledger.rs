@@ -5,7 +5,7 @@ use std::{collections::HashMap, sync::Arc, time::Instant};
 use crate::{
     api::{
         node::chips_in,
-        resource::QueuedResource,
+        resource::{Management, QueuedResource},
         status::{Phase, Status},
     },
     cloud::wire::State,
@@ -26,7 +26,7 @@ pub struct Ledger {
 struct Line {
     phase: Option<Phase>,
     chips: Option<(Arc<Labels>, u32)>,
-    was_active: bool,
+    waiting: bool,
     ended: bool,
     unreleased: bool,
 }
@@ -38,15 +38,21 @@ impl Ledger {
         let line = Line {
             phase: status.phase,
             chips: self.chips(object, status),
-            was_active: status.active_time.is_some(),
+            // A request that is found running has had its wait unseen.
+            waiting: status.active_time.is_none()
+                && (object.spec.management() == Management::Create || status.name.is_some()),
             ended: status.outcome.is_some(),
-            unreleased: status.outcome.is_some() && status.release_time.is_none(),
+            unreleased: status.outcome.is_some() && status.release_time.is_none() && !status.is_observer(),
         };
         self.book(&line, 1);
         // What happened before this process first saw the object was another's to count.
         let Some(old) = self.lines.insert(Key::of(object), line) else { return };
         self.book(&old, -1);
-        if let (false, Some(active), Some(created)) = (old.was_active, status.active_time, status.create_time) {
+        // Its owner, if it has one, counts the rest.
+        if status.is_observer() {
+            return;
+        }
+        if let (true, Some(active), Some(created)) = (old.waiting, status.active_time, status.create_time) {
             let wait = active.duration_since(created).as_secs_f64().max(0.0);
             METRICS.queue_wait.get_or_create(&vec![tier_label(status)]).observe(wait);
         }
@@ -70,7 +76,7 @@ impl Ledger {
     }
 
     fn chips(&self, object: &QueuedResource, status: &Status) -> Option<(Arc<Labels>, u32)> {
-        status.state.as_ref().filter(|state| State::of(state) == State::Active)?;
+        status.state.as_ref().filter(|state| State::of(state) == State::Active && !status.is_observer())?;
         let (zone, accelerator) = (&status.intent.as_ref()?.zone, status.accelerator_type.as_ref()?);
         let labels = vec![("zone", zone.to_string()), ("type", accelerator.clone()), tier_label(status)];
         let slices = u32::try_from(object.spec.request.slices().unwrap_or(status.nodes.len())).ok()?;

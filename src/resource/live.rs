@@ -15,17 +15,19 @@ use super::{
     ledger::Ledger,
     memory::Memory,
     metadata,
+    orphan::Orphan,
     shell::{self, Metadata, Rested, World},
 };
 use crate::{
     api::{names::Project, resource::QueuedResource, status::Intent, time::earliest},
-    cloud::{Change, Location, Target, client::Client, http::Http, limiter::Limiter, poller::Pollers},
+    cloud::{Change, Location, Target, client::Client, http::Http, limiter::Limiter, poller::Pollers, wire::Found},
     publish::Publisher,
     runtime::{
         cache::{Cache, Key},
         cluster::ClusterError,
         controller::{Observer, Reconciler},
         kube::Kube,
+        metrics::METRICS,
         policy::Policy,
         time_until,
     },
@@ -71,6 +73,26 @@ impl Live {
     pub fn refresh_metrics(&self) {
         self.ledger.lock().settle();
         self.pollers.refresh_metrics();
+        self.count_orphans();
+    }
+
+    fn count_orphans(&self) {
+        let claims = self.claims.lock();
+        METRICS.orphans.clear();
+        self.pollers.each_board(|Location { project, zone, .. }, board| {
+            let is_held = |found: &&Found| {
+                let intent = |id| Intent { project: project.clone(), zone: zone.clone(), queued_resource_id: id };
+                found.id().parse().is_ok_and(|id| claims.is_held(&intent(id)))
+            };
+            let unheld = board.requests().filter(|found| !is_held(found));
+            let orphans: Vec<_> = unheld.filter_map(|found| Orphan::of(found, &self.policy.installation)).collect();
+            for kind in [Orphan::Live, Orphan::Dead] {
+                let labels =
+                    vec![("project", project.to_string()), ("zone", zone.to_string()), ("state", kind.as_str().into())];
+                let count = orphans.iter().filter(|orphan| **orphan == kind).count();
+                METRICS.orphans.get_or_create(&labels).set(count.try_into().unwrap_or(i64::MAX));
+            }
+        });
     }
 
     /// Arranges for the object to be woken by what it waits for.

@@ -7,12 +7,12 @@ use kube::ResourceExt;
 
 use super::shell::Metadata;
 use crate::{
-    api::{node::KeyRef, resource::QueuedResource},
+    api::{
+        node::{KeyRef, LONGEST_METADATA},
+        resource::QueuedResource,
+    },
     runtime::{cluster::ClusterError, kube::Kube},
 };
-
-/// Google's limit for one value.
-const LONGEST_VALUE: usize = 256 * 1024;
 
 pub async fn resolve(kube: &Kube, object: &QueuedResource) -> Result<Metadata, ClusterError> {
     let namespace = object.namespace().unwrap_or_default();
@@ -24,7 +24,7 @@ pub async fn resolve(kube: &Kube, object: &QueuedResource) -> Result<Metadata, C
             (None, None) => return Ok(Err(format!("metadataFrom names no source for {}.", source.key))),
         };
         let problem = match bytes {
-            Ok(Some(bytes)) if bytes.len() > LONGEST_VALUE => {
+            Ok(Some(bytes)) if bytes.len() > LONGEST_METADATA => {
                 "which is longer than Google's limit of 256 KiB. Put it in a bucket, and pass its URL"
             }
             Ok(Some(bytes)) => match String::from_utf8(bytes) {

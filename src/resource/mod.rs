@@ -10,4 +10,5 @@ mod ledger;
 pub mod live;
 pub mod memory;
 mod metadata;
+pub mod orphan;
 pub mod shell;

@@ -14,7 +14,7 @@ use crate::{
     api::{
         conditions::{SYNCED, Standing},
         names::Project,
-        resource::QueuedResource,
+        resource::{Management, QueuedResource},
         status::{Intent, Phase, Status},
     },
     cloud::{
@@ -126,7 +126,7 @@ impl<W: World> Shell<'_, W> {
             (Next::AddFinalizer, _) => *self.object = Arc::new(cluster.set_finalizer(self.object, true).await?),
             (Next::RemoveFinalizer, _) => *self.object = Arc::new(cluster.set_finalizer(self.object, false).await?),
             (Next::Rest(_), _) | (_, None) => {}
-            (Next::Look, Some(identity)) => self.look(&identity.target).await,
+            (Next::Look | Next::Examine, Some(identity)) => self.look(&identity.target, *next == Next::Examine).await,
             (Next::LookAtNodes(names), Some(identity)) => self.look_at_nodes(&identity.target, names).await,
             (Next::ReadOperation(of), Some(identity)) => self.read_operation(&identity.target, *of).await,
             (Next::Change(change), Some(identity)) => self.change(identity, *change).await?,
@@ -143,8 +143,8 @@ impl<W: World> Shell<'_, W> {
         if *old_status == status {
             return Ok(());
         }
-        let new_intent = status.intent.as_ref().filter(|_| old_status.intent.is_none());
-        if new_intent.is_some_and(|intent| !self.world.claim(&old, intent)) {
+        let new_claim = status.claim().filter(|_| old_status.claim().is_none());
+        if new_claim.is_some_and(|intent| !self.world.claim(&old, intent)) {
             return Err(ClusterError::Outdated);
         }
         *self.object = Arc::new(self.world.cluster().write_status(&old, &status).await?);
@@ -154,9 +154,10 @@ impl<W: World> Shell<'_, W> {
         Ok(())
     }
 
-    async fn look(&mut self, target: &Target) {
+    async fn look(&mut self, target: &Target, with_terms: bool) {
         let started = self.world.now();
-        let mut found = self.world.cloud().request(target).await;
+        let cloud = self.world.cloud();
+        let mut found = if with_terms { cloud.examine(target).await } else { cloud.request(target).await };
         if let Ok(Some(found)) = &mut found
             && let Some(error) = found.state.failed_data.as_mut().and_then(|data| data.error.as_mut())
         {
@@ -281,6 +282,10 @@ fn announcements(old: &Status, new: &Status) -> Vec<Event> {
             let bad = phase.standing() == Standing::Stalled || phase == Phase::Unhealthy;
             events.push(Event { warning: bad, reason: format!("{phase:?}"), note: now.message.clone() });
         }
+    }
+    if new.management == Some(Management::Adopt) && old.management != new.management {
+        events
+            .insert(0, Event::normal("Adopted", "The request is now this object's. Nothing was changed in the cloud."));
     }
     if let Some(synced) = new.conditions.get(SYNCED).filter(|it| !it.holds() && !old.conditions.is_false(SYNCED)) {
         events.push(Event::warning("NotSynced", &synced.message));

@@ -32,6 +32,7 @@ pub struct Grant {
     reservations: Option<Vec<String>>,
     #[serde(default)]
     shared_projects: Vec<String>,
+    pub allow_adoption: Option<bool>,
 }
 
 fn listed<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {

@@ -59,6 +59,8 @@ impl<K> Kind for K where
 #[derive(Clone)]
 pub struct Kube {
     pub client: kube::Client,
+    /// The API server's URL.
+    pub server: Arc<str>,
     /// This process, as Events name it.
     pub instance: Arc<str>,
     pub mandate: Mandate,
@@ -77,6 +79,7 @@ impl Kube {
         let host = std::env::var("HOSTNAME").unwrap_or_else(|_| MANAGER.into());
         let instance = format!("{}_{:08x}", clip(&host, 100), fastrand::u32(..)).into();
         Ok(Self {
+            server: config.cluster_url.to_string().trim_end_matches('/').into(),
             client: config.try_into().context(fix)?,
             instance,
             mandate: Mandate::default(),

@@ -17,6 +17,7 @@ pub struct Metrics {
     pub leader: Gauge,
     pub objects: Family<Labels, Gauge>,
     pub unreleased: Gauge,
+    pub orphans: Family<Labels, Gauge>,
     pub chips: Family<Labels, Gauge>,
     pub chip_seconds: Family<Labels, Counter<f64, AtomicU64>>,
     pub queue_wait: Family<Labels, Histogram, fn() -> Histogram>,
@@ -44,6 +45,7 @@ impl Metrics {
             leader: metric!("leader", "1 in the process that runs the controllers"),
             objects: metric!("objects", "Objects by kind and phase"),
             unreleased: metric!("unreleased_requests", "Requests that have ended and are not confirmed gone"),
+            orphans: metric!("orphaned_requests", "Requests in the zones in use that no object holds: ours, or dead"),
             chips: metric!("chips", "Chips in ACTIVE requests"),
             chip_seconds: metric!("chip_seconds", "Time that chips have spent in ACTIVE requests"),
             queue_wait: metric!(

@@ -18,6 +18,8 @@ pub struct Policy {
     pub default_project: Option<Project>,
     /// Without it, any namespace may ask for anything in the default project.
     pub config: Option<Config>,
+    /// For the projects whose grant does not say.
+    pub allow_adoption: bool,
     pub poll_interval: SignedDuration,
     pub settle_time: SignedDuration,
     /// Calls of an earlier process may land for `settle_time` after this.
@@ -41,6 +43,10 @@ impl Policy {
         }
     }
 
+    pub fn allows_adoption(&self, namespace: &str, project: &Project) -> bool {
+        self.grant(namespace, project).and_then(|grant| grant.allow_adoption).unwrap_or(self.allow_adoption)
+    }
+
     /// Why this request may not be made. It never bears on a request that an object already owns.
     pub fn refusal(&self, namespace: &str, location: &Location, request: &Request) -> Option<String> {
         let project = &location.project;
@@ -57,12 +63,13 @@ impl Policy {
 
 #[cfg(test)]
 impl Policy {
-    /// The default settings, for the project `p`.
+    /// The default settings, for the project `p`, with adoption allowed.
     pub fn for_tests(leader_since: Timestamp) -> Self {
         Self {
             installation: "sim".parse().unwrap(),
             default_project: "p".parse().ok(),
             config: None,
+            allow_adoption: true,
             poll_interval: SignedDuration::from_secs(10),
             settle_time: SignedDuration::from_secs(60),
             leader_since,

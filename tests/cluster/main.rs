@@ -3,10 +3,14 @@
 
 #![allow(clippy::wildcard_imports, reason = "the rig is these tests' prelude")]
 
+mod adoption;
 mod chart;
 mod cloud_errors;
+mod commands;
 mod credentials;
 mod deletion;
+mod docs;
+mod doctor;
 mod emulator;
 mod fail_over;
 mod generated;
@@ -14,8 +18,10 @@ mod gitops;
 mod google_clients;
 mod grants;
 mod identity;
+mod import;
 mod life;
 mod monitoring;
+mod orphans;
 mod outcomes;
 mod properties;
 mod publish;

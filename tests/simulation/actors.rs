@@ -11,7 +11,7 @@ use super::{
 use crate::{
     api::{
         RESET_ANNOTATION, is_deleting, is_guarded,
-        resource::{DeletionPolicy, QueuedResource},
+        resource::{DeletionPolicy, Management, QueuedResource},
         set::QueuedResourceSet,
     },
     emulator::{
@@ -98,9 +98,16 @@ impl World {
     }
 
     pub fn apply_resource(&self) {
-        let (name, mut spec) = (self.one_of(["x", "x", "y"]), self.request());
+        let (mut name, mut spec) = (self.one_of(["x", "x", "y"]), self.request());
         self.maybe_limit(&mut spec);
         self.maybe(&mut spec, 400, "queuedResourceId", CHOSEN.into());
+        if self.chance(200) {
+            name = self.one_of(["y", "z"]);
+            spec = json!({"zone": "a", "queuedResourceId": CHOSEN, "management": self.one_of(["Adopt", "Observe"])});
+            if self.flip() {
+                self.stranger_creates();
+            }
+        }
         self.log(|| format!("user: apply {name} {spec}"));
         self.create(QueuedResource::new(name, from_value(spec).unwrap()));
     }
@@ -172,6 +179,9 @@ impl World {
         }
         self.log(|| format!("user: edit {choice} of {}", object.name_any()));
         match choice {
+            2..=4 if object.spec.management() == Management::Observe => {
+                self.edit(&*object, |it| it.spec.management = Some(Management::Adopt));
+            }
             0..=3 => {
                 is_child.then(|| self.disturb());
                 self.delete(&*object);

@@ -17,7 +17,7 @@ use crate::{
         conditions::Conditions,
         is_deleting, is_guarded,
         request::Tier,
-        resource::QueuedResource,
+        resource::{Management, QueuedResource},
         set::{OnTimeout, QueuedResourceSet},
         set_status::SetPhase,
         status::{Phase, Status},
@@ -137,8 +137,11 @@ impl World {
         };
         let (status, name) = (object.status.clone().unwrap_or_default(), object.name_any());
         let (deleting, ended) = (is_deleting(&*object), status.outcome.is_some());
+        let creates = object.spec.management.is_none();
+        let adopted = object.spec.management == Some(Management::Adopt) && status.management == object.spec.management;
+        self.require(creates || adopted, || format!("no harm: {name} owns nothing, and sends {}", call.method));
         if call.method.ends_with("create") {
-            let first = status.name.is_none() && !ended && !deleting;
+            let first = creates && status.name.is_none() && !ended && !deleting;
             self.require(first, || format!("no duplicate: {name} asks again, or while it is being deleted"));
         } else if call.method.ends_with("delete") {
             let asked = if deleting { !object.spec.retains() } else { ended };
@@ -188,7 +191,12 @@ impl World {
     fn judge_status(&self, object: &QueuedResource, old: &Status, new: &Status) {
         let (name, now, cloud) = (object.name_any(), self.now(), self.cloud.borrow());
         let found = recorded(&cloud, new);
-        if let Some((request, _)) = found.filter(|_| old.create_time != new.create_time) {
+        if let Some((id, request)) = found.filter(|_| old.management != new.management && !new.is_observer()) {
+            self.oracle.borrow_mut().owners.insert(id.clone(), object.uid().unwrap());
+            let marked = request.order.node["labels"]["tpuq-installation"] == "other";
+            let shown = cloud.settings.open.shows_labels_when_active;
+            self.require(!(marked && shown), || format!("no harm: {name} adopts another installation's request"));
+        } else if let Some((request, _)) = found.filter(|_| old.create_time != new.create_time && !new.is_observer()) {
             let owner = self.oracle.borrow_mut().owners.insert(request.clone(), object.uid().unwrap());
             self.require(owner != Some(String::new()), || format!("no harm: {name} takes a stranger's request"));
         }
@@ -200,11 +208,12 @@ impl World {
             });
         }
         if new.phase == Some(Phase::Ready) && old.phase != new.phase {
+            let slices = object.spec.request.slices().or(found.map(|(_, it)| it.order.node_ids.len()));
             let usable = new.create_time.and_then(|created| self.oracle.borrow().last_usable.get(&created).copied());
             self.require(usable.is_some_and(|time| now.duration_since(time) < OLDEST_READ), || {
                 format!("no lie: {name} is not usable")
             });
-            self.require(Some(new.nodes.len()) == object.spec.request.slices(), || {
+            self.require(slices.is_none_or(|slices| new.nodes.len() == slices), || {
                 format!("no lie: {name} lacks a node")
             });
         }

@@ -91,11 +91,10 @@ impl Run {
         world.calm_down();
         self.converge()?;
         // What is blocked is looked at again only slowly, so its reason may be an old one.
-        if world
-            .all::<QueuedResource>()
-            .iter()
-            .any(|it| it.spec.queued_resource_id.is_some() && it.status.as_ref().is_some_and(|it| it.name.is_none()))
-        {
+        if world.all::<QueuedResource>().iter().any(|it| {
+            it.spec.queued_resource_id.is_some()
+                && (it.spec.management.is_some() || it.status.as_ref().is_some_and(|it| it.name.is_none()))
+        }) {
             self.pass(31 * POLL)?;
             self.converge()?;
         }
@@ -128,7 +127,7 @@ impl Run {
             let tracks = object
                 .status
                 .as_ref()
-                .filter(|it| it.name.is_some() && it.outcome.is_none() && !is_deleting(&**object));
+                .filter(|it| it.state.is_some() && it.outcome.is_none() && !is_deleting(&**object));
             tracks.is_some_and(|status| !status.conditions.is_false(SYNCED))
         });
         silent.map_or(Ok(()), |object| Err(format!("no lie: {} does not report the outage", object.name_any())))
@@ -167,7 +166,11 @@ impl Run {
                 _ if is_deleting(object) => reason == "OwnerUnknown" && taken,
                 _ if status.outcome.is_some() => {
                     !is_guarded(object)
-                        || (taken && status.conditions.get(SYNCED).is_some_and(|it| it.reason == "OwnerUnknown"))
+                        || (taken
+                            && status
+                                .conditions
+                                .get(SYNCED)
+                                .is_some_and(|it| it.reason == "OwnerUnknown" || it.reason == "HeldByAnother"))
                 }
                 Some(Phase::Ready) => {
                     let lasting =
@@ -178,7 +181,8 @@ impl Run {
                 _ if reason == "HeldByAnother" => objects
                     .iter()
                     .any(|other| other.claim().is_some_and(|it| it.queued_resource_id.as_str() == "chosen")),
-                _ => reason == "IdTaken" && taken,
+                _ if reason == "RequestNotFound" => self.moves_project || !taken,
+                _ => matches!(reason, "IdTaken" | "AnotherInstallation") && taken,
             }
         };
         if let Some(object) = objects.iter().find(|object| !settled(object)) {

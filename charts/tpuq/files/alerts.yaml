@@ -26,6 +26,12 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Requests that should be gone are not, and may still bill. See `kubectl get qr -A -o wide`.
+      - alert: TpuqOrphans
+        expr: max by (project, zone, state) (tpuq_orphaned_requests{job="tpuq"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.zone }} in {{ $labels.project }} has {{ $labels.state }} requests that no object will give back. See `tpuq orphans`."
       - alert: TpuqReconcileErrors
         expr: sum by (kind) (rate(tpuq_reconcile_errors_total{job="tpuq"}[10m])) > 0
         for: 20m

@@ -61,6 +61,9 @@ spec:
             {{- if .Values.namespaces }}
             - --hold-role-binding={{ include "tpuq.globalName" . }}
             {{- end }}
+            {{- if .Values.allowAdoption }}
+            - --allow-adoption
+            {{- end }}
             - --leader-elect
             - --lease-namespace={{ .Release.Namespace }}
             - --listen={{ .Values.listen.host }}:{{ int .Values.listen.port }}

@@ -79,8 +79,7 @@ pub fn resource(root: &mut Value) {
     limits(spec);
     let require = |field: &str, fix| rule_at(&format!(".{field}"), format!("has(self.{field})"), fix);
     add(spec, "", require("zone", "name the zone to ask in, such as \"zone: us-east5-b\""));
-    add(spec, "", require("tpu", "describe the TPU under tpu.nodeSpec[0].node"));
-    add(spec, "", rule(NAMES_A_TIER, CHOOSE_A_TIER));
+    management(spec);
 
     add(
         spec,
@@ -92,15 +91,38 @@ pub fn resource(root: &mut Value) {
             "parent names another zone than spec.zone; leave parent out",
         ),
     );
-    add(
-        spec,
-        "queuedResourceId",
-        rule(
-            format!("!self.matches('{GENERATED_ID}')"),
-            "this ID has the form of those that tpuq generates; choose another, or leave it out",
-        ),
+    immutable(spec, &["management", "deletionPolicy", "maxActiveDuration", "activeUntil", "publish"]);
+}
+
+/// What `Create`, `Adopt` and `Observe` each need, and cannot take.
+fn management(spec: &mut Value) {
+    let mode = "(has(self.management) ? self.management : 'Create')";
+    let creating = |test: &str| format!("{mode} != 'Create' || {test}");
+    add(spec, "", rule_at(".tpu", creating("has(self.tpu)"), "describe the TPU under tpu.nodeSpec[0].node"));
+    add(spec, "", rule(creating(NAMES_A_TIER), CHOOSE_A_TIER));
+    let chosen = creating(&format!("!has(self.queuedResourceId) || !self.queuedResourceId.matches('{GENERATED_ID}')"));
+    let fix = "this ID has the form of those that tpuq generates; choose another, leave it out, or write \
+               \"management: Adopt\" and no request";
+    add(spec, "", rule_at(".queuedResourceId", chosen, fix));
+
+    let existing = |test: &str| format!("{mode} == 'Create' || {test}");
+    let fix = "name the request to adopt or observe; `tpuq import cloud` prints manifests for what is there";
+    add(spec, "", rule_at(".queuedResourceId", existing("has(self.queuedResourceId)"), fix));
+    let bare = format!("!({NAMES_A_TIER} || has(self.tpu) || has(self.queueingPolicy) || has(self.runDuration))");
+    let fix = "Adopt and Observe take the request as it is; leave out tpu, the tier, queueingPolicy and runDuration";
+    add(spec, "", rule_at(".management", existing(&bare), fix));
+
+    let hands_off = format!(
+        "{mode} != 'Observe' || !(has(self.maxActiveDuration) || has(self.activeUntil) \
+         || (has(self.deletionPolicy) && self.deletionPolicy == 'Delete'))"
     );
-    immutable(spec, &["deletionPolicy", "maxActiveDuration", "activeUntil", "publish"]);
+    let fix = "an observed request is never deleted; leave out maxActiveDuration, activeUntil and deletionPolicy, \
+               or write \"management: Adopt\"";
+    add(spec, "", rule_at(".management", hands_off, fix));
+    let old = mode.replace("self.", "oldSelf.");
+    let fix = "only Observe can become Adopt; to hand a request over, set deletionPolicy: Retain, delete this \
+               object, and apply a new one";
+    add(spec, "", rule_at(".management", format!("{mode} == {old} || ({old} == 'Observe' && {mode} == 'Adopt')"), fix));
 }
 
 /// One rule for each field, on the spec: a rule on the field itself does not run when the field is

@@ -4,7 +4,7 @@ use super::{Next, Pace, Step, ownership::Owner};
 use crate::{
     api::{
         conditions::Condition,
-        resource::QueuedResource,
+        resource::{Management, QueuedResource},
         status::{Ending, Phase},
         time::after,
     },
@@ -112,7 +112,8 @@ impl Step<'_> {
         let taken = || {
             let message = format!(
                 "A request named {id} exists, and nothing proves that it is this object's, so tpuq leaves it alone. \
-                 Delete it with gcloud, or choose another queuedResourceId."
+                 Choose another queuedResourceId. Or, to keep that request, replace this object with one that says \
+                 \"management: Adopt\", as `tpuq import cloud` prints it."
             );
             ("IdTaken", message)
         };
@@ -158,7 +159,7 @@ impl Step<'_> {
         }
     }
 
-    fn hindered(&mut self, error: &CloudError) -> Next {
+    pub(super) fn hindered(&mut self, error: &CloudError) -> Next {
         if let Some((reason, message)) = self.objection() {
             self.block(reason, &message)
         } else if error.needs_a_person() {
@@ -169,7 +170,7 @@ impl Step<'_> {
         }
     }
 
-    fn block(&mut self, reason: &str, message: &str) -> Next {
+    pub(super) fn block(&mut self, reason: &str, message: &str) -> Next {
         self.enter(Phase::Blocked, reason, message);
         self.back_off(Pace::Slow)
     }
@@ -206,11 +207,15 @@ impl Step<'_> {
 /// A request is sent whole or not at all, and never without a tier, which would buy on-demand.
 pub(super) fn unreadable(object: &QueuedResource) -> Option<(&'static str, String)> {
     let spec = &object.spec;
-    let complete = spec.zone.is_some() && spec.request.node().is_some() && spec.request.tier.named().is_some();
+    let complete = spec.zone.is_some()
+        && match spec.management() {
+            Management::Create => spec.request.node().is_some() && spec.request.tier.named().is_some(),
+            Management::Adopt | Management::Observe => spec.queued_resource_id.is_some(),
+        };
     let cause = match &spec.unreadable {
         Some(unreadable) => format!("{}: {}", unreadable.fields.join(", "), unreadable.error),
         None if complete => return None,
-        None => "it has no zone, node or tier".into(),
+        None => "it has no zone, node, tier or cloud ID".into(),
     };
     let fix = "Install the CRDs of this version, or upgrade the operator.";
     Some(("Unreadable", format!("This version of tpuq cannot read the spec ({cause}). {fix}")))

@@ -66,8 +66,7 @@ impl Step<'_> {
 
     /// The end of a limited run looks like a preemption or a deletion. Only the time tells them apart.
     fn run_over(&self) -> Option<Verdict> {
-        let run = self.object.spec.request.run_duration.as_ref()?;
-
+        let run = self.object.spec.request.run_duration.as_ref().or(self.status.run_duration.as_deref())?;
         let end = match (&run.termination_time, &run.max_run_duration) {
             (Some(time), _) => time.get(),
             (None, span) => after(self.earliest_start()?, span.as_ref()?.get()),
@@ -80,7 +79,6 @@ impl Step<'_> {
             return Some(start);
         }
         // It was never seen running, so a whole run would have to fit into the time that we could not see.
-
         let created = self.status.create_time.filter(|_| !self.stored_state().is_some_and(is_suspending))?;
         Some(if self.was_blind() { created } else { created.max(self.lately()) })
     }
@@ -114,6 +112,7 @@ impl Step<'_> {
         // What Google says when a queue deadline passes is not documented, so this too goes by the time.
         let left_the_queue = self.stored_state().is_some_and(|state| State::of(state) >= State::Provisioning);
         let deadline = found.create_time.and_then(|created| self.object.spec.request.queue_deadline(created));
+        let deadline = deadline.or(self.status.queue_deadline);
         if !left_the_queue && error.class != Class::Invalid && deadline.is_some_and(|time| self.has_passed(time)) {
             let said = error.text.trim_end_matches('.');
             return (Ending::Expired, format!("{said}. No TPU came before the queueing policy's deadline."));

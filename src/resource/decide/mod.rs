@@ -1,6 +1,7 @@
 //! What to do next for one object. Pure: the shell supplies what was observed, and the time.
 
 mod acquire;
+mod attach;
 mod ending;
 mod ownership;
 mod release;
@@ -24,7 +25,7 @@ use crate::{
         is_deleting, is_guarded,
         node::Node,
         publish::Report,
-        resource::QueuedResource,
+        resource::{Management, QueuedResource},
         status::{Ending, Outcome, Phase, Status},
         time::{after, earliest},
     },
@@ -67,6 +68,8 @@ pub enum Next {
     RemoveFinalizer,
     /// GET the request.
     Look,
+    /// The same, with the terms that it was made on.
+    Examine,
     LookAtNodes(Vec<String>),
     ReadOperation(Change),
     Change(Change),
@@ -93,8 +96,10 @@ pub fn decide(
     let mut status = starting_status(object, now);
     let deleting = is_deleting(object);
     let finished = status.release_time.is_some();
+    let owner = is_owner(object, &status);
+    let leaves_it = object.spec.retains() || !owner || identity.is_none() || !is_guarded(object);
     let next = match identity {
-        _ if finished || (deleting && (object.spec.retains() || identity.is_none() || !is_guarded(object))) => {
+        _ if finished || (deleting && leaves_it) => {
             if is_guarded(object) {
                 Next::RemoveFinalizer
             } else {
@@ -102,11 +107,13 @@ pub fn decide(
             }
         }
         None => nowhere_to_ask(object, &mut status, now),
-        Some(_) if !is_guarded(object) => Next::AddFinalizer,
+        Some(_) if !is_guarded(object) && object.spec.management() != Management::Observe => Next::AddFinalizer,
         Some(identity) => {
             let Observed { memory, pass, around } = observed;
             let mut step = Step { object, identity, memory, pass, around, policy, now, status: &mut status };
-            if deleting || step.status.outcome.is_some() {
+            if !owner {
+                step.attach()
+            } else if deleting || step.status.outcome.is_some() {
                 step.release()
             } else if step.status.name.is_some() {
                 step.track()
@@ -135,6 +142,15 @@ pub fn decide(
         }
     }
     Decision { status, next }
+}
+
+/// Whether the object may change its request. An edit to `Adopt` is only a wish until status records it.
+fn is_owner(object: &QueuedResource, status: &Status) -> bool {
+    match object.spec.management() {
+        Management::Create => true,
+        Management::Adopt => status.management == Some(Management::Adopt),
+        Management::Observe => false,
+    }
 }
 
 fn starting_status(object: &QueuedResource, now: Timestamp) -> Status {
@@ -209,12 +225,16 @@ impl<'a> Step<'a> {
         enter(self.status, phase, reason, message, self.now);
     }
 
-    /// Writes the outcome, and goes on to remove what is left.
+    fn is_owner(&self) -> bool {
+        is_owner(self.object, self.status)
+    }
+
+    /// Writes the outcome, and goes on to remove what is left, if it is ours.
     fn conclude(&mut self, ending: Ending, message: &str) -> Next {
         let while_queued = self.was_seen_queued().then_some(true);
         end(self.status, ending, message, self.now);
         self.status.outcome.iter_mut().for_each(|outcome| outcome.while_queued = while_queued);
-        self.release()
+        if self.is_owner() { self.release() } else { Next::Rest(Rest::default()) }
     }
 
     /// Takes a request that a GET has shown to be ours as the object's one request.
@@ -261,7 +281,7 @@ impl<'a> Step<'a> {
         Next::Rest(Rest {
             retry_at: retry_at.and(earliest([retry_at, deadline])),
             deadline,
-            watch: self.status.name.is_some(),
+            watch: self.status.name.is_some() && (self.is_owner() || self.status.state.is_some()),
         })
     }
 

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::Step;
-use crate::{cloud::wire::Found, resource::memory::Progress};
+use crate::{api::resource::Management, cloud::wire::Found, resource::memory::Progress};
 
 /// How far a request's `createTime` may be from that of the operation which created it.
 const SAME_MOMENT: SignedDuration = SignedDuration::from_secs(2);
@@ -19,6 +19,10 @@ pub(super) enum Owner {
 impl Step<'_> {
     pub(super) fn owner(&self, found: &Found) -> Owner {
         let pinned = self.status.create_time;
+        // Labels and operations prove only what an object made itself.
+        if self.object.spec.management() != Management::Create {
+            return if pinned == found.create_time { Owner::Us } else { Owner::Another };
+        }
         if pinned.is_some() && pinned == found.create_time {
             return Owner::Us;
         }

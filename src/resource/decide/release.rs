@@ -39,7 +39,8 @@ impl Step<'_> {
                     let id = &self.identity.target.id;
                     let message = format!(
                         "A request named {id} exists that this object may have made, but no label proves it, so \
-                         tpuq leaves it alone. If it is yours, delete it with gcloud."
+                         tpuq leaves it alone. If it is yours, delete it with gcloud, or let this object go and take \
+                         the request over with \"management: Adopt\"."
                     );
                     self.stuck("OwnerUnknown", &message)
                 }
@@ -128,7 +129,7 @@ impl Step<'_> {
         self.back_off(Pace::Retry)
     }
 
-    fn released(&mut self) -> Next {
+    pub(super) fn released(&mut self) -> Next {
         self.status.release_time = Some(whole_seconds(self.now));
         self.status.conditions.remove(SYNCED);
         Next::RemoveFinalizer
@@ -158,5 +159,5 @@ impl Step<'_> {
 }
 
 fn is_dead(state: &CloudState) -> bool {
-    matches!(State::of(state), State::Suspended | State::Failed)
+    State::of(state).is_dead()
 }

@@ -164,7 +164,7 @@ impl Step<'_> {
         }
         // A value that was there before the TPU was, as after a restore, asks for nothing.
         let was_active = self.object.status.as_ref().is_some_and(|stored| stored.active_time.is_some());
-        let running = was_active && self.status.state.as_ref().map(State::of) == Some(State::Active);
+        let running = was_active && self.is_owner() && self.status.state.as_ref().map(State::of) == Some(State::Active);
         if running && self.pass.has_tried(Change::Reset) {
             return Some(self.back_off(Pace::Soon));
         }

@@ -121,6 +121,13 @@ impl Cloud {
         self.await_calls("queuedResources.list", more);
     }
 
+    /// `tpuq` with these arguments, pointed at this emulator.
+    pub fn tpuq(&self, arguments: &[&str]) -> Command {
+        let mut command = tpuq(arguments);
+        command.envs([("TPUQ_TPU_ENDPOINT", self.endpoint.as_str()), ("TPUQ_NO_CREDENTIALS", "true")]);
+        command
+    }
+
     /// Real gcloud, kept on loopback.
     pub fn gcloud(&self, arguments: &str) -> Command {
         std::fs::write(self.gcloud_config.path().join("gce"), "False").unwrap();

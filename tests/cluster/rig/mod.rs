@@ -111,6 +111,11 @@ pub fn set(name: &str, mut fields: Value) -> Value {
     json!({"apiVersion": "tpuq.dev/v1alpha1", "kind": SET, "metadata": {"name": name}, "spec": fields})
 }
 
+/// A `QueuedResource` that adopts or observes the request with this ID.
+pub fn existing(name: &str, management: &str, id: &str) -> Value {
+    qr(name, json!({"spot": null, "tpu": null, "management": management, "queuedResourceId": id}))
+}
+
 pub fn spec(mut changes: Value) -> Value {
     let mut node = json!({"acceleratorType": "v6e-16", "runtimeVersion": "v2-alpha-tpuv6e"});
     let mut take = |key| changes.as_object_mut().unwrap().remove(key).unwrap_or(json!({}));

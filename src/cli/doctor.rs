@@ -1,0 +1,205 @@
+//! `tpuq doctor`: checks the set-up from where it runs, and gives the fix for what fails. It only reads.
+
+use anyhow::Result;
+use clap::Args;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use kube::Api;
+use serde_json::{Value, json};
+
+use super::{
+    Exit,
+    google::{Google, Scope},
+    output,
+};
+use crate::{
+    api::{crd, names::Zone, resource::QueuedResource},
+    cloud::{Location, client::Client, http::Http},
+    runtime::{
+        cluster::ClusterError,
+        error_chain,
+        kube::{Kube, bounded},
+    },
+};
+
+const OLDEST_MINOR: u32 = 30;
+const INSTALL: &str = "Install or upgrade the chart, or run: tpuq crds | kubectl apply --server-side -f -";
+
+#[derive(Args)]
+pub struct Doctor {
+    #[command(flatten)]
+    scope: Scope,
+    /// A type that each --zone must offer, such as v6e-16; may be repeated
+    #[arg(long, env = "TPUQ_ACCELERATOR_TYPE", value_delimiter = ',', requires = "zone", value_name = "TYPE")]
+    accelerator_type: Vec<String>,
+    #[command(flatten)]
+    google: Google,
+}
+
+enum Finding {
+    Well(String),
+    /// What is wrong, and the fix.
+    Fault(String),
+    /// Why it could not be checked.
+    Skipped(String),
+}
+
+use Finding::{Fault, Skipped, Well};
+
+/// Prints each finding as it comes, since a check may wait for a timeout.
+#[derive(Default)]
+struct Report {
+    faults: usize,
+}
+
+impl Report {
+    /// Returns whether the checks that build on this one can go ahead.
+    fn add(&mut self, check: &str, finding: Finding) -> Result<bool> {
+        let (verdict, text, usable) = match finding {
+            Well(text) => ("ok", text, true),
+            Fault(text) => ("FAILED", text, false),
+            Skipped(text) => ("skipped", text, true),
+        };
+        self.faults += usize::from(!usable);
+        output::print(&format!("{verdict:<8}{check:<14}{}\n", text.replace('\n', &format!("\n{:22}", ""))))?;
+        Ok(usable)
+    }
+}
+
+impl Doctor {
+    pub async fn run(self) -> Result<Exit> {
+        let cloud = Client(self.google.connect()?);
+        let mut report = Report::default();
+        let (finding, kube) = cluster().await;
+        report.add("cluster", finding)?;
+        for wanted in crd::all() {
+            let finding = match &kube {
+                Some(kube) => definition(kube, &wanted).await,
+                None => {
+                    Skipped(format!("{}: needs the cluster", wanted["metadata"]["name"].as_str().unwrap_or_default()))
+                }
+            };
+            report.add("CRD", finding)?;
+        }
+        let has_token = report.add("credentials", self.credentials().await?)?;
+        for location in self.scope.locations() {
+            let finding = if has_token { access(&cloud, &location).await } else { Skipped("needs credentials".into()) };
+            let can_list = report.add("API access", finding)? && has_token;
+            let finding =
+                if can_list { self.offer(&cloud, &location).await } else { Skipped("needs API access".into()) };
+            report.add("accelerators", finding)?;
+        }
+        Ok(if report.faults == 0 { Exit::Done } else { Exit::Findings })
+    }
+
+    async fn credentials(&self) -> Result<Finding> {
+        let Some(auth) = self.google.auth()? else { return Ok(Skipped("--no-credentials is set".into())) };
+        let account = self.scope.impersonate.as_deref();
+        let fix = "On your own machine, run: gcloud auth application-default login. In a Pod, set up Workload \
+                   Identity, federation or a key.";
+        let limit = self.google.tpu_timeout.unsigned_abs() / 2;
+        Ok(match tokio::time::timeout(limit, auth.token(None)).await {
+            Err(_) => Fault(format!("No access token for Google came within {limit:?}.\n{fix}")),
+            Ok(Err(error)) => Fault(format!("{error}\n{fix}")),
+            Ok(Ok(_)) if account.is_none() => Well("Application Default Credentials give a token".into()),
+            Ok(Ok(_)) => match tokio::time::timeout(limit, auth.token(account)).await {
+                Ok(Ok(_)) => {
+                    Well(format!("Application Default Credentials can act as {}", account.unwrap_or_default()))
+                }
+                Ok(Err(error)) => {
+                    Fault(format!("{error}\nGrant roles/iam.serviceAccountTokenCreator on that account."))
+                }
+                Err(_) => {
+                    Fault("The IAM Credentials API did not answer.\nCheck the network and --iam-endpoint.".into())
+                }
+            },
+        })
+    }
+
+    async fn offer(&self, cloud: &Client<Http>, location: &Location) -> Finding {
+        let zone = &location.zone;
+        if *zone == Zone::every() {
+            return Skipped("name a zone with --zone".into());
+        }
+        let mut types = match cloud.accelerator_types(location).await {
+            Ok(types) => types,
+            Err(error) => return Fault(error.advice_by_hand()),
+        };
+        types.sort_by_key(|name| {
+            name.rsplit_once('-').map(|(generation, size)| (generation.to_owned(), size.parse::<u32>().ok()))
+        });
+        let (offered, fix) = (types.join(", "), "Choose another zone or type.");
+        match self.accelerator_type.iter().find(|wanted| !types.contains(wanted)) {
+            _ if types.is_empty() => Fault(format!("{zone} offers this project no TPUs.\nChoose another zone.")),
+            Some(missing) => Fault(format!("{zone} does not offer {missing}; it offers {offered}.\n{fix}")),
+            None if self.accelerator_type.is_empty() => Well(format!("{zone} offers {offered}")),
+            None => Well(format!("{zone} offers {}", self.accelerator_type.join(", "))),
+        }
+    }
+}
+
+async fn cluster() -> (Finding, Option<Kube>) {
+    let kube = match Kube::connect().await {
+        Ok(kube) => kube,
+        Err(error) => return (Fault(error_chain(error.as_ref())), None),
+    };
+    let server = &kube.server;
+    let version = match bounded(kube.client.apiserver_version()).await {
+        Ok(version) => version,
+        Err(error) => {
+            let fix = "Check the kubeconfig's context and its login: kubectl version should work.";
+            return (Fault(format!("{server}: {error}\n{fix}")), None);
+        }
+    };
+    let found = format!("Kubernetes {} at {server}", version.git_version);
+    let old = version.minor.trim_end_matches('+').parse::<u32>().is_ok_and(|minor| minor < OLDEST_MINOR);
+    (if old { Fault(format!("{found}\nUpgrade it to 1.{OLDEST_MINOR} or later.")) } else { Well(found) }, Some(kube))
+}
+
+async fn definition(kube: &Kube, wanted: &Value) -> Finding {
+    let name = wanted["metadata"]["name"].as_str().unwrap_or_default();
+    let stored = match bounded(Api::<CustomResourceDefinition>::all(kube.client.clone()).get(name)).await {
+        Ok(stored) => json!(stored),
+        Err(ClusterError::Gone) => return Fault(format!("{name} is not installed.\n{INSTALL}")),
+        // Neither the operator nor most users may read CRDs, but anyone may ask what is served.
+        Err(ClusterError::Forbidden(_)) => return served(kube, wanted, name).await,
+        Err(error) => return Fault(format!("{name} cannot be read: {error}\nCheck the kubeconfig's login.")),
+    };
+    // Through the same type, which changes how numbers are written.
+    let ours =
+        serde_json::from_value::<CustomResourceDefinition>(wanted.clone()).map(|crd| json!(crd)).unwrap_or_default();
+    let conditions = stored["status"]["conditions"].as_array().into_iter().flatten();
+    if stored["metadata"].get("deletionTimestamp").is_some() {
+        Fault(format!(
+            "{name} is being deleted, and its objects with it.\nKeep the operator running until it has gone."
+        ))
+    } else if stored["spec"]["versions"] != ours["spec"]["versions"] {
+        Fault(format!(
+            "{name} is not that of this version of tpuq.\nUse the tpuq that matches the cluster's. Or: {INSTALL}"
+        ))
+    } else if !conditions.into_iter().any(|it| it["type"] == "Established" && it["status"] == "True") {
+        Fault(format!("{name} is not served.\nFor the cause, run: kubectl describe crd {name}"))
+    } else {
+        Well(format!("{name} matches this version"))
+    }
+}
+
+async fn served(kube: &Kube, wanted: &Value, name: &str) -> Finding {
+    let group = <QueuedResource as kube::Resource>::api_version(&());
+    match bounded(kube.client.list_api_group_resources(&group)).await {
+        Ok(list) if list.resources.iter().any(|it| it.kind == wanted["spec"]["names"]["kind"]) => {
+            Skipped(format!("{name} is installed, but this account may not read it to compare versions"))
+        }
+        Ok(_) | Err(ClusterError::Gone) => Fault(format!("{name} is not installed.\n{INSTALL}")),
+        Err(error) => Fault(format!("{name} cannot be looked for: {error}\nCheck the kubeconfig's login.")),
+    }
+}
+
+/// Only reads are tried, so a missing right to create or delete does not show.
+async fn access(cloud: &Client<Http>, location: &Location) -> Finding {
+    match futures::try_join!(cloud.requests(location), cloud.nodes(location)) {
+        Ok((requests, nodes)) => {
+            Well(format!("{location} can be read; requests: {}, nodes: {}", requests.len(), nodes.len()))
+        }
+        Err(error) => Fault(format!("{location}: {}", error.advice_by_hand())),
+    }
+}

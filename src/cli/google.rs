@@ -1,0 +1,82 @@
+//! The flags that say how to reach Google.
+
+use clap::Args;
+use jiff::SignedDuration;
+use reqwest::Url;
+
+use super::duration;
+use crate::{
+    api::names::{Project, Zone},
+    cloud::{Location, auth::Auth, client::Client, http::Http, wire::Found},
+};
+
+#[derive(Args)]
+#[command(next_help_heading = "Reaching Google")]
+pub struct Google {
+    /// The Cloud TPU API
+    #[arg(long, env = "TPUQ_TPU_ENDPOINT", default_value = "https://tpu.googleapis.com", value_name = "URL")]
+    tpu_endpoint: Url,
+    /// How long one call to it may take
+    #[arg(long, env = "TPUQ_TPU_TIMEOUT", default_value = "30s", value_parser = duration, value_name = "DURATION")]
+    pub tpu_timeout: SignedDuration,
+    /// The IAM Credentials API, for impersonation
+    #[arg(
+        long,
+        env = "TPUQ_IAM_ENDPOINT",
+        default_value = "https://iamcredentials.googleapis.com",
+        value_name = "URL"
+    )]
+    iam_endpoint: Url,
+    /// Send no access token, as for `tpuq emulator`
+    #[arg(long, env = "TPUQ_NO_CREDENTIALS")]
+    no_credentials: bool,
+}
+
+impl Google {
+    pub fn auth(&self) -> anyhow::Result<Option<Auth>> {
+        (!self.no_credentials).then(|| Auth::new(self.iam_endpoint.clone())).transpose()
+    }
+
+    pub fn connect(&self) -> anyhow::Result<Http> {
+        Http::new(self.tpu_endpoint.clone(), self.auth()?, self.tpu_timeout.unsigned_abs())
+    }
+}
+
+/// The part of the cloud that a command reads.
+#[derive(Args)]
+pub struct Scope {
+    /// The Google Cloud project
+    #[arg(long, env = "TPUQ_PROJECT")]
+    pub project: Project,
+    /// A zone; may be repeated [default: all]
+    #[arg(long, env = "TPUQ_ZONE", value_delimiter = ',')]
+    pub zone: Vec<Zone>,
+    /// Call Google as this service account
+    #[arg(long, env = "TPUQ_IMPERSONATE", value_name = "EMAIL")]
+    pub impersonate: Option<String>,
+}
+
+impl Scope {
+    pub fn locations(&self) -> Vec<Location> {
+        let zones: std::collections::BTreeSet<_> =
+            self.zone.iter().cloned().chain(self.zone.is_empty().then(Zone::every)).collect();
+        let impersonate = || self.impersonate.as_deref().map(Into::into);
+        zones
+            .into_iter()
+            .map(|zone| Location { project: self.project.clone(), zone, impersonate: impersonate() })
+            .collect()
+    }
+
+    /// Every request there, or an error: a list with a gap would mislead.
+    pub async fn inventory(&self, google: &Google) -> anyhow::Result<Vec<Found>> {
+        let cloud = Client(google.connect()?);
+        let mut requests = Vec::new();
+        for location in self.locations() {
+            let listed = cloud.inventory(&location).await;
+            requests
+                .extend(listed.map_err(|error| anyhow::anyhow!("cannot list {location}: {}", error.advice_by_hand()))?);
+        }
+        requests.sort_by(|a, b| (a.zone(), a.id()).cmp(&(b.zone(), b.id())));
+        Ok(requests)
+    }
+}

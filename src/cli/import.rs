@@ -1,0 +1,117 @@
+//! `tpuq import`: manifests on stdout, and on stderr all that was changed or left out.
+
+use std::path::PathBuf;
+
+use anyhow::{Result, bail};
+use clap::{Args, Subcommand};
+
+use super::{
+    Exit,
+    google::{Google, Scope},
+    output,
+};
+use crate::{
+    api::{
+        names::{Project, Zone},
+        resource::Management,
+    },
+    import::{self, Draft, Notes, Style, file::Place},
+};
+
+#[derive(Subcommand)]
+pub enum Import {
+    /// From a gcloud create command, which is not run
+    #[command(after_help = "Example:
+  tpuq import gcloud -- gcloud compute tpus queued-resources create trainer --zone us-east5-b \\
+    --node-id trainer --accelerator-type v6e-16 --runtime-version v2-alpha-tpuv6e --spot
+
+As for gcloud, CLOUDSDK_CORE_PROJECT and CLOUDSDK_COMPUTE_ZONE stand in for --project and --zone.")]
+    Gcloud {
+        #[command(flatten)]
+        kind: Kind,
+        /// The command, after --
+        #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
+        command: Vec<String>,
+    },
+    /// From a REST body, or the output of gcloud's describe or list, in JSON or YAML
+    #[command(after_help = "Examples:
+  tpuq import file request.json --zone us-east5-b
+  gcloud compute tpus queued-resources describe trainer --zone us-east5-b | tpuq import file - --set")]
+    File {
+        #[command(flatten)]
+        kind: Kind,
+        /// The file, or - for stdin
+        file: PathBuf,
+        /// The project, if the file names none
+        #[arg(long, env = "TPUQ_PROJECT")]
+        project: Option<Project>,
+        /// The zone, if the file names none
+        #[arg(long, env = "TPUQ_ZONE")]
+        zone: Option<Zone>,
+    },
+    /// Manifests that adopt the requests that are there, and keep their places in the queue
+    #[command(after_help = "Example:
+  tpuq import cloud --project ml-research --zone us-east5-b | kubectl apply -f -
+
+Deleting an object that has adopted a request deletes the request.")]
+    Cloud(Box<Cloud>),
+}
+
+#[derive(Args)]
+pub struct Kind {
+    /// Print a QueuedResourceSet, which asks again after a preemption
+    #[arg(long, env = "TPUQ_SET")]
+    set: bool,
+}
+
+#[derive(Args)]
+pub struct Cloud {
+    #[command(flatten)]
+    scope: Scope,
+    /// Only the request with this ID; may be repeated
+    #[arg(long, env = "TPUQ_ID", value_delimiter = ',')]
+    id: Vec<String>,
+    /// Print manifests that only report on the requests, and never change or delete them
+    #[arg(long, env = "TPUQ_OBSERVE")]
+    observe: bool,
+    #[command(flatten)]
+    google: Google,
+}
+
+impl Import {
+    pub async fn run(self) -> Result<Exit> {
+        let mut notes = Notes::new();
+        let (drafts, set) = match self {
+            Self::Gcloud { kind, command } => {
+                (import::gcloud::draft(&command, &mut notes).map(|it| vec![it]), kind.set)
+            }
+            Self::File { kind, file, project, zone } => {
+                (import::file::drafts(&file, &Place { project, zone }, &mut notes), kind.set)
+            }
+            Self::Cloud(cloud) => (Ok(cloud.drafts(&mut notes).await?), false),
+        };
+        let style = if set { Style::Set } else { Style::Single };
+        match drafts.and_then(|drafts| import::render(drafts, style, &mut notes)) {
+            Ok(manifests) => {
+                for note in notes {
+                    output::note(format_args!("note: {note}"));
+                }
+                output::print(&manifests).map(|()| Exit::Done)
+            }
+            Err(error) => Ok(output::fail(&error, Exit::BadInput)),
+        }
+    }
+}
+
+impl Cloud {
+    async fn drafts(&self, notes: &mut Notes) -> Result<Vec<Draft>> {
+        let mut requests = self.scope.inventory(&self.google).await?;
+        if let Some(id) = self.id.iter().find(|id| !requests.iter().any(|found| found.id() == *id)) {
+            bail!("there is no request named {id:?} there; check --project and --zone, or leave --id out to see all");
+        }
+        requests.retain(|found| self.id.is_empty() || self.id.iter().any(|id| id == found.id()));
+        notes.extend(requests.is_empty().then(|| "there are no requests there; check --project and --zone".into()));
+        let management = if self.observe { Management::Observe } else { Management::Adopt };
+        import::existing::drafts(&requests, &self.scope.project, management, notes)
+    }
+}

@@ -1,0 +1,192 @@
+//! `tpuq orphans`: what bills or holds quota with no object to give it back. It only reads.
+
+use std::collections::HashSet;
+
+use anyhow::{Context, Result, anyhow};
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
+use kube::api::ListParams;
+use serde::Serialize;
+
+use super::{
+    Exit,
+    google::{Google, Scope},
+    namespace, output,
+};
+use crate::{
+    api::{
+        names::{Installation, Project},
+        node::chips_in,
+        resource::QueuedResource,
+        time::Span,
+    },
+    cloud::wire::Found,
+    resource::{
+        identity::{Marked, generated_id, marked},
+        orphan::Orphan,
+    },
+    runtime::{
+        cluster::ClusterError,
+        kube::{Kube, bounded, scopes},
+    },
+};
+
+#[derive(Args)]
+pub struct Orphans {
+    /// The operator's --installation-id
+    #[arg(long, env = "TPUQ_INSTALLATION_ID", value_name = "ID")]
+    installation_id: Installation,
+    #[command(flatten)]
+    scope: Scope,
+    /// If the operator serves only some namespaces, every one of them [default: all]
+    #[arg(long, env = "TPUQ_NAMESPACE", value_delimiter = ',', value_parser = namespace)]
+    namespace: Vec<String>,
+    /// The form of the result
+    #[arg(long, short, env = "TPUQ_OUTPUT", default_value = "table")]
+    output: Format,
+    #[command(flatten)]
+    google: Google,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+}
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Row<'a> {
+    project: &'a Project,
+    zone: &'a str,
+    id: &'a str,
+    state: &'a str,
+    dead: bool,
+    /// Whose mark it carries: `this` installation's, `another`'s, or `none`.
+    mark: &'static str,
+    accelerator: Option<&'a str>,
+    chips: Option<u64>,
+    create_time: Option<Timestamp>,
+    age_seconds: Option<i64>,
+    adopt: Option<String>,
+    delete: String,
+}
+
+impl Orphans {
+    pub async fn run(self) -> Result<Exit> {
+        let kube = Kube::connect().await?;
+        // On both sides of the cloud's list, so that neither a new request nor one that is going looks orphaned.
+        let mut held = self.held(&kube).await?;
+        let requests = self.scope.inventory(&self.google).await?;
+        held.extend(self.held(&kube).await?);
+
+        let is_held = |found: &&Found| held.contains(&(found.zone().unwrap_or_default().into(), found.id().into()));
+        let orphans = requests.iter().filter(|found| !is_held(found));
+        let orphans = orphans.filter_map(|found| Some(self.row(found, Orphan::of(found, &self.installation_id)?)));
+        let rows = orphans.collect::<Result<Vec<_>>>()?;
+        let (count, server) = (requests.len(), &kube.server);
+        output::note(format_args!("Orphans: {} of {count} requests, going by the objects at {server}", rows.len()));
+        output::print(&match self.output {
+            Format::Json => serde_json::to_string_pretty(&rows)? + "\n",
+            Format::Table => table(&rows),
+        })?;
+        Ok(if rows.is_empty() { Exit::Done } else { Exit::Findings })
+    }
+
+    /// The zones and IDs, in the project, that objects hold or are about to find again.
+    async fn held(&self, kube: &Kube) -> Result<HashSet<(String, String)>> {
+        let mut held = HashSet::new();
+        for scope in scopes(&self.namespace) {
+            let mut page = ListParams::default().limit(500);
+            loop {
+                let list =
+                    bounded(kube.scoped::<QueuedResource>(scope).list(&page)).await.map_err(|error| match error {
+                        ClusterError::Gone => anyhow!("{} has no tpuq CRDs; is it the right cluster?", kube.server),
+                        error => anyhow!(
+                            "cannot list the QueuedResources at {}: {error}; `tpuq doctor` checks the set-up",
+                            kube.server
+                        ),
+                    })?;
+                held.extend(list.items.iter().filter_map(|object| self.held_by(object)));
+                page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
+                if page.continue_token.is_none() {
+                    break;
+                }
+            }
+        }
+        Ok(held)
+    }
+
+    fn held_by(&self, object: &QueuedResource) -> Option<(String, String)> {
+        let (project, spec) = (&self.scope.project, &object.spec);
+        if object.intent().is_some() {
+            let claim = object.claim().filter(|claim| claim.project == *project)?;
+            return Some((claim.zone.to_string(), claim.queued_resource_id.to_string()));
+        }
+        // It may have been restored while the operator is down.
+        let may_find = spec.queued_resource_id.is_none() && spec.project.as_ref().is_none_or(|named| named == project);
+        may_find
+            .then(|| Some((spec.zone.as_ref()?.to_string(), generated_id(object, &self.installation_id).to_string())))?
+    }
+
+    fn row<'a>(&'a self, found: &'a Found, orphan: Orphan) -> Result<Row<'a>> {
+        let (project, id) = (&self.scope.project, found.id());
+        let zone = found.zone().with_context(|| format!("{:?} names no zone", found.name))?;
+        let accelerator = found.terms.as_ref().and_then(|terms| terms.accelerator.as_deref());
+        let acting_as =
+            |flag: &'static str| self.scope.impersonate.iter().flat_map(move |account| [flag, account.as_str()]);
+        // Neither form lets an ID that starts with a dash pass for a flag.
+        let (by_id, name) = (format!("--id={id}"), format!("projects/{project}/locations/{zone}/queuedResources/{id}"));
+        let adopt = ["tpuq", "import", "cloud", "--project", project.as_str(), "--zone", zone, &by_id];
+        let delete = ["gcloud", "compute", "tpus", "queued-resources", "delete", &name, "--force"];
+        let adopt = command(adopt.into_iter().chain(acting_as("--impersonate")))? + " | kubectl apply -f -";
+        Ok(Row {
+            project,
+            zone,
+            id,
+            state: &found.state.state,
+            dead: orphan == Orphan::Dead,
+            mark: match marked(found, &self.installation_id) {
+                Marked::Ours => "this",
+                Marked::Anothers => "another",
+                Marked::Not => "none",
+            },
+            accelerator,
+            chips: accelerator.and_then(chips_in).map(|chips| u64::from(chips) * found.slices as u64),
+            create_time: found.create_time,
+            age_seconds: found.create_time.map(|created| Timestamp::now().duration_since(created).as_secs().max(0)),
+            adopt: (orphan == Orphan::Live).then_some(adopt),
+            delete: command(delete.into_iter().chain(acting_as("--impersonate-service-account")))?,
+        })
+    }
+}
+
+fn command<'a>(words: impl Iterator<Item = &'a str>) -> Result<String> {
+    Ok(shlex::try_join(words)?)
+}
+
+fn table(rows: &[Row]) -> String {
+    if rows.is_empty() {
+        return String::new();
+    }
+    let unknown = || "?".to_owned();
+    let cells = rows.iter().map(|row| {
+        let chips = row.chips.map_or_else(unknown, |chips| chips.to_string());
+        let age = row.age_seconds.and_then(age).map_or_else(unknown, |age| age.to_string());
+        [row.zone, row.id, row.state, row.mark, row.accelerator.unwrap_or("?"), &chips, &age].map(String::from)
+    });
+    let header = ["ZONE", "ID", "STATE", "MARK", "ACCELERATOR", "CHIPS", "AGE"].map(String::from);
+    let mut lines = vec![output::columns(&std::iter::once(header).chain(cells).collect::<Vec<_>>())];
+    for row in rows {
+        lines.push(format!("{} in {}", row.id, row.zone));
+        lines.extend(row.adopt.as_ref().map(|command| format!("  adopt:   {command}")));
+        lines.push(format!("  delete:  {}\n", row.delete));
+    }
+    lines.join("\n")
+}
+
+/// In its two largest units.
+fn age(seconds: i64) -> Option<Span> {
+    let unit = [(86_400, 3600), (3600, 60)].into_iter().find(|(from, _)| seconds >= *from).map_or(1, |(_, unit)| unit);
+    Span::tidy(jiff::SignedDuration::from_secs(seconds / unit * unit))
+}

@@ -1,0 +1,45 @@
+//! `tpuq import cloud`: manifests that take up the requests that are there.
+
+use anyhow::{Context, Result, anyhow};
+
+use super::{Draft, Notes};
+use crate::{
+    api::{
+        names::Project,
+        resource::{Management, QueuedResourceSpec},
+    },
+    cloud::wire::{Found, State},
+    resource::identity::mark_in,
+};
+
+pub fn drafts(requests: &[Found], project: &Project, management: Management, notes: &mut Notes) -> Result<Vec<Draft>> {
+    let mut drafts = Vec::new();
+    for found in requests {
+        let (id, zone) = (found.id(), found.zone().with_context(|| format!("{:?} names no zone", found.name))?);
+        if management == Management::Adopt {
+            // The operator removes a dead request that it owns, and applying an import must change nothing.
+            if found.state().is_dead() || matches!(found.state(), State::Suspending | State::Deleting) {
+                let state = &found.state.state;
+                notes.push(format!(
+                    "{id} in {zone} is left out, since it is {state}; `tpuq orphans` lists dead requests"
+                ));
+                continue;
+            }
+            if found.installation.is_some() || mark_in(id).is_some() {
+                let whose =
+                    found.installation.as_ref().map_or("an installation".into(), |it| format!("the installation {it}"));
+                notes
+                    .push(format!("{id} was made by {whose} of tpuq; only that can adopt it, once no object holds it"));
+            }
+        }
+        let spec = QueuedResourceSpec {
+            project: Some(project.clone()),
+            zone: Some(zone.parse().map_err(|why| anyhow!("{why}"))?),
+            queued_resource_id: Some(id.parse().map_err(|why| anyhow!("{why}"))?),
+            management: Some(management),
+            ..QueuedResourceSpec::default()
+        };
+        drafts.push(Draft { title: id.into(), spec, ..Draft::default() });
+    }
+    Ok(drafts)
+}

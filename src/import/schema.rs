@@ -1,0 +1,178 @@
+//! The CRDs' own schema, as the judge of what an import can carry and of whether its result will apply.
+
+use std::sync::LazyLock;
+
+use anyhow::{Context, Result, bail, ensure};
+use serde_json::{Map, Value};
+
+use crate::api::crd;
+
+static CRDS: LazyLock<Vec<Value>> = LazyLock::new(crd::all);
+
+/// What only Google sets, at any depth.
+const OUTPUT_ONLY: [&str; 15] = [
+    "apiVersion",
+    "bootDisk",
+    "createTime",
+    "healthDescription",
+    "id",
+    "multisliceNode",
+    "name",
+    "networkEndpoints",
+    "queuedResource",
+    "state",
+    "symptoms",
+    "terminationTimestamp",
+    "trcEnabled",
+    "upcomingMaintenance",
+    "useTpuVm",
+];
+const NOT_GOOGLES: [&str; 5] = ["management", "deletionPolicy", "maxActiveDuration", "activeUntil", "publish"];
+const TIERS: [&str; 3] = ["spot", "bestEffort", "guaranteed"];
+
+/// Google's clients can write an enum as its number.
+const NUMBERED: [(&str, &[(u64, &str)]); 5] = [
+    ("provisioningModel", &[(1, "STANDARD"), (2, "SPOT"), (3, "RESERVATION_BOUND"), (4, "FLEX_START")]),
+    ("mode", &[(1, "READ_WRITE"), (2, "READ_ONLY")]),
+    ("workloadType", &[(1, "THROUGHPUT_OPTIMIZED"), (2, "AVAILABILITY_OPTIMIZED")]),
+    ("health", &[(1, "HEALTHY"), (3, "TIMEOUT"), (4, "UNHEALTHY_TENSORFLOW"), (5, "UNHEALTHY_MAINTENANCE")]),
+    ("type", &[(2, "V2"), (4, "V3"), (7, "V4"), (9, "V5LITE_POD"), (10, "V5P"), (11, "V6E")]),
+];
+
+fn of_kind(kind: &Value) -> Option<&'static Value> {
+    let crd = CRDS.iter().find(|crd| crd["spec"]["names"]["kind"] == *kind)?;
+    Some(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
+}
+
+/// The fields that [`spell`] left out.
+#[derive(Default)]
+pub struct Dropped {
+    pub output_only: Vec<String>,
+    pub unknown: Vec<String>,
+}
+
+/// A request in any of protobuf's JSON spellings, in the CRD's, and without its default values.
+pub fn spell(request: &Value, dropped: &mut Dropped) -> Result<Value> {
+    let root = of_kind(&"QueuedResource".into()).context("there is no such CRD")?;
+    dropped.spell(request, &root["properties"]["spec"], "")
+}
+
+impl Dropped {
+    fn spell(&mut self, value: &Value, schema: &Value, path: &str) -> Result<Value> {
+        let field = path.rsplit('.').next().unwrap_or_default();
+        let numbered = NUMBERED.iter().find(|(name, _)| *name == field && path.split('.').all(|step| !is_map(step)));
+        Ok(match (schema["type"].as_str().unwrap_or_default(), value) {
+            ("object", Value::Object(fields)) if schema.get("additionalProperties").is_none() => {
+                self.spell_message(fields, schema, path)?.into()
+            }
+            ("object", Value::Object(entries)) => {
+                let mut each =
+                    |key: &String, value| self.spell(value, &schema["additionalProperties"], &join(path, key));
+                entries
+                    .iter()
+                    .map(|(key, value)| Ok((key.clone(), each(key, value)?)))
+                    .collect::<Result<Map<_, _>>>()?
+                    .into()
+            }
+            ("array", Value::Array(items)) => {
+                let each = items.iter().enumerate();
+                each.map(|(index, item)| self.spell(item, &schema["items"], &format!("{path}[{index}]")))
+                    .collect::<Result<_>>()?
+            }
+            ("string", Value::Number(number)) if let Some((_, names)) = numbered => {
+                let name = names.iter().find(|(known, _)| number.as_u64() == Some(*known));
+                name.with_context(|| format!("{path}: tpuq does not know the value {number}; write its name"))?.1.into()
+            }
+            ("integer", Value::String(text)) if let Ok(number) = text.parse::<i64>() => number.into(),
+            ("integer", Value::Number(number)) if number.is_i64() => value.clone(),
+            ("string", Value::String(_)) | ("boolean", Value::Bool(_)) => value.clone(),
+            ("string", Value::Number(_) | Value::Bool(_) | Value::Null) => {
+                bail!("{path} must be text; put it in quotes")
+            }
+            (wanted, _) => bail!("{path} must be of the type {wanted}"),
+        })
+    }
+
+    fn spell_message(&mut self, fields: &Map<String, Value>, schema: &Value, path: &str) -> Result<Map<String, Value>> {
+        let mut spelt = Map::new();
+        for (key, value) in fields.iter().filter(|(_, value)| !is_default(value)) {
+            let name = camel_case(key);
+            let Some(inner) = schema["properties"].get(&name).filter(|_| !NOT_GOOGLES.contains(&name.as_str())) else {
+                if OUTPUT_ONLY.contains(&name.as_str()) {
+                    self.output_only.push(name);
+                } else {
+                    self.unknown.push(join(path, key));
+                }
+                continue;
+            };
+            let value = self.spell(value, inner, &join(path, &name))?;
+            if !value.as_object().is_some_and(Map::is_empty) || TIERS.contains(&name.as_str()) {
+                ensure!(spelt.insert(name, value).is_none(), "{} is there in two spellings; keep one", join(path, key));
+            }
+        }
+        Ok(spelt)
+    }
+}
+
+fn is_map(field: &str) -> bool {
+    matches!(field, "labels" | "metadata")
+}
+
+/// To Google, these are the same as no value.
+fn is_default(value: &Value) -> bool {
+    match value {
+        Value::Null | Value::Bool(false) => true,
+        Value::Number(number) => number.as_u64() == Some(0),
+        Value::String(text) => text.is_empty() || text.ends_with("_UNSPECIFIED"),
+        Value::Array(items) => items.is_empty(),
+        _ => false,
+    }
+}
+
+pub fn camel_case(key: &str) -> String {
+    let mut words = key.split('_');
+    let first = words.next().unwrap_or_default().to_owned();
+    words.fold(first, |mut name, word| {
+        let mut letters = word.chars();
+        name.extend(letters.next().map(|letter| letter.to_ascii_uppercase()).into_iter().chain(letters));
+        name
+    })
+}
+
+fn join(path: &str, key: &str) -> String {
+    if path.is_empty() { key.into() } else { format!("{path}.{key}") }
+}
+
+/// Refuses what the API server would, in the same words.
+pub fn admit(manifest: &Value) -> Result<()> {
+    let schema = of_kind(&manifest["kind"]).context("there is no such CRD")?;
+    within_bounds(manifest, schema, "")?;
+    let Err(refusals) = kube_cel::validate(schema, manifest, None) else { return Ok(()) };
+    let each = refusals.into_vec().into_iter().map(|refusal| format!("{}: {}", refusal.field_path, refusal.message));
+    bail!("{}", each.collect::<Vec<_>>().join("; "))
+}
+
+fn within_bounds(value: &Value, schema: &Value, path: &str) -> Result<()> {
+    let (size, most, unit) = match value {
+        Value::String(text) => (text.chars().count(), "maxLength", "characters"),
+        Value::Array(items) => (items.len(), "maxItems", "entries"),
+        Value::Object(fields) => (fields.len(), "maxProperties", "entries"),
+        _ => (0, "", ""),
+    };
+    if let Some(most) = schema[most].as_u64() {
+        ensure!(size as u64 <= most, "{path} has {size} {unit}; the most is {most}");
+    }
+    if let (Some(number), Some(least), Some(most)) =
+        (value.as_i64(), schema["minimum"].as_i64(), schema["maximum"].as_i64())
+    {
+        ensure!((least..=most).contains(&number), "{path} must be from {least} to {most}");
+    }
+    for (key, field) in value.as_object().into_iter().flatten() {
+        within_bounds(
+            field,
+            schema["properties"].get(key).unwrap_or(&schema["additionalProperties"]),
+            &join(path, key),
+        )?;
+    }
+    value.as_array().into_iter().flatten().try_for_each(|item| within_bounds(item, &schema["items"], path))
+}
