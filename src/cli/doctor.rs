@@ -2,14 +2,15 @@
 
 use anyhow::Result;
 use clap::Args;
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use kube::Api;
+use kube::{Api, ResourceExt, api::ListParams};
 use serde_json::{Value, json};
 
 use super::{
     Exit,
     google::{Google, Scope},
-    output,
+    namespace, output,
 };
 use crate::{
     api::{crd, names::Zone, resource::QueuedResource},
@@ -17,17 +18,22 @@ use crate::{
     runtime::{
         cluster::ClusterError,
         error_chain,
-        kube::{Kube, bounded},
+        kube::{Kube, bounded, scopes},
     },
 };
 
 const OLDEST_MINOR: u32 = 30;
+/// An operator that runs has given an object a phase by then.
+const NOTICED_WITHIN: SignedDuration = SignedDuration::from_mins(5);
 const INSTALL: &str = "Install or upgrade the chart, or run: tpuq crds | kubectl apply --server-side -f -";
 
 #[derive(Args)]
 pub struct Doctor {
     #[command(flatten)]
     scope: Scope,
+    /// If the operator serves only some namespaces, one of them; may be repeated [default: all]
+    #[arg(long, env = "TPUQ_NAMESPACE", value_delimiter = ',', value_parser = namespace)]
+    namespace: Vec<String>,
     /// A type that each --zone must offer, such as v6e-16; may be repeated
     #[arg(long, env = "TPUQ_ACCELERATOR_TYPE", value_delimiter = ',', requires = "zone", value_name = "TYPE")]
     accelerator_type: Vec<String>,
@@ -79,6 +85,13 @@ impl Doctor {
                 }
             };
             report.add("CRD", finding)?;
+        }
+        for scope in scopes(&self.namespace) {
+            let finding = match &kube {
+                Some(kube) => objects(kube, scope).await,
+                None => Skipped("needs the cluster".into()),
+            };
+            report.add("objects", finding)?;
         }
         let has_token = report.add("credentials", self.credentials().await?)?;
         for location in self.scope.locations() {
@@ -191,6 +204,30 @@ async fn served(kube: &Kube, wanted: &Value, name: &str) -> Finding {
         }
         Ok(_) | Err(ClusterError::Gone) => Fault(format!("{name} is not installed.\n{INSTALL}")),
         Err(error) => Fault(format!("{name} cannot be looked for: {error}\nCheck the kubeconfig's login.")),
+    }
+}
+
+/// The only sign of an operator that anyone may read is what it writes.
+async fn objects(kube: &Kube, scope: Option<&str>) -> Finding {
+    let place = scope.map_or("all namespaces".into(), |name| format!("the namespace {name}"));
+    let list = match bounded(kube.scoped::<QueuedResource>(scope).list(&ListParams::default().limit(500))).await {
+        Ok(list) => list.items,
+        Err(ClusterError::Gone) => return Skipped("needs the CRDs".into()),
+        Err(error) => {
+            return Fault(format!("{error}\nAllow this account that, or name its namespaces with --namespace."));
+        }
+    };
+    let is_new = |object: &&QueuedResource| object.status.as_ref().is_none_or(|status| status.phase.is_none());
+    let is_old = |object: &&QueuedResource| {
+        object.creation_timestamp().is_some_and(|time| Timestamp::now().duration_since(time.0) > NOTICED_WITHIN)
+    };
+    match list.iter().filter(is_new).find(is_old) {
+        Some(object) => Fault(format!(
+            "No operator has seen {}/{}.\nCheck that one runs and serves that namespace, and read its log.",
+            object.namespace().unwrap_or_default(),
+            object.name_any()
+        )),
+        None => Well(format!("QueuedResources can be listed in {place}")),
     }
 }
 

@@ -112,6 +112,6 @@ impl Cloud {
         requests.retain(|found| self.id.is_empty() || self.id.iter().any(|id| id == found.id()));
         notes.extend(requests.is_empty().then(|| "there are no requests there; check --project and --zone".into()));
         let management = if self.observe { Management::Observe } else { Management::Adopt };
-        import::existing::drafts(&requests, &self.scope.project, management, notes)
+        import::existing::drafts(&requests, &self.scope.project, management, !self.id.is_empty(), notes)
     }
 }

@@ -17,10 +17,10 @@ use crate::{
     api::{
         names::{Installation, Project},
         node::chips_in,
-        resource::QueuedResource,
+        resource::{Management, QueuedResource},
         time::Span,
     },
-    cloud::wire::Found,
+    cloud::wire::{Found, State},
     resource::{
         identity::{Marked, generated_id, marked},
         orphan::Orphan,
@@ -86,6 +86,12 @@ impl Orphans {
         let rows = orphans.collect::<Result<Vec<_>>>()?;
         let (count, server) = (requests.len(), &kube.server);
         output::note(format_args!("Orphans: {} of {count} requests, going by the objects at {server}", rows.len()));
+        let others = requests.iter().filter(|found| marked(found, &self.installation_id) == Marked::Anothers).count();
+        if others > 0 {
+            output::note(format_args!(
+                "Requests with another installation's mark: {others}; is --installation-id right?"
+            ));
+        }
         output::print(&match self.output {
             Format::Json => serde_json::to_string_pretty(&rows)? + "\n",
             Format::Table => table(&rows),
@@ -123,10 +129,14 @@ impl Orphans {
             let claim = object.claim().filter(|claim| claim.project == *project)?;
             return Some((claim.zone.to_string(), claim.queued_resource_id.to_string()));
         }
-        // It may have been restored while the operator is down.
-        let may_find = spec.queued_resource_id.is_none() && spec.project.as_ref().is_none_or(|named| named == project);
-        may_find
-            .then(|| Some((spec.zone.as_ref()?.to_string(), generated_id(object, &self.installation_id).to_string())))?
+        // It may have been restored while the operator is down. A generated ID needs no other proof.
+        let unseen = object.status.as_ref().is_none_or(|status| status.phase.is_none());
+        let id = match &spec.queued_resource_id {
+            Some(id) => (unseen && spec.management() != Management::Observe).then(|| id.clone())?,
+            None => generated_id(object, &self.installation_id),
+        };
+        let zone = spec.zone.as_ref().filter(|_| spec.project.as_ref().is_none_or(|named| named == project))?;
+        Some((zone.to_string(), id.to_string()))
     }
 
     fn row<'a>(&'a self, found: &'a Found, orphan: Orphan) -> Result<Row<'a>> {
@@ -155,7 +165,7 @@ impl Orphans {
             chips: accelerator.and_then(chips_in).map(|chips| u64::from(chips) * found.slices as u64),
             create_time: found.create_time,
             age_seconds: found.create_time.map(|created| Timestamp::now().duration_since(created).as_secs().max(0)),
-            adopt: (orphan == Orphan::Live).then_some(adopt),
+            adopt: (orphan == Orphan::Live && found.state() != State::Suspending).then_some(adopt),
             delete: command(delete.into_iter().chain(acting_as("--impersonate-service-account")))?,
         })
     }

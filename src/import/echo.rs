@@ -18,8 +18,8 @@ pub fn join_slices(tpu: &mut Tpu, notes: &mut Notes) -> Result<()> {
         return Ok(());
     }
     ensure!(
-        rest.iter().all(|entry| entry.node == first.node),
-        "its nodeSpec entries differ, and a request takes only one kind of slice; import each as a request of its own"
+        tpu.node_spec.iter().all(|entry| entry.node == first.node && entry.multislice().is_none()),
+        "its nodeSpec entries differ or count slices of their own, and a request takes only one kind of slice; import each as a request of its own"
     );
     let count = tpu.node_spec.len();
     let ids: Vec<_> = tpu.node_spec.iter().filter_map(|entry| entry.node_id.as_ref()).map(CloudId::as_str).collect();
@@ -31,12 +31,9 @@ pub fn join_slices(tpu: &mut Tpu, notes: &mut Notes) -> Result<()> {
             ids.join(", ")
         ));
     }
-    let mut joined = NodeSpec { node_id: None, ..first.clone() };
-    if joined.multislice().is_none() {
-        let node_id_prefix = prefix.and_then(|prefix| prefix.parse().ok());
-        joined.multislice_params = Some(MultisliceParams { node_count: count.try_into()?, node_id_prefix });
-    }
-    tpu.node_spec = vec![joined];
+    let node_id_prefix = prefix.and_then(|prefix| prefix.parse().ok());
+    let multislice_params = Some(MultisliceParams { node_count: count.try_into()?, node_id_prefix });
+    tpu.node_spec = vec![NodeSpec { node_id: None, multislice_params, ..first.clone() }];
     Ok(())
 }
 

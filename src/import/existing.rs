@@ -9,10 +9,17 @@ use crate::{
         resource::{Management, QueuedResourceSpec},
     },
     cloud::wire::{Found, State},
-    resource::identity::mark_in,
+    resource::identity::has_a_mark,
 };
 
-pub fn drafts(requests: &[Found], project: &Project, management: Management, notes: &mut Notes) -> Result<Vec<Draft>> {
+/// `picked` says that the user named these requests one by one.
+pub fn drafts(
+    requests: &[Found],
+    project: &Project,
+    management: Management,
+    picked: bool,
+    notes: &mut Notes,
+) -> Result<Vec<Draft>> {
     let mut drafts = Vec::new();
     for found in requests {
         let (id, zone) = (found.id(), found.zone().with_context(|| format!("{:?} names no zone", found.name))?);
@@ -25,11 +32,12 @@ pub fn drafts(requests: &[Found], project: &Project, management: Management, not
                 ));
                 continue;
             }
-            if found.installation.is_some() || mark_in(id).is_some() {
-                let whose =
-                    found.installation.as_ref().map_or("an installation".into(), |it| format!("the installation {it}"));
-                notes
-                    .push(format!("{id} was made by {whose} of tpuq; only that can adopt it, once no object holds it"));
+            // An object most likely holds it, or another installation does.
+            if has_a_mark(found) && !picked {
+                notes.push(format!(
+                    "{id} in {zone} is left out, since tpuq made it; see `tpuq orphans`, or name it with --id"
+                ));
+                continue;
             }
         }
         let spec = QueuedResourceSpec {

@@ -13,7 +13,7 @@ use super::{
 use crate::api::{
     names::{Project, Zone},
     node::NodeProvisioningModel::{ReservationBound, Spot},
-    request::{Empty, Guaranteed, Request},
+    request::{Empty, Guaranteed, Request, Tier},
     resource::QueuedResourceSpec,
 };
 
@@ -83,6 +83,9 @@ fn unpack(document: Value, requests: &mut Vec<Fields>, notes: &mut Notes) -> Res
         };
         fields.extend(body);
     }
+    if let Some(said) = fields.get("error").and_then(|error| error["message"].as_str()) {
+        bail!("it is an error of Google's, not a request: {said}");
+    }
     ensure!(!fields.contains_key("kind"), "it is a Kubernetes manifest already; {EXPECTED}");
     requests.extend((!fields.is_empty()).then_some(fields));
     Ok(())
@@ -93,28 +96,24 @@ fn id_of(request: &Fields) -> Option<&str> {
 }
 
 fn draft(mut fields: Fields, stem: &str, place: &Place, notes: &mut Notes) -> Result<Draft> {
-    if let Some(id) = id_of(&fields).map(Value::from) {
-        fields.entry("queuedResourceId").or_insert(id);
-    }
+    let id = take(&mut fields, "queuedResourceId").or(id_of(&fields).map(Value::from));
+    fields.insert("queuedResourceId".into(), id.into());
     let mut text = |name| take(&mut fields, name).and_then(|value| value.as_str().map(String::from));
     let paths: Vec<_> = [text("name"), text("parent")].into_iter().flatten().collect();
     let created = fields.get("createTime").or(fields.get("create_time")).and_then(Value::as_str);
     let created: Option<Timestamp> = created.and_then(|time| time.parse().ok());
     let was_shown = created.is_some() || fields.get("state").is_some_and(Value::is_object);
-    let bare_tier = fields.iter().find(|(key, value)| {
-        matches!(&*camel_case(key), "spot" | "bestEffort") && (value.is_null() || value.as_str() == Some(""))
-    });
-    let bare_tier = bare_tier.map(|(key, _)| key.clone());
+    let doubtful = doubtful_tier(&fields);
 
     let mut spec = read_spec(&fields.into(), notes)?;
-    if let (Some(key), None) = (bare_tier, spec.request.tier.named()) {
-        bail!("{key} has no value, which Google takes for on-demand; write \"{key}: {{}}\", or remove it");
+    if let (Some(key), None | Some(Tier::OnDemand)) = (doubtful, spec.request.tier.named()) {
+        bail!("{key:?} as it stands would buy on-demand; write \"spot: {{}}\" or \"bestEffort: {{}}\", or remove it");
     }
     let tpu = spec.request.tpu.as_mut().with_context(|| format!("it describes no TPU; {EXPECTED}"))?;
     let parents: Vec<_> = tpu.node_spec.iter_mut().filter_map(|entry| entry.parent.take()).collect();
     if was_shown {
         tpu.node_spec.iter_mut().for_each(|entry| echo::undo_node(&mut entry.node));
-        notes.push("this manifest asks anew; to keep the request that it came from, use `tpuq import cloud`".into());
+        notes.push("this asks anew, and while its ID is in use it is Blocked; to keep the request that is there, use `tpuq import cloud`".into());
     }
     echo::join_slices(tpu, notes)?;
     if let (Some(policy), Some(created)) = (&mut spec.request.queueing_policy, created) {
@@ -127,6 +126,16 @@ fn draft(mut fields: Fields, stem: &str, place: &Place, notes: &mut Notes) -> Re
     let node_name = entry.and_then(|entry| entry.node_id.as_ref().or(entry.multislice()?.node_id_prefix.as_ref()));
     let title = spec.queued_resource_id.as_ref().or(node_name).map_or(stem, |id| id.as_str()).into();
     Ok(Draft { title, spec, ..Draft::default() })
+}
+
+/// A key that seems to ask for a cheap tier, and does not: it has no value, or is misspelt.
+fn doubtful_tier(fields: &Fields) -> Option<String> {
+    let doubtful = |(key, value): &(&String, &Value)| {
+        let letters = key.replace(['-', '_'], "").to_lowercase();
+        let is_right = matches!(&*camel_case(key), "spot" | "bestEffort") && value.is_object();
+        matches!(&*letters, "spot" | "besteffort" | "preemptible") && !is_right && **value != false
+    };
+    fields.iter().find(doubtful).map(|(key, _)| key.clone())
 }
 
 pub(super) fn read_spec(request: &Value, notes: &mut Notes) -> Result<QueuedResourceSpec> {
@@ -184,10 +193,7 @@ fn locate(spec: &mut QueuedResourceSpec, paths: &[String], place: &Place, notes:
     fill(&mut spec.project, place.project.as_ref(), "project", notes);
     fill(&mut spec.zone, place.zone.as_ref(), "zone", notes);
     if let (Some(number), None) = (number, &spec.project) {
-        notes.push(format!(
-            "cannot carry over the project number {number}, so the operator's default project applies; give the \
-             project's ID with --project"
-        ));
+        notes.push(format!("cannot carry over the project number {number}; give the project's ID with --project"));
     }
     ensure!(spec.zone.is_some(), "it names no zone; give one with --zone");
     Ok(())

@@ -17,6 +17,11 @@ pub fn read(path: &Path) -> Result<Vec<u8>> {
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
+    // YAML would take it, and None for a word.
+    ensure!(
+        !text.trim_start_matches(['[', ' ', '\n', '\r']).starts_with("{'"),
+        "it is a Python dict; write it with json.dumps"
+    );
     // No snippet in errors: the text may hold a start-up script's secrets.
     let options = serde_saphyr::options! { strict_booleans: true, with_snippet: false, budget: None };
     let yaml = serde_saphyr::from_multiple_with_options::<Value>(&text, options);

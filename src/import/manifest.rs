@@ -3,25 +3,18 @@
 use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result, ensure};
-use jiff::Timestamp;
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{Draft, Notes, schema};
-use crate::{
-    api::{
-        names::{CloudId, Project, Zone},
-        node::{KeyRef, MetadataSource},
-        request::{ProvisioningModel, QueueingPolicy, Request, RunDuration, TierFields, Tpu},
-        resource::{Management, QueuedResourceSpec},
-        time::{Moment, Span},
-    },
-    resource::identity::mark_in,
+use super::{Draft, Notes, names, schema, tidy::tidy};
+use crate::api::{
+    names::{CloudId, Project, Zone},
+    node::{KeyRef, MetadataSource},
+    request::{QueueingPolicy, Request, RunDuration, TierFields, Tpu},
+    resource::{Management, QueuedResourceSpec},
 };
 
-/// Leaves room for a suffix in the 63 characters that a set's name may have.
-const LONGEST_NAME: usize = 60;
 /// Client-side apply copies an object into an annotation of at most this size.
 const LARGEST_ANNOTATION: usize = 256 * 1024;
 const LARGEST_CONFIG_MAP: usize = 1024 * 1024;
@@ -77,10 +70,14 @@ struct Spec {
 }
 
 pub fn render(drafts: Vec<Draft>, style: Style, notes: &mut Notes) -> Result<String> {
-    let mut taken = HashSet::new();
+    let mut ids = HashSet::new();
+    for Draft { spec, .. } in drafts.iter().filter(|_| style == Style::Single) {
+        let Some(id) = &spec.queued_resource_id else { continue };
+        ensure!(ids.insert((&spec.project, &spec.zone, id)), "the request {id} is there twice; keep one");
+    }
+    let names = names::for_objects(&drafts, notes);
     let mut documents = Vec::new();
-    for draft in drafts {
-        let name = free_name(&draft.title, &mut taken);
+    for (name, draft) in names.into_iter().zip(drafts) {
         let mut own = Notes::new();
         documents.extend(manifests(&name, draft, style, &mut own).with_context(|| format!("{name} would not apply"))?);
         notes.extend(own.into_iter().map(|note| format!("{name}: {note}")));
@@ -116,8 +113,23 @@ fn ours(kind: &'static str, name: &str, spec: impl Serialize) -> Result<String> 
 }
 
 fn yaml(manifest: &impl Serialize) -> Result<String> {
-    let options = serde_saphyr::ser_options! { compact_list_indent: false, folded_wrap_chars: usize::MAX, min_fold_chars: usize::MAX };
+    let options = serde_saphyr::ser_options! {
+        compact_list_indent: false,
+        folded_wrap_chars: usize::MAX,
+        min_fold_chars: usize::MAX,
+        prefer_block_scalars: !leads_with_a_tab(&json!(manifest)),
+    };
     Ok(serde_saphyr::to_string_with_options(manifest, options)?)
+}
+
+/// kubectl cannot read such a text as a block.
+fn leads_with_a_tab(value: &Value) -> bool {
+    match value {
+        Value::String(text) => text.trim_start_matches([' ', '\n']).starts_with('\t'),
+        Value::Array(items) => items.iter().any(leads_with_a_tab),
+        Value::Object(fields) => fields.values().any(leads_with_a_tab),
+        _ => false,
+    }
 }
 
 fn config_map(owner: &str, request: &mut Request, files: BTreeMap<String, String>) -> Result<Option<String>> {
@@ -133,65 +145,4 @@ fn config_map(owner: &str, request: &mut Request, files: BTreeMap<String, String
     entry.node.metadata_from = Some(files.keys().map(source).collect());
     yaml(&Manifest { api_version: "v1", kind: "ConfigMap", metadata: Metadata { name }, content: Content::Data(files) })
         .map(Some)
-}
-
-/// A Kubernetes name that is close to `title`.
-fn free_name(title: &str, taken: &mut HashSet<String>) -> String {
-    let legal = title.chars().map(|c| if c.is_ascii_alphanumeric() { c.to_ascii_lowercase() } else { '-' });
-    let legal: String = legal.skip_while(|c| *c == '-').take(LONGEST_NAME).collect();
-    let base = Some(legal.trim_end_matches('-')).filter(|base| !base.is_empty()).unwrap_or("tpu");
-    let numbered = (2..=taken.len() + 1).map(|number| format!("{base}-{number}"));
-    let name = std::iter::once(base.to_owned()).chain(numbered).find(|name| !taken.contains(name)).unwrap_or_default();
-    taken.insert(name.clone());
-    name
-}
-
-/// Leaves out what goes without saying, and what tpuq must choose for itself.
-fn tidy(spec: &mut QueuedResourceSpec, style: Style, notes: &mut Notes) {
-    name_the_tier(&mut spec.request.tier, notes);
-    for span in spec.request.spans_mut() {
-        *span = Span::tidy(span.get()).unwrap_or_else(|| span.clone());
-    }
-    let run_ends = spec.request.run_duration.as_ref().and_then(|run| run.termination_time.as_ref()).map(Moment::get);
-    for time in [spec.request.window_closes(), run_ends].into_iter().flatten().filter(|time| *time < Timestamp::now()) {
-        notes.push(format!("{time} has passed, so the request would end at once; write a later time"));
-    }
-
-    let id = spec.queued_resource_id.clone();
-    let mut names = Vec::new();
-    let generated = |id: &mut CloudId| mark_in(id.as_str()).is_some();
-    names.extend(spec.queued_resource_id.take_if(|id| style == Style::Set || generated(id)));
-    if let Some(entry) = spec.request.node_spec_mut() {
-        let slices = entry.multislice_params.as_mut().or(entry.multi_node_params.as_mut().map(|it| &mut it.slices));
-        // A prefix is sent only if it is written, so one that was is kept for as long as the ID is.
-        let implied = slices.is_none() || spec.queued_resource_id.is_none();
-        let node_name = slices.map_or(&mut entry.node_id, |slices| &mut slices.node_id_prefix);
-        node_name.take_if(|name| implied && Some(&*name) == id.as_ref());
-        names.extend(node_name.take_if(|_| style == Style::Set));
-
-        let labels =
-            entry.node.labels.iter_mut().flat_map(|labels| labels.extract_if(.., |key, _| key.starts_with("tpuq-")));
-        let ours: Vec<_> = labels.map(|(key, _)| key).collect();
-        notes.extend(
-            (!ours.is_empty()).then(|| format!("left out the labels that tpuq sets itself: {}", ours.join(", "))),
-        );
-        entry.node.labels.take_if(|labels| labels.is_empty());
-    }
-    notes.extend(
-        names.iter().map(|name| format!("cannot carry over the name {name}: tpuq generates one for each request")),
-    );
-}
-
-fn name_the_tier(tier: &mut TierFields, notes: &mut Notes) {
-    // gcloud's alpha track sends STANDARD beside any tier.
-    if tier.provisioning_model == Some(ProvisioningModel::Standard)
-        && (tier.spot.is_some() || tier.best_effort.is_some())
-    {
-        tier.provisioning_model = None;
-        notes.push("left out provisioningModel: STANDARD, which contradicts the cheaper tier beside it".into());
-    }
-    if tier.named().is_none() {
-        tier.provisioning_model = Some(ProvisioningModel::Standard);
-        notes.push("no tier is named, so this is on-demand: provisioningModel: STANDARD".into());
-    }
 }

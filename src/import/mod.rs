@@ -8,7 +8,9 @@ pub mod file;
 pub mod gcloud;
 mod input;
 mod manifest;
+mod names;
 mod schema;
+mod tidy;
 
 use std::collections::BTreeMap;
 

@@ -85,6 +85,13 @@ impl Dropped {
             }
             ("integer", Value::String(text)) if let Ok(number) = text.parse::<i64>() => number.into(),
             ("integer", Value::Number(number)) if number.is_i64() => value.clone(),
+            ("string", Value::String(text))
+                if let Some(known) = schema["enum"].as_array().filter(|it| !it.contains(value)) =>
+            {
+                bail!("{path} cannot be {text}; write one of {}", Value::from(known.clone()))
+            }
+            ("string", Value::Number(_)) if field.ends_with("Duration") => bail!("{path} needs its unit, as in 3600s"),
+            ("object", _) if TIERS.contains(&field) => bail!("{path} must be a message; write \"{field}: {{}}\""),
             ("string", Value::String(_)) | ("boolean", Value::Bool(_)) => value.clone(),
             ("string", Value::Number(_) | Value::Bool(_) | Value::Null) => {
                 bail!("{path} must be text; put it in quotes")
@@ -95,8 +102,11 @@ impl Dropped {
 
     fn spell_message(&mut self, fields: &Map<String, Value>, schema: &Value, path: &str) -> Result<Map<String, Value>> {
         let mut spelt = Map::new();
-        for (key, value) in fields.iter().filter(|(_, value)| !is_default(value)) {
+        for (key, value) in fields {
             let name = camel_case(key);
+            if is_default(&name, value) {
+                continue;
+            }
             let Some(inner) = schema["properties"].get(&name).filter(|_| !NOT_GOOGLES.contains(&name.as_str())) else {
                 if OUTPUT_ONLY.contains(&name.as_str()) {
                     self.output_only.push(name);
@@ -110,6 +120,11 @@ impl Dropped {
                 ensure!(spelt.insert(name, value).is_none(), "{} is there in two spellings; keep one", join(path, key));
             }
         }
+        let required = schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str);
+        // Google shows empty messages, which stand for none.
+        for name in required.filter(|_| !fields.is_empty() || path.ends_with(']')) {
+            ensure!(spelt.contains_key(name), "{} is missing, empty or 0; give it a value", join(path, name));
+        }
         Ok(spelt)
     }
 }
@@ -119,11 +134,13 @@ fn is_map(field: &str) -> bool {
 }
 
 /// To Google, these are the same as no value.
-fn is_default(value: &Value) -> bool {
+fn is_default(field: &str, value: &Value) -> bool {
     match value {
         Value::Null | Value::Bool(false) => true,
         Value::Number(number) => number.as_u64() == Some(0),
-        Value::String(text) => text.is_empty() || text.ends_with("_UNSPECIFIED"),
+        Value::String(text) => {
+            text.is_empty() || (text.ends_with("_UNSPECIFIED") && NUMBERED.iter().any(|(name, _)| *name == field))
+        }
         Value::Array(items) => items.is_empty(),
         _ => false,
     }

@@ -103,6 +103,11 @@ pub enum Marked {
     Not,
 }
 
+/// Whether any installation's mark shows on it.
+pub fn has_a_mark(found: &Found) -> bool {
+    found.installation.is_some() || mark_in(found.id()).is_some()
+}
+
 pub fn marked(found: &Found, installation: &Installation) -> Marked {
     let in_id = mark_in(found.id()).map(|seen| seen == mark(installation));
     match (in_id, found.installation.as_deref().map(|label| label == installation.as_str())) {

@@ -189,6 +189,7 @@ impl World for Live {
         Surroundings {
             zone: self.pollers.view(&identity.target),
             holder,
+            unread_namespace: self.cache.unread_namespace().map(Into::into),
             quota_freed_at,
             published: self.publisher.report(&Key::of(object)),
         }

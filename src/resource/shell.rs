@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     decide::{Decision, Next, Observed, Rest, Surroundings, decide},
-    identity::Identity,
+    identity::{Identity, has_a_mark},
     memory::{Look, Memory, Pass, Sent},
     metadata::redact,
 };
@@ -23,6 +23,7 @@ use crate::{
         body::CreateBody,
         client::{Client, Transport},
         error::Class,
+        wire::Found,
     },
     runtime::{
         cluster::{Cluster, ClusterError, Event},
@@ -32,6 +33,8 @@ use crate::{
 
 /// A reconcile needs about ten. The bound only keeps a fault from becoming a hot loop.
 const MOST_STEPS: usize = 40;
+/// The gRPC code of the errors that quote their input.
+const INVALID_ARGUMENT: i32 = 3;
 
 /// Values by metadata key, or what is missing, in words for status.
 pub type Metadata = Result<BTreeMap<String, String>, String>;
@@ -158,10 +161,8 @@ impl<W: World> Shell<'_, W> {
         let started = self.world.now();
         let cloud = self.world.cloud();
         let mut found = if with_terms { cloud.examine(target).await } else { cloud.request(target).await };
-        if let Ok(Some(found)) = &mut found
-            && let Some(error) = found.state.failed_data.as_mut().and_then(|data| data.error.as_mut())
-        {
-            error.message = redact(&error.message, &self.world.metadata(self.object).await);
+        if let Ok(Some(found)) = &mut found {
+            self.redact_failure(found).await;
         }
         self.touched |= found.is_ok();
         let status = self.object.status.as_ref();
@@ -187,6 +188,17 @@ impl<W: World> Shell<'_, W> {
         let read = self.world.cloud().operation(&target.location, &name).await;
         self.memory.note_operation(&mut self.pass, of, read);
         self.redact_refusal().await;
+    }
+
+    async fn redact_failure(&self, found: &mut Found) {
+        let by_tpuq = has_a_mark(found);
+        let Some(error) = found.state.failed_data.as_mut().and_then(|data| data.error.as_mut()) else { return };
+        if self.object.spec.management() == Management::Create {
+            error.message = redact(&error.message, &self.world.metadata(self.object).await);
+        } else if by_tpuq || error.code == INVALID_ARGUMENT {
+            // Only the object that made the request knows which values came from its Secrets.
+            error.message = "Google's text is withheld, as it may quote VM metadata; gcloud's describe shows it".into();
+        }
     }
 
     async fn redact_refusal(&mut self) {

@@ -26,6 +26,8 @@ pub struct Backlog {
 struct Queue {
     order: VecDeque<Key>,
     members: HashSet<Key>,
+    /// Woken, and not yet back.
+    called: HashSet<Key>,
 }
 
 impl Backlog {
@@ -35,19 +37,24 @@ impl Backlog {
 
     /// Waits for room in the lane. False if too many are waiting; the object is then woken in its turn.
     pub async fn admit(self: &Arc<Self>, lane: &Arc<Lane>, key: &Key) -> bool {
-        if let Ok(_seat) = lane.seats.try_acquire() {
+        let seat = lane.seats.try_acquire();
+        let may_wait = {
+            let mut queues = self.queues.lock();
+            // While there is a queue, nobody passes it.
+            let may_wait = queues.get_mut(&lane.name).map_or(seat.is_ok(), |queue| queue.called.remove(key));
+            if !may_wait {
+                let queue = queues.entry(lane.name.clone()).or_insert_with(|| {
+                    tokio::spawn(self.clone().drain(lane.clone()));
+                    Queue::default()
+                });
+                queue.order.extend(queue.members.insert(key.clone()).then(|| key.clone()));
+            }
+            may_wait
+        };
+        if may_wait {
             lane.room().await;
-            return true;
         }
-        let mut queues = self.queues.lock();
-        let queue = queues.entry(lane.name.clone()).or_insert_with(|| {
-            tokio::spawn(self.clone().drain(lane.clone()));
-            Queue::default()
-        });
-        if queue.members.insert(key.clone()) {
-            queue.order.push_back(key.clone());
-        }
-        false
+        may_wait
     }
 
     async fn drain(self: Arc<Self>, lane: Arc<Lane>) {
@@ -62,6 +69,7 @@ impl Backlog {
                 for key in queue.order.drain(..queue.order.len().min(SEATS / 4)) {
                     queue.members.remove(&key);
                     (self.wake)(&key);
+                    queue.called.insert(key);
                 }
             }
             tokio::time::sleep(PAUSE).await;
@@ -78,7 +86,7 @@ mod tests {
 
     #[tokio::test]
     async fn those_that_found_no_seat_are_woken_once_and_in_order() {
-        let (sender, woken) = unbounded();
+        let (sender, mut woken) = unbounded();
         let backlog = Backlog::new(move |key| sender.unbounded_send(key.clone()).unwrap());
         let lane = Lanes::default().of(&QueuedResource::new("a", QueuedResourceSpec::default()));
         let keys: Vec<_> = (0..SEATS).map(|index| Key::new("n", &index.to_string(), "")).collect();
@@ -88,9 +96,11 @@ mod tests {
             assert!(!backlog.admit(&lane, key).await);
         }
         drop(seats);
+        assert!(!backlog.admit(&lane, &keys[SEATS - 1]).await, "it passed the queue");
+        assert_eq!(woken.next().await.as_ref(), keys.first());
         assert!(backlog.admit(&lane, &keys[0]).await);
         // The stream ends when the drain, which holds the last sender, does.
         drop(backlog);
-        assert_eq!(woken.collect::<Vec<_>>().await, keys);
+        assert_eq!(woken.collect::<Vec<_>>().await, keys[1..]);
     }
 }

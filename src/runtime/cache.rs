@@ -107,6 +107,11 @@ impl<K: Kind> Cache<K> {
         store.wait_until_ready().now_or_never()?.ok().map(|()| !store.is_empty())
     }
 
+    /// A listed namespace whose objects are not known, as when the operator may not read it.
+    pub fn unread_namespace(&self) -> Option<&str> {
+        self.scopes.iter().filter_map(|scope| scope.namespace.as_deref()).find(|name| self.has_any(name).is_none())
+    }
+
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {
         let object = self.scope(key.namespace())?.store.get(&key.reference())?;
         (object.meta().uid.as_deref() == Some(key.uid())).then_some(object)

@@ -246,3 +246,83 @@ fn the_crd_keeps_the_three_modes_apart() {
     namespace.apply(&qr("b", json!({})));
     namespace.apply(&qr("b", json!({"management": "Create"})));
 }
+
+#[test]
+fn nothing_from_before_an_adoption_strikes_after_it() {
+    let mut rig = Rig::new();
+    running(&rig, "old", json!({}));
+    rig.apply(&existing("a", "Observe", "old"));
+    rig.until_phase("a", "Ready");
+    rig.patch(QR, "a/status", json!({"status": {"activeTime": from_now(-7200)}}));
+    rig.patch(QR, "a", json!({"spec": {"management": "Adopt", "maxActiveDuration": "1h"}}));
+    rig.until_reason("a", "AdoptionNotAllowed");
+    rig.patch(QR, "a", json!({"metadata": {"annotations": {"tpuq.dev/reset": "1"}}}));
+    rig.start(ALLOW);
+    assert_eq!(rig.until_phase("a", "Ready")["status"]["management"], "Adopt");
+
+    let mut late = existing("b", "Adopt", "later");
+    late["spec"]["activeUntil"] = from_now(-1).into();
+    rig.apply(&late);
+    rig.until_phase("b", "Expired");
+    running(&rig, "later", json!({}));
+    rig.cloud.await_polls(10);
+    rig.delete_and_wait(QR, "b");
+    assert_untouched(&rig, 2);
+}
+
+#[test]
+fn nothing_is_adopted_while_a_namespace_that_may_hold_it_cannot_be_listed() {
+    let (mut rig, hidden) = (Rig::without_operator(), Namespace::new());
+    running(&rig, "old", json!({}));
+    let user = format!("{}-operator", rig.name);
+    let allow = |namespace: &Namespace| {
+        namespace.kubectl(&["create", "rolebinding", "tpuq", "--clusterrole=cluster-admin", "--user", &user], "").ok();
+    };
+    allow(&rig);
+    let mut config = kubeconfig().clone();
+    config["users"][0]["user"]["as"] = user.clone().into();
+    let config = file(config.to_string());
+    let mut command = rig.operator_command();
+    command
+        .args(ALLOW)
+        .args(["--namespace", &format!("{},{}", rig.name, hidden.name)])
+        .env("KUBECONFIG", config.path());
+    rig.operator = Some(Process::start(&mut command));
+    rig.apply(&existing("a", "Adopt", "old"));
+    assert_contains(message(&rig.until_reason("a", "NamespaceUnreadable")), &hidden.name);
+    allow(&hidden);
+    rig.until_phase("a", "Ready");
+}
+
+#[test]
+fn an_observer_never_shows_what_google_quotes_from_another_objects_secret() {
+    let rig = Rig::new();
+    rig.cloud.set_zone(json!({"capacityChips": 0}));
+    let ours = rig.reach("Queued", "owner", json!({"deletionPolicy": "Retain"}));
+    rig.delete_and_wait(QR, "owner");
+    rig.cloud.create("plain", json!({}));
+    for (name, id, shown) in [("a", cloud_id(&ours), false), ("b", "plain", true)] {
+        rig.apply(&existing(name, "Observe", id));
+        rig.until_phase(name, "Queued");
+        rig.cloud.act(id, "fail", json!({"code": 13, "message": "bad value 'hunter2'"}));
+        rig.until_event(name, "Failed");
+        assert_eq!(format!("{:?}{:?}{}", rig.get(QR, name), rig.events(name), rig.log()).contains("hunter2"), shown);
+    }
+}
+
+#[test]
+fn a_request_that_is_first_seen_dead_is_not_given_a_story_that_nobody_saw() {
+    let rig = Rig::new();
+    let parent = format!("projects/{PROJECT}/locations/{ZONE}");
+    let flex = json!({"provisioningModel": "FLEX_START", "runDuration": {"maxRunDuration": "1s"}});
+    let mut body = spec(json!({"spot": null, "zone": null, "entry": {"nodeId": "flex", "parent": parent}}));
+    json_patch::merge(&mut body, &flex);
+    rig.cloud.call("POST", &format!("v2alpha1/{parent}/queuedResources?queuedResourceId=flex"), &body);
+    running(&rig, "broken", json!({"queueingPolicy": {"validUntilDuration": "2s"}}));
+    rig.cloud.act("broken", "fail", json!({}));
+    for (id, state, phase) in [("flex", "SUSPENDED", "Completed"), ("broken", "FAILED", "Failed")] {
+        rig.cloud.until_state(id, state);
+        rig.apply(&existing(id, "Observe", id));
+        rig.until_phase(id, phase);
+    }
+}

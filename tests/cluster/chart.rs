@@ -141,6 +141,13 @@ fn values_that_are_missing_or_wrong_are_named() {
 }
 
 #[test]
+fn adoption_is_off_unless_it_is_asked_for() {
+    let allows = |values| find(&render(&values), "Deployment").to_string().contains("--allow-adoption");
+    let in_a_grant = json!({"grants": [{"namespaces": ["a"], "project": "p", "allowAdoption": true}]});
+    assert_eq!([json!({}), in_a_grant, json!({"allowAdoption": true})].map(allows), [false, false, true]);
+}
+
+#[test]
 fn the_monitoring_objects_select_this_release() {
     let rendered = render(&json!({"serviceMonitor": {"enabled": true}, "alerts": {"enabled": true}}));
     let (monitor, service) = (&find(&rendered, "ServiceMonitor")["spec"], find(&rendered, "Service"));

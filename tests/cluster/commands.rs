@@ -47,7 +47,7 @@ fn a_closed_pipe_is_no_error() {
     let cloud = Cloud::start();
     cloud.create("a", json!({}));
     let scope = format!("--project {PROJECT}");
-    let (import, doctor) = (format!("import cloud {scope}"), format!("doctor {scope}"));
+    let (import, doctor) = (format!("import cloud {scope}"), format!("doctor {scope} --namespace default"));
     let orphans = format!("orphans {scope} --installation-id x --namespace default -o json");
     for line in ["--help", "--version", "crds", "completions zsh", &import, &doctor, &orphans] {
         let (reader, writer) = std::io::pipe().unwrap();

@@ -7,12 +7,13 @@ use serde_json::{Value, json};
 use crate::{credentials::Issuer, rig::*};
 
 fn doctor(cloud: &Cloud, flags: &[&str]) -> Command {
-    let mut command = cloud.tpuq(&["doctor", "--project", PROJECT, "--zone", ZONE, "--tpu-timeout", "4s"]);
+    let mut command =
+        cloud.tpuq(&["doctor", "--project", PROJECT, "--zone", ZONE, "--tpu-timeout", "4s", "--namespace", "default"]);
     command.args(flags);
     command
 }
 
-/// Asserts the verdicts on the cluster, two CRDs, credentials, access and accelerators. Returns the report.
+/// Asserts the verdicts on the cluster, two CRDs, objects, credentials, access and accelerators. Returns the report.
 #[track_caller]
 fn finds(command: &mut Command, verdicts: &str) -> String {
     let ran = run(command, "");
@@ -29,20 +30,20 @@ fn a_sound_set_up_passes_and_nothing_is_changed() {
     cloud.set(json!({"tokens": ["secret-own-*"]}));
     let mut command = doctor(&cloud, &[]);
     let report =
-        finds(command.env_remove("TPUQ_NO_CREDENTIALS").env("GCE_METADATA_HOST", &issuer.host), "ok ok ok ok ok ok");
+        finds(command.env_remove("TPUQ_NO_CREDENTIALS").env("GCE_METADATA_HOST", &issuer.host), "ok ok ok ok ok ok ok");
     assert_contains(&report, "v6e-8, v6e-16");
     assert!(!report.contains("secret") && cloud.changes("").is_empty());
 
     command.args(["--impersonate", "x@y", "--iam-endpoint", &format!("http://{}", issuer.host)]);
-    assert_contains(&finds(&mut command, "ok ok ok FAILED skipped skipped"), "serviceAccountTokenCreator");
+    assert_contains(&finds(&mut command, "ok ok ok ok FAILED skipped skipped"), "serviceAccountTokenCreator");
 }
 
 #[test]
 fn each_fault_of_the_cloud_comes_with_its_fix() {
     let cloud = Cloud::start();
-    let report = finds(doctor(&cloud, &[]).env_remove("TPUQ_NO_CREDENTIALS"), "ok ok ok FAILED skipped skipped");
+    let report = finds(doctor(&cloud, &[]).env_remove("TPUQ_NO_CREDENTIALS"), "ok ok ok ok FAILED skipped skipped");
     assert_contains(&report, "gcloud auth application-default login");
-    let report = finds(&mut doctor(&cloud, &["--accelerator-type", "v6e-16,v6e-3"]), "ok ok ok skipped ok FAILED");
+    let report = finds(&mut doctor(&cloud, &["--accelerator-type", "v6e-16,v6e-3"]), "ok ok ok ok skipped ok FAILED");
     assert_contains(&report, "does not offer v6e-3; it offers v2-8");
     let faults = [
         (json!({"zones": {ZONE: {"unknown": true}}}), "zone's spelling"),
@@ -52,7 +53,7 @@ fn each_fault_of_the_cloud_comes_with_its_fix() {
     ];
     for (settings, fix) in faults {
         cloud.set(settings);
-        assert_contains(&finds(&mut doctor(&cloud, &[]), "ok ok ok skipped FAILED skipped"), fix);
+        assert_contains(&finds(&mut doctor(&cloud, &[]), "ok ok ok ok skipped FAILED skipped"), fix);
     }
 }
 
@@ -65,12 +66,28 @@ fn a_cluster_that_cannot_be_used_does_not_stop_the_other_checks() {
         config.pointer_mut(parent).unwrap()[key] = value;
         finds(doctor(&cloud, &[]).env("KUBECONFIG", file(config.to_string()).path()), verdicts)
     };
-    let down = with("/clusters/0/cluster/server", "https://127.0.0.1:9".into(), "FAILED skipped skipped skipped ok ok");
+    let down = with(
+        "/clusters/0/cluster/server",
+        "https://127.0.0.1:9".into(),
+        "FAILED skipped skipped skipped skipped ok ok",
+    );
     assert_contains(&down, "kubectl version");
-    let user = with("/users/0/user/as", "somebody".into(), "ok skipped skipped skipped ok ok");
+    let user = with("/users/0/user/as", "somebody".into(), "ok skipped skipped FAILED skipped ok ok");
     assert_contains(&user, "is installed, but this account may not read it");
-    let none = finds(doctor(&cloud, &[]).env("KUBECONFIG", "/nonexistent"), "FAILED skipped skipped skipped ok ok");
+    assert_contains(&user, "name its namespaces with --namespace");
+    let none =
+        finds(doctor(&cloud, &[]).env("KUBECONFIG", "/nonexistent"), "FAILED skipped skipped skipped skipped ok ok");
     assert_contains(&none, "set KUBECONFIG");
+}
+
+#[test]
+fn an_object_that_no_operator_has_seen_is_named() {
+    let (cloud, namespace) = (Cloud::start(), Namespace::new());
+    namespace.apply(&qr("a", json!({})));
+    let mut command = doctor(&cloud, &["--namespace", &namespace.name]);
+    finds(&mut command, "ok ok ok ok ok skipped ok ok");
+    crate::validation::tamper(&namespace, "a", &json!({"metadata": {"creationTimestamp": from_now(-600)}}));
+    assert_contains(&finds(&mut command, "ok ok ok ok FAILED skipped ok ok"), "No operator has seen");
 }
 
 mod alone {
@@ -87,10 +104,10 @@ mod alone {
         };
         let older = r#"[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/suspend"}]"#;
         namespace.kubectl(&["patch", "crd", NAME, "--type=json", "--patch", older], "").ok();
-        assert_contains(&finds(&mut doctor(&cloud, &[]), "ok ok FAILED skipped ok ok"), "not that of this version");
+        assert_contains(&finds(&mut doctor(&cloud, &[]), "ok ok FAILED ok skipped ok ok"), "not that of this version");
         mend();
         namespace.kubectl(&["delete", "crd", NAME], "").ok();
-        assert_contains(&finds(&mut doctor(&cloud, &[]), "ok ok FAILED skipped ok ok"), "tpuq crds | kubectl apply");
+        assert_contains(&finds(&mut doctor(&cloud, &[]), "ok ok FAILED ok skipped ok ok"), "tpuq crds | kubectl apply");
         mend();
     }
 }

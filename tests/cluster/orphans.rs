@@ -84,11 +84,18 @@ fn it_finds_what_no_object_will_give_back_and_its_commands_work() {
 #[test]
 fn a_restored_object_that_the_operator_has_not_seen_still_counts() {
     let mut rig = Rig::new();
-    rig.reach("Ready", "a", json!({}));
+    let objects = [qr("a", json!({})), qr("b", json!({"queuedResourceId": "b"}))];
+    for (name, object) in ["a", "b"].into_iter().zip(&objects) {
+        rig.apply(object);
+        rig.until_phase(name, "Ready");
+    }
     rig.kill();
     rig.destroy(QR, "a");
-    assert_eq!(listed(&rig).len(), 1);
-    rig.apply(&qr("a", json!({})));
+    rig.destroy(QR, "b");
+    assert_eq!(listed(&rig).len(), 2);
+    for object in &objects {
+        rig.apply(object);
+    }
     assert!(listed(&rig).is_empty());
 }
 

@@ -148,7 +148,7 @@ fn any_admitted_request_is_sent_whole_on_the_oldest_version_that_has_its_fields(
         let mut expected = std::iter::repeat_with(|| {
             let mut spec = dice.fill("", &schema(&crds[0])["properties"]["spec"]);
             spec["tpu"] = dice.fill("", &schema(&crds[0])["properties"]["spec"]["properties"]["tpu"]);
-            let own = json!({"zone": ZONE, "project": null, "queuedResourceId": name, "deletionPolicy": null, "publish": null, "activeUntil": null, "maxActiveDuration": null});
+            let own = json!({"zone": ZONE, "project": null, "queuedResourceId": name, "management": null, "deletionPolicy": null, "publish": null, "activeUntil": null, "maxActiveDuration": null});
             json_patch::merge(&mut spec, &own);
             let entry = &mut spec["tpu"]["nodeSpec"][0];
             let kind = if entry["node"].get("acceleratorConfig").is_none() { "v4-8".into() } else { Value::Null };

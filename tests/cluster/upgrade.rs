@@ -1,6 +1,6 @@
 //! Objects that a release stored, and the requests that they own, are taken over with no change.
 //!
-//! Each file in `fixtures/stored/` is what one release left behind, and is never edited. To add one, run
+//! Each file in `fixtures/stored/` is what one release left behind, or the part of that which is new, and is never edited. To add one, run
 //! `TPUQ_TEST_RELEASE=NAME scripts/test upgrade`.
 
 use serde_json::{Value, json};
@@ -31,6 +31,11 @@ fn populate(rig: &Rig) {
         json!({"node": node, "entry": slices, "queueingPolicy": {"validUntilDuration": "9999d"}}),
     );
     rig.reach("Ready", "chosen", json!({"queuedResourceId": "chosen"}));
+    for (name, management) in [("adopted", "Adopt"), ("observed", "Observe")] {
+        rig.cloud.create(name, json!({"queueingPolicy": {"validUntilTime": "2099-01-01T00:00:00Z"}}));
+        rig.apply(&existing(name, management, name));
+        rig.until_phase(name, "Ready");
+    }
     rig.reach("Rejected", "rejected", json!({"node": {"acceleratorType": "v9-8"}}));
     rig.reach("Expired", "expired", json!({"activeUntil": "2020-01-01T00:00:00Z"}));
     rig.reach("Completed", "completed", json!({"maxActiveDuration": "0.1s"}));
@@ -64,7 +69,7 @@ fn populate(rig: &Rig) {
 }
 
 fn record(rig: &mut Rig, release: &str) {
-    rig.start(&[]);
+    rig.start(&["--allow-adoption"]);
     populate(rig);
     rig.kill();
     let creates = rig.cloud.changes("create");
@@ -118,7 +123,17 @@ fn assert_taken_over(rig: &mut Rig, lines: &[Value]) {
     let accepted = |rig: &Rig| rig.cloud.changes("").iter().filter(|it| it["status"] == 200).count();
     let summary = |rig: &Rig| -> Vec<Value> {
         let each = [rig.list(SET), rig.list(QR)].concat().into_iter();
-        let kept = ["phase", "intent", "createTime", "activeTime", "outcome", "releaseTime", "slots", "requeues"];
+        let kept = [
+            "phase",
+            "intent",
+            "management",
+            "createTime",
+            "activeTime",
+            "outcome",
+            "releaseTime",
+            "slots",
+            "requeues",
+        ];
         each.map(|it| json!([it["metadata"]["uid"], name(&it), kept.map(|field| &it["status"][field])])).collect()
     };
     let before = (summary(rig), accepted(rig));
@@ -133,7 +148,7 @@ fn assert_taken_over(rig: &mut Rig, lines: &[Value]) {
         .iter()
         .filter(live)
         .for_each(|it| drop(rig.patch(QR, &format!("{}/status", name(it)), json!({"status": null}))));
-    rig.start(&[]);
+    rig.start(&["--allow-adoption"]);
     for stored in lines.iter().filter(live) {
         assert_eq!(
             rig.until_phase(name(stored), text(&stored["status"]["phase"]))["status"]["intent"],

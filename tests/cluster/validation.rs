@@ -120,7 +120,7 @@ fn the_request_cannot_be_edited_but_the_limits_can() {
 }
 
 /// Edits an object in etcd, as a CRD of another version might have let it be stored.
-fn tamper(namespace: &Namespace, name: &str, patch: &Value) {
+pub fn tamper(namespace: &Namespace, name: &str, patch: &Value) {
     let endpoint = std::fs::read_to_string(provided("TPUQ_TEST_STATE").join("etcd.url")).unwrap();
     let key = format!("/registry/tpuq.dev/queuedresources/{}/{name}", namespace.name);
     let etcdctl = |arguments: &[&str], stdin: &str| {

@@ -284,6 +284,7 @@ impl resource::shell::World for Acting {
     fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> Surroundings {
         let Process { zones, claims, quota_freed_at, .. } = &*self.process;
         Surroundings {
+            unread_namespace: None,
             zone: zones
                 .borrow()
                 .get(&identity.target.location)

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use clap::{Args, CommandFactory, Parser, error::ErrorKind};
+use clap::{Args, CommandFactory, Parser, error::ContextKind};
 use serde_json::Value;
 
 use super::values::{Dictionary, List, Time, dictionary, duration, list, time};
@@ -35,9 +35,9 @@ const SETTINGS: [&str; 10] = [
 #[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
 pub struct Flags {
     words: Vec<String>,
-    #[arg(long, env = "CLOUDSDK_CORE_PROJECT")]
+    #[arg(long)]
     pub project: Option<Project>,
-    #[arg(long, env = "CLOUDSDK_COMPUTE_ZONE")]
+    #[arg(long)]
     pub zone: Option<Zone>,
     #[arg(long, conflicts_with = "node_count")]
     pub node_id: Option<CloudId>,
@@ -143,7 +143,13 @@ impl Flags {
     pub fn read(arguments: &[String], notes: &mut Notes) -> Result<Self> {
         // First, since another command's flags would only be called unknown.
         ensure!(COMMAND.iter().all(|word| arguments.iter().any(|it| it == word)), "{}", only_create());
-        let flags = Self::try_parse_from(plain(arguments, notes)?).map_err(|error| {
+        let setting = |(flag, variable)| {
+            std::env::var(variable).ok().filter(|it| !it.is_empty()).map(|it| format!("{flag}={it}"))
+        };
+        let settings = [("--project", "CLOUDSDK_CORE_PROJECT"), ("--zone", "CLOUDSDK_COMPUTE_ZONE")]
+            .into_iter()
+            .filter_map(setting);
+        let flags = Self::try_parse_from(settings.chain(plain(arguments, notes)?)).map_err(|error| {
             let text = error.to_string();
             let cause = text.trim_start_matches("error: ").split("\n\nUsage:").next().unwrap_or_default();
             let cause = cause.split("\n\nFor more").next().unwrap_or_default().split_whitespace().collect::<Vec<_>>();
@@ -191,16 +197,12 @@ fn plain(arguments: &[String], notes: &mut Notes) -> Result<Vec<String>> {
             continue;
         };
         let (name, value) = flag.split_once('=').map_or((flag, None), |(name, value)| (name, Some(value.to_owned())));
+        let given = argument.split('=').next().unwrap_or_default();
         let negated = name.strip_prefix("no-").filter(|name| is_switch(name));
         let name = negated.unwrap_or(name);
         let ignored = SWITCHES.contains(&name) || SETTINGS.contains(&name);
         if !ignored && action(name).is_none() && name != "flags-file" {
-            // clap knows which flag is the most alike.
-            let error =
-                Flags::try_parse_from([format!("--{name}")]).err().filter(|it| it.kind() == ErrorKind::UnknownArgument);
-            let alike = error.and_then(|it| Some(it.get(clap::error::ContextKind::SuggestedArg)?.to_string()));
-            let hint = alike.map_or("remove it".into(), |flag| format!("did you mean {flag}?"));
-            bail!("gcloud's create has no flag {}; {hint}", argument.split('=').next().unwrap_or_default());
+            bail!("gcloud's create has no flag {given}; {}", instead_of(name));
         }
         let value = if is_switch(name) || value.is_some() {
             value
@@ -217,10 +219,12 @@ fn plain(arguments: &[String], notes: &mut Notes) -> Result<Vec<String>> {
             ensure!(files_read < 100, "--flags-file includes itself");
             pending.extend(flags_file(Path::new(&value.unwrap_or_default()))?.into_iter().rev());
         } else if ignored {
-            notes.push(format!(
-                "{} is not part of the request, and is left out",
-                argument.split('=').next().unwrap_or_default()
-            ));
+            let hint = match name {
+                "impersonate-service-account" => "; the operator takes that from a grant's impersonate",
+                "configuration" => "; if it sets the project, add --project",
+                _ => "",
+            };
+            notes.push(format!("{given} is not part of the request, and is left out{hint}"));
         } else {
             let repeats = matches!(action(name), Some(clap::ArgAction::Append));
             let before = plain.len();
@@ -235,30 +239,40 @@ fn plain(arguments: &[String], notes: &mut Notes) -> Result<Vec<String>> {
     Ok(plain)
 }
 
+fn instead_of(unknown: &str) -> String {
+    let error = Flags::try_parse_from([format!("--{unknown}")]).err();
+    match (unknown, error.as_ref().and_then(|error| error.get(ContextKind::SuggestedArg))) {
+        ("set", _) => "write it before the --".into(),
+        ("preemptible", _) => "did you mean --spot?".into(),
+        (_, Some(alike)) => format!("did you mean {alike}?"),
+        (_, None) => "remove it".into(),
+    }
+}
+
 /// A YAML map of flags, or a list of such maps.
 fn flags_file(path: &Path) -> Result<Vec<String>> {
-    let text = |value: &Value| value.as_str().map_or_else(|| value.to_string(), Into::into);
-    // A separator that no value holds.
-    let joined = |items: Vec<String>| format!("^\u{1f}^{}", items.join("\u{1f}"));
     let documents = input::documents(&input::read(path)?).with_context(|| format!("cannot use {}", path.display()))?;
     let mut arguments = Vec::new();
     for group in documents.iter().flat_map(|it| it.as_array().map_or(std::slice::from_ref(it), Vec::as_slice)) {
         for (flag, value) in group.as_object().with_context(|| format!("{} is not a map of flags", path.display()))? {
-            arguments.push(match value {
-                Value::Null | Value::Bool(true) => flag.clone(),
-                Value::Bool(false) => {
-                    bail!("gcloud takes \"{flag}: false\" for true; remove it from {}", path.display())
-                }
-                Value::Array(items) => format!("{flag}={}", joined(items.iter().map(text).collect())),
-                Value::Object(entries) => {
-                    format!(
-                        "{flag}={}",
-                        joined(entries.iter().map(|(key, it)| format!("{key}={}", text(it))).collect())
-                    )
-                }
-                _ => format!("{flag}={}", text(value)),
-            });
+            arguments.push(as_argument(flag, value).with_context(|| format!("cannot use {}", path.display()))?);
         }
     }
     Ok(arguments)
+}
+
+fn as_argument(flag: &str, value: &Value) -> Result<String> {
+    // YAML would have changed the spelling of anything else, such as 1.10.
+    let text =
+        |value: &Value| value.as_str().map(String::from).with_context(|| format!("put the values of {flag} in quotes"));
+    // With a separator that no value holds.
+    let joined = |items: Result<Vec<String>>| Ok(format!("{flag}=^\u{1f}^{}", items?.join("\u{1f}")));
+    match value {
+        Value::Null | Value::Bool(true) => Ok(flag.into()),
+        Value::Bool(false) => bail!("gcloud takes \"{flag}: false\" for true; remove it"),
+        Value::Number(count) if flag == "--node-count" => Ok(format!("{flag}={count}")),
+        Value::Array(items) => joined(items.iter().map(text).collect()),
+        Value::Object(entries) => joined(entries.iter().map(|(key, it)| Ok(format!("{key}={}", text(it)?))).collect()),
+        _ => Ok(format!("{flag}={}", text(value)?)),
+    }
 }

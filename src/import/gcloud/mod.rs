@@ -26,10 +26,17 @@ pub fn draft(arguments: &[String], notes: &mut Notes) -> Result<Draft> {
     }
     ensure!(flags.zone.is_some(), "the command names no zone, and tpuq does not read gcloud's settings; add --zone");
 
+    ensure!(
+        flags.node_count.is_none_or(|count| count > 1),
+        "--node-count is for 2 slices or more; for one, use --node-id"
+    );
     let slices = flags.node_count.map(|count| json!({"nodeCount": count, "nodeIdPrefix": flags.node_prefix}));
     let mut entry = json!({"node": node(&flags.node)?, "nodeId": flags.node_id});
     match (slices, &flags.workload_type) {
         (Some(mut slices), Some(workload)) => {
+            if workload != "AVAILABILITY_OPTIMIZED" {
+                notes.push(format!("--workload-type {workload} is carried over, though gcloud ignores that spelling"));
+            }
             slices["workloadType"] = constant(workload).into();
             entry["multiNodeParams"] = slices;
         }
@@ -113,6 +120,8 @@ fn node(flags: &flags::Node) -> Result<Value> {
     };
     let disk = |given| {
         let [source, mode] = keys("data-disk", given, ["source", "mode"])?;
+        let known = mode.is_none_or(|mode| matches!(&*constant(mode), "READ_ONLY" | "READ_WRITE"));
+        ensure!(known, "--data-disk takes mode=read-only or mode=read-write");
         Ok(json!({"sourceDisk": source.context("--data-disk needs source=DISK")?, "mode": mode.map(constant)}))
     };
     let none = Dictionary::new();
@@ -120,7 +129,7 @@ fn node(flags: &flags::Node) -> Result<Value> {
         keys("boot-disk", flags.boot_disk.as_ref().unwrap_or(&none), ["kms-key", "confidential-compute"])?;
     Ok(json!({
         "acceleratorType": flags.accelerator_type.as_deref().map(str::to_lowercase),
-        "acceleratorConfig": {"type": generation, "topology": flags.topology.as_deref().map(str::to_lowercase)},
+        "acceleratorConfig": generation.map(|it| json!({"type": it, "topology": flags.topology.as_deref().map(str::to_lowercase)})),
         "runtimeVersion": flags.runtime_version,
         "description": flags.description,
         "networkConfig": network,

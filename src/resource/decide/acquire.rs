@@ -23,7 +23,8 @@ impl Step<'_> {
                 return self.conclude(Ending::Expired, &message);
             }
             let message = format!(
-                "The cloud ID {} is held by {holder}. Delete that object, or choose another queuedResourceId.",
+                "The cloud ID {} is held by {holder}. Unless that is about to go, delete this object, which owns \
+                 nothing, and choose another name or queuedResourceId.",
                 self.identity.target.id
             );
             return self.block("HeldByAnother", &message);
@@ -137,7 +138,7 @@ impl Step<'_> {
         }
     }
 
-    fn await_admission(&mut self) -> Next {
+    pub(super) fn await_admission(&mut self) -> Next {
         // A create that fails in its operation each time must not swing the status back and forth.
         let slow = |create: &Accepted| self.now > after(create.at, self.policy.poll_interval * 6);
         if self.status.phase.is_none() || self.memory.create.as_ref().is_some_and(slow) {

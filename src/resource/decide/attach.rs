@@ -2,10 +2,15 @@
 
 use super::{Next, Pace, Rest, Step, ownership::Owner};
 use crate::{
-    api::{conditions::SYNCED, resource::Management},
-    cloud::wire::Found,
+    api::{conditions::SYNCED, resource::Management, status::Ending},
+    cloud::{
+        board::FAILURES_TO_REPORT,
+        wire::{Found, State},
+    },
     resource::identity::{Marked, marked},
 };
+
+const OR_OBSERVE: &str = "Or delete this object, which owns nothing, and apply it with \"management: Observe\".";
 
 impl Step<'_> {
     /// Every decision for an object that owns nothing starts here, so an observer needs its grant for good.
@@ -24,10 +29,16 @@ impl Step<'_> {
         match self.pass.look.as_ref().map(|look| &look.found) {
             None => self.when_due(Next::Examine),
             Some(Err(error)) if self.status.outcome.is_some() => self.keep_off(error.reason(), &error.advice()),
+            // One failed read must not withdraw the addresses that an observer has published.
+            Some(Err(_)) if self.status.state.is_some() && self.memory.failed_looks < FAILURES_TO_REPORT => {
+                self.back_off(Pace::Soon)
+            }
             Some(Err(error)) => {
                 self.forget_the_view();
                 self.hindered(error)
             }
+            // Its operation can still fail and leave nothing behind.
+            Some(Ok(Some(found))) if !observed && found.state() == State::Creating => self.await_admission(),
             Some(Ok(Some(found))) if !observed || self.owner(found) == Owner::Us => self.take_up(found, adopting),
             // The request that was observed has gone, and a namesake is not what the user meant.
             Some(Ok(_)) if observed => {
@@ -37,11 +48,16 @@ impl Step<'_> {
                 }
                 self.released()
             }
+            // Otherwise it would lie in wait, and delete whatever comes to have the ID.
+            Some(Ok(_)) if self.deadline().is_some_and(|deadline| deadline <= self.now) => {
+                self.conclude(Ending::Expired, "activeUntil passed, and there was no request to adopt.");
+                self.released()
+            }
             Some(Ok(_)) => {
                 let target = &self.identity.target;
                 let message = format!(
                     "There is no request named {} in {}, and this object never makes one. Check the ID, zone and \
-                     project; `tpuq import cloud` shows what is there.",
+                     project; `tpuq import cloud` shows what is there. If one of that name appears, this object takes it up.",
                     target.id, target.location
                 );
                 self.keep_off("RequestNotFound", &message)
@@ -54,11 +70,18 @@ impl Step<'_> {
         if !self.policy.allows_adoption(self.namespace(), &target.location.project) {
             let message = format!(
                 "The namespace {} may not adopt requests in the project {}. Ask for the operator's --allow-adoption \
-                 (allowAdoption in the chart, or in a grant), or write \"management: Observe\".",
+                 (allowAdoption in the chart, or in a grant). {OR_OBSERVE}",
                 self.namespace(),
                 target.location.project
             );
             return Some(("AdoptionNotAllowed", message));
+        }
+        if let Some(namespace) = &self.around.unread_namespace {
+            let message = format!(
+                "The operator cannot list the namespace {namespace}, where an object may hold this request. Restore \
+                 its rights there, or take that namespace off its list."
+            );
+            return Some(("NamespaceUnreadable", message));
         }
         let holder = self.around.holder.as_ref()?;
         let fix = "To move the request here, set deletionPolicy: Retain on that object, and then delete it.";
@@ -70,9 +93,14 @@ impl Step<'_> {
             let whose = found.installation.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
             let message = format!(
                 "The request carries the mark of another installation of tpuq{whose}, which may still manage it. \
-                 Adopt it through an operator with that --installation-id, or observe it."
+                 Adopt it through an operator with that --installation-id. {OR_OBSERVE}"
             );
             return self.keep_off("AnotherInstallation", &message);
+        }
+        if adopting {
+            // Neither a reboot nor a limit may strike for what came before.
+            self.note_reset();
+            self.status.active_time = self.status.active_time.map(|_| self.now);
         }
         self.status.management = Some(self.object.spec.management());
         self.record(found);
@@ -90,7 +118,9 @@ impl Step<'_> {
             return self.back_off(Pace::Slow);
         }
         self.forget_the_view();
-        self.block(reason, message)
+        let next = self.block(reason, message);
+        // A hand-over should not take minutes, and checking for it costs no call.
+        if reason == "HeldByAnother" { self.back_off(Pace::Soon) } else { next }
     }
 
     /// What was observed is no longer followed, so it must not be shown. The pin stays.

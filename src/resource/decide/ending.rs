@@ -89,7 +89,12 @@ impl Step<'_> {
 
     /// Whether the stored status may be older than a few polls.
     fn was_blind(&self) -> bool {
-        self.now < self.policy.informed_at() || self.status.conditions.is_false(SYNCED)
+        self.now < self.policy.informed_at() || self.status.conditions.is_false(SYNCED) || self.came_late()
+    }
+
+    /// Whether this is the first sight of a request that someone else made, and that may have had a whole life.
+    fn came_late(&self) -> bool {
+        self.status.management.is_some() && self.stored_state().is_none()
     }
 
     pub(super) fn was_seen_queued(&self) -> bool {
@@ -113,7 +118,11 @@ impl Step<'_> {
         let left_the_queue = self.stored_state().is_some_and(|state| State::of(state) >= State::Provisioning);
         let deadline = found.create_time.and_then(|created| self.object.spec.request.queue_deadline(created));
         let deadline = deadline.or(self.status.queue_deadline);
-        if !left_the_queue && error.class != Class::Invalid && deadline.is_some_and(|time| self.has_passed(time)) {
+        if !left_the_queue
+            && !self.came_late()
+            && error.class != Class::Invalid
+            && deadline.is_some_and(|time| self.has_passed(time))
+        {
             let said = error.text.trim_end_matches('.');
             return (Ending::Expired, format!("{said}. No TPU came before the queueing policy's deadline."));
         }

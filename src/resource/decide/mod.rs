@@ -43,6 +43,8 @@ pub struct Surroundings {
     pub zone: ZoneView,
     /// Another object that holds the same cloud ID.
     pub holder: Option<String>,
+    /// A namespace that is served but cannot be listed, and so may hide a holder.
+    pub unread_namespace: Option<String>,
     /// When a request of ours in this project last went, and so freed quota.
     pub quota_freed_at: Option<Timestamp>,
     pub published: Option<Report>,

@@ -141,13 +141,14 @@ impl Step<'_> {
             self.enter(Phase::Provisioning, "WaitingForNodes", message);
         } else if let Some(node) = unusable {
             let or_unknown = |text: &Option<String>| text.clone().unwrap_or_else(|| "unknown".into());
-            let message = format!(
-                "Node {} has the state {} and the health {}. If it does not recover, set the annotation \
-                 {RESET_ANNOTATION} to a new value to reboot it, or delete this object.",
-                node.name,
-                or_unknown(&node.state),
-                or_unknown(&node.health)
-            );
+            let fix = self.is_owner().then(|| {
+                format!(
+                    " If it does not recover, set the annotation {RESET_ANNOTATION} to a new value to reboot it, or \
+                         delete this object."
+                )
+            });
+            let (state, health, fix) = (or_unknown(&node.state), or_unknown(&node.health), fix.unwrap_or_default());
+            let message = format!("Node {} has the state {state} and the health {health}.{fix}", node.name);
             self.enter(Phase::Unhealthy, "NodeUnhealthy", &message);
         } else {
             let message = format!("The request is ACTIVE, but Google shows {} of its {wanted} nodes.", nodes.len());
@@ -157,9 +158,7 @@ impl Step<'_> {
 
     /// Status records the value before Google is called, so a crash loses a reboot but never repeats one.
     fn reset(&mut self) -> Option<Next> {
-        let value = self.object.annotations().get(RESET_ANNOTATION).map(|value| digest(value, 12));
-        let new = value.filter(|value| !self.status.seen_resets.contains(value));
-        if new.is_none() && !self.memory.reset_owed {
+        if self.new_reset().is_none() && !self.memory.reset_owed {
             return None;
         }
         // A value that was there before the TPU was, as after a restore, asks for nothing.
@@ -171,10 +170,19 @@ impl Step<'_> {
         if running && self.pass.look.is_none() {
             return Some(self.when_due(Next::Look));
         }
-        self.status.seen_resets.extend(new);
+        self.note_reset();
+        running.then_some(Next::Change(Change::Reset))
+    }
+
+    fn new_reset(&self) -> Option<String> {
+        let value = self.object.annotations().get(RESET_ANNOTATION).map(|value| digest(value, 12));
+        value.filter(|value| !self.status.seen_resets.contains(value))
+    }
+
+    pub(super) fn note_reset(&mut self) {
+        self.status.seen_resets.extend(self.new_reset());
         let surplus = self.status.seen_resets.len().saturating_sub(RESETS_REMEMBERED);
         self.status.seen_resets.drain(..surplus);
-        running.then_some(Next::Change(Change::Reset))
     }
 
     fn cannot_read(&mut self, error: &CloudError) -> Next {

@@ -19,18 +19,21 @@ fn applying_what_it_prints_takes_up_every_live_request_and_changes_nothing() {
     rig.cloud.preempt("dead");
     rig.cloud.until_state("dead", "SUSPENDED");
 
+    let ours = rig.reach("Ready", "ours", json!({}));
     let ran = import(&rig.cloud, &["--zone", ZONE]);
+    assert_contains(&ran.stderr, &format!("{} in us-east5-b is left out, since tpuq made it", cloud_id(&ours)));
+    assert_contains(&ran.stderr, "\"A_b\" is named a-b-3");
     assert_contains(&ran.stderr, "dead in us-east5-b is left out, since it is SUSPENDED");
     let adopting = ran.ok();
     assert_eq!(import(&rig.cloud, &[]).ok(), adopting, "every zone");
     rig.kubectl(&["apply", "-f", "-"], &adopting).ok();
     rig.kubectl(&["apply", "-f", "-"], &import(&rig.cloud, &["--observe", "--id", "dead"]).ok()).ok();
     rig.until_phase("dead", "Preempted");
-    let names = ["a-b-2", "a-b-3", "a-b", "no", "1e3"];
+    let names = ["a-b-3", "a-b", "a-b-2", "no", "1e3"];
     for (name, id) in names.into_iter().zip(ids) {
         assert_eq!(cloud_id(&rig.until_phase(name, "Ready")), id);
     }
-    assert_eq!(rig.cloud.changes("").len(), ids.len());
+    assert_eq!(rig.cloud.changes("").len(), ids.len() + 1);
 }
 
 #[test]
@@ -45,4 +48,16 @@ fn a_list_that_may_have_gaps_prints_nothing() {
     let ran = import(&cloud, &["--zone", ZONE]);
     assert_eq!((ran.code, ran.stdout.as_str()), (Some(1), ""));
     assert_contains(&ran.stderr, "could not reach us-east5-b");
+}
+
+#[test]
+fn no_object_is_named_after_another_request() {
+    let cloud = Cloud::start();
+    for (zone, id) in [("x", "tr"), ("y", "tr"), ("y", "tr-2")] {
+        let parent = format!("projects/{PROJECT}/locations/{zone}");
+        let body = spec(json!({"zone": null, "entry": {"nodeId": id, "parent": parent}}));
+        assert_eq!(cloud.call("POST", &format!("v2/{parent}/queuedResources?queuedResourceId={id}"), &body).0, 200);
+    }
+    let manifests = yaml_documents(&import(&cloud, &[]).ok());
+    assert_eq!(manifests.iter().map(|it| text(&it["metadata"]["name"])).collect::<Vec<_>>(), ["tr-x", "tr-y", "tr-2"]);
 }

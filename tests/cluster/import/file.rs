@@ -110,6 +110,8 @@ fn what_cannot_be_carried_over_is_named() {
 fn what_is_ambiguous_or_broken_is_refused_with_its_cause() {
     let good = body(json!({}));
     let entry = |kind| json!({"node": {"acceleratorType": kind, "runtimeVersion": "r"}});
+    let (mut slices, named) = (entry("v4-8"), body(json!({"name": "a"})));
+    slices["multisliceParams"] = json!({"nodeCount": 2});
     let cases = [
         (String::new(), "holds no request"),
         ("[]".into(), "holds no request"),
@@ -125,6 +127,13 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_cause() {
         (json!({"tpu": {"nodeSpec": [entry("v4-8")]}}).to_string(), "--zone"),
         (json!({"tpu": {"nodeSpec": [entry("v4-8"), entry("v4-16")]}}).to_string(), "entries differ"),
         (qr("a", json!({})).to_string(), "manifest already"),
+        (json!({"tpu": {"nodeSpec": [slices, slices]}}).to_string(), "slices of their own"),
+        (body(json!({"entry": {"multisliceParams": {"nodeCount": null}}})), "multisliceParams.nodeCount is missing"),
+        (good.replace("\"spot\"", "\"Spot\""), "would buy on-demand"),
+        (good.replace("\"spot\":{}", "\"spot\":[],\"provisioningModel\":\"STANDARD\""), "would buy on-demand"),
+        (good.replace('"', "'"), "json.dumps"),
+        (format!("{named}\n{named}"), "a is there twice"),
+        (json!({"error": {"code": 403, "message": "Denied"}}).to_string(), "not a request: Denied"),
         (format!("[{good}, {{\"name\": \"second\"}}]"), "second: it describes no TPU"),
     ];
     for (input, why) in cases {

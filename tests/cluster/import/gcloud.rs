@@ -26,7 +26,9 @@ fn import_flags(flags: &str) -> Ran {
 fn real_gcloud_and_the_imported_manifest_send_the_same_request() {
     let (rig, theirs) = (Rig::new(), Cloud::start());
     let script = file("\u{feff}#!/bin/sh\r\n  echo 'a: b' # é\t \r\n\n\n");
+    let tabbed = file("\n\tapt-get update\n\techo hi\n");
     let from_file = format!("--metadata-from-file=startup-script={}", path(&script));
+    let from_tabbed = format!("--metadata-from-file=k={}", path(&tabbed));
     let flags = file("--labels: {a: b}\n--tags: [c, d]\n--spot:\n--metadata: {k: 'x,y=z'}\n--internal-ips: true\n");
     let flags = format!("--flags-file {} --node-id f --accelerator-type v6e-4", path(&flags));
     let everything = "--node-id=other --type v4 --topology 2X2x1 --guaranteed --min-duration 3600s --range 198.18.0.0/29 \
@@ -44,7 +46,10 @@ fn real_gcloud_and_the_imported_manifest_send_the_same_request() {
                 &from_file,
             ],
         ),
-        ("--node-count=3 --node-prefix p --accelerator-type V5LITEPOD-16 --reserved --valid-until-duration 1d90m", &[]),
+        (
+            "--node-count=3 --node-prefix p --accelerator-type V5LITEPOD-16 --reserved --valid-until-duration 1d90m",
+            &[&from_tabbed, "--description=X_UNSPECIFIED"],
+        ),
         (
             "--node-count 2 --accelerator-type v4-8 --reservation-host-folder 12 --valid-until-time 2099-01-01T10:00:00+02:00",
             &[],
@@ -118,6 +123,8 @@ fn the_manifest_reads_as_a_person_would_write_it() {
 fn a_window_of_durations_is_fixed_from_now_and_says_so() {
     let ran = import_flags(&format!("{NODE} --valid-after-duration 1h --valid-until-time +3h"));
     assert_contains(&ran.stderr, "counted from now");
+    let for_a_set = import(&["--set"], &words(&format!("{CREATE} a {NODE} --valid-until-time +3h")));
+    assert_contains(&for_a_set.stderr, "the set stops asking");
     let interval = yaml_documents(&ran.ok())[0]["spec"]["queueingPolicy"]["validInterval"].clone();
     let (start, end) = (time(&interval["startTime"]), time(&interval["endTime"]));
     assert_eq!(end.duration_since(start).as_secs(), 7200);
@@ -126,9 +133,12 @@ fn a_window_of_durations_is_fixed_from_now_and_says_so() {
 
 #[test]
 fn what_would_not_apply_is_refused_with_its_cause() {
+    let numeric = file("--metadata: {version: 1.10}");
     let (large, binary, negative) = (file("x".repeat(262_145)), file([0xff, 0xfe, 0]), file("--spot: false"));
     let cases = [
-        ("--preemptible".into(), "no flag --preemptible"),
+        ("--preemptible".into(), "no flag --preemptible; did you mean --spot?"),
+        ("--set".into(), "before the --"),
+        (format!("--flags-file {}", path(&numeric)), "--metadata in quotes"),
         ("--sopt=secret".into(), "no flag --sopt; did you mean --spot?"),
         ("--no-network".into(), "no flag --no-network"),
         ("--network --spot".into(), "--network needs a value"),
@@ -139,7 +149,7 @@ fn what_would_not_apply_is_refused_with_its_cause() {
         ("--node-count 2".into(), "--node-count"),
         ("--labels Team=a".into(), "lower-case"),
         ("--metadata a=1,2".into(), "another separator"),
-        ("--data-disk source=d,mode=rw".into(), "READ_WRITE"),
+        ("--data-disk source=d,mode=rw".into(), "mode=read-write"),
         ("--data-disk disk=d".into(), "no key \"disk\""),
         ("--valid-until-duration 90".into(), "such as 1d2h"),
         ("--valid-until-time 2030-01-01T10:00".into(), "with its offset"),
@@ -159,6 +169,7 @@ fn what_would_not_apply_is_refused_with_its_cause() {
         assert_refused(&import_flags(&format!("{NODE} {flags}")), why);
     }
     assert_refused(&import_flags("--zone z --node-id n --accelerator-type v6e-4"), "--runtime-version");
+    assert_refused(&import_flags(&NODE.replace("--node-id n", "--node-count 0")), "2 slices or more");
     assert_refused(&import_flags(&NODE.replace("--zone z", "")), "add --zone");
     assert_refused(
         &import(&[], &words(&format!("gcloud compute tpus tpu-vm create a {NODE} --version v"))),
