@@ -167,10 +167,9 @@ impl Run {
                 _ if status.outcome.is_some() => {
                     !is_guarded(object)
                         || (taken
-                            && status
-                                .conditions
-                                .get(SYNCED)
-                                .is_some_and(|it| it.reason == "OwnerUnknown" || it.reason == "HeldByAnother"))
+                            && status.conditions.get(SYNCED).is_some_and(|it| {
+                                matches!(&*it.reason, "OwnerUnknown" | "HeldByAnother" | "AnotherInstallation")
+                            }))
                 }
                 Some(Phase::Ready) => {
                     let lasting =
