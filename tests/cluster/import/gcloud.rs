@@ -73,6 +73,18 @@ fn real_gcloud_and_the_imported_manifest_send_the_same_request() {
 }
 
 #[test]
+fn every_flag_in_gclouds_own_help_is_known() {
+    let help = run(&mut Cloud::start().gcloud(&format!("{CREATE} --help")), "").ok();
+    let mentioned = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');
+    let flags: std::collections::BTreeSet<_> = mentioned.filter(|it| it.starts_with("--") && *it != "--help").collect();
+    assert!(flags.len() > 35, "{flags:?}");
+    for flag in flags {
+        let said = import_flags(flag).failed();
+        assert!(!said.contains("has no flag"), "{said}");
+    }
+}
+
+#[test]
 fn the_recorded_commands_of_both_tracks_become_the_manifests_that_a_person_wrote() {
     for mut case in gcloud_cases() {
         let manifest = yaml_documents(&import(&[], &words(text(&case["command"]))).ok()).remove(0);
