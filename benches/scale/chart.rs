@@ -33,7 +33,7 @@ pub fn draw(path: &Path, fleets: &[Fleet], churn: Option<&Churn>) -> Result<()> 
     let memory = [series("tpuq", Fleet::peak_memory), series("a bare cache", |it| it.cache.peak)];
     panel(&panels[2], "Peak memory, MiB", "objects", &memory)?;
     let minutes = churn.iter().flat_map(|it| (1..).map(f64::from).zip(it.memory.iter().copied()));
-    panel(&panels[3], "Memory in churn at 1,000 objects, MiB", "minutes", &[("tpuq", minutes.collect())])?;
+    panel(&panels[3], "Anonymous memory in churn, MiB", "minutes", &[("tpuq", minutes.collect())])?;
     Ok(canvas.present()?)
 }
 

@@ -20,7 +20,7 @@ const MINUTES: usize = 60;
 
 #[derive(Serialize, Deserialize)]
 pub struct Churn {
-    /// Resident MiB at the end of each minute.
+    /// Anonymous MiB at the end of each minute.
     pub memory: Vec<f64>,
     /// Cloud requests made after the first thousand.
     pub replacements: usize,
@@ -52,8 +52,8 @@ pub async fn run(bench: &Bench) -> Result<Churn> {
             add_set(SETS + second / 10).await?;
         }
         if second % 60 == 59 {
-            memory.push(operator.memory()?.now);
-            say(format_args!("{:.1} MiB after {:.0?} of churn", operator.memory()?.now, start.elapsed()));
+            memory.push(operator.anonymous_memory()?);
+            say(format_args!("{:.1} MiB after {:.0?} of churn", operator.anonymous_memory()?, start.elapsed()));
         }
     }
     let replacements = rig.creates().await?.len() - filled;

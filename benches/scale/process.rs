@@ -49,13 +49,18 @@ impl Process {
     }
 
     pub fn memory(&self) -> Result<Memory> {
+        Ok(Memory { now: self.mib("VmRSS:")?, peak: self.mib("VmHWM:")? })
+    }
+
+    /// Resident MiB without the program's own pages. The kernel may drop those, which would hide a leak.
+    pub fn anonymous_memory(&self) -> Result<f64> {
+        self.mib("RssAnon:")
+    }
+
+    fn mib(&self, field: &str) -> Result<f64> {
         let status = fs::read_to_string(format!("/proc/{}/status", self.child.id()))?;
-        let mib = |field: &str| -> Result<f64> {
-            let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next());
-            Ok(kib.with_context(|| format!("the process has ended; see {}", self.log.display()))?.parse::<f64>()?
-                / 1024.0)
-        };
-        Ok(Memory { now: mib("VmRSS:")?, peak: mib("VmHWM:")? })
+        let kib = status.split_once(field).and_then(|(_, rest)| rest.split_whitespace().next());
+        Ok(kib.with_context(|| format!("the process has ended; see {}", self.log.display()))?.parse::<f64>()? / 1024.0)
     }
 
     /// User and system time together.

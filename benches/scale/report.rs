@@ -38,7 +38,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     };
     let sized = |objects| fleets.iter().find(|fleet| fleet.objects == objects);
     row("From 1,000 to 10,000 objects", sized(1000).zip(sized(10_000)).map(growth), "at most 10 times");
-    row("Memory over an hour of churn", churn.as_ref().map(flatness), "flat: within 5%");
+    row("Anonymous memory over an hour of churn", churn.as_ref().map(flatness), "flat: within 5%");
     row(&format!("{REPLICAS} replicas preempted together"), storm.as_ref().map(pace), "the limit, 60");
     row(
         "Another project's apply to its create, meanwhile",
