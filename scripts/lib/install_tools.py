@@ -1,6 +1,7 @@
 """Install the conda-forge packages listed in a file into a prefix, without conda."""
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -19,3 +20,5 @@ async def install_specs(specs: list[str], prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(install_specs(read_specs(Path(sys.argv[1])), Path(sys.argv[2])))
+    # rattler's threads may still call into Python while it shuts down, which crashes it on a busy machine.
+    os._exit(0)

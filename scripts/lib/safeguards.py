@@ -37,7 +37,7 @@ SAFEGUARDS = [
         "match Owner::Us {",
     ),
     Safeguard(
-        "an observer's hands off",
+        "that an observer owns nothing",
         "src/resource/decide/mod.rs",
         "Management::Observe => false,",
         "Management::Observe => status.name.is_some(),",

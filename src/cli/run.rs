@@ -89,6 +89,10 @@ impl Run {
         self.namespace.dedup();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), installation = %self.installation_id, "starting");
 
+        if self.settle_time < self.google.tpu_timeout {
+            tracing::warn!("--settle-time is below --tpu-timeout, so a create that lands late can leak its TPU");
+        }
+
         let (cache, feeds) = Cache::new(&self.namespace);
         let probes = Arc::new(Probes {
             kube: kube.clone(),

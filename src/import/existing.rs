@@ -20,7 +20,7 @@ pub fn drafts(
     picked: bool,
     notes: &mut Notes,
 ) -> Result<Vec<Draft>> {
-    let mut drafts = Vec::new();
+    let (mut drafts, mut marked) = (Vec::new(), 0);
     for found in requests {
         let (id, zone) = (found.id(), found.zone().with_context(|| format!("{:?} names no zone", found.name))?);
         if management == Management::Adopt {
@@ -34,9 +34,7 @@ pub fn drafts(
             }
             // An object most likely holds it, or another installation does.
             if has_a_mark(found) && !picked {
-                notes.push(format!(
-                    "{id} in {zone} is left out, since tpuq made it; see `tpuq orphans`, or name it with --id"
-                ));
+                marked += 1;
                 continue;
             }
         }
@@ -48,6 +46,11 @@ pub fn drafts(
             ..QueuedResourceSpec::default()
         };
         drafts.push(Draft { title: id.into(), spec, ..Draft::default() });
+    }
+    if marked > 0 {
+        notes.push(format!(
+            "left out {marked} that tpuq made; `tpuq orphans` lists any that have no object, and --id picks one"
+        ));
     }
     Ok(drafts)
 }

@@ -113,7 +113,7 @@ fn draft(mut fields: Fields, stem: &str, place: &Place, notes: &mut Notes) -> Re
     let parents: Vec<_> = tpu.node_spec.iter_mut().filter_map(|entry| entry.parent.take()).collect();
     if was_shown {
         tpu.node_spec.iter_mut().for_each(|entry| echo::undo_node(&mut entry.node));
-        notes.push("this asks anew, and while its ID is in use it is Blocked; to keep the request that is there, use `tpuq import cloud`".into());
+        notes.push("this makes a new request, once any ID that it keeps is free; to keep the one that is there, use `tpuq import cloud`".into());
     }
     echo::join_slices(tpu, notes)?;
     if let (Some(policy), Some(created)) = (&mut spec.request.queueing_policy, created) {

@@ -146,6 +146,6 @@ fn suspended(state: &CloudState) -> Verdict {
         Some("USER") => {
             (Ending::Released, "Someone else deleted the request or its nodes, as jobs do when they end.".into())
         }
-        _ => (Ending::Preempted, "Google took the TPU back. A QueuedResourceSet asks again by itself.".into()),
+        _ => (Ending::Preempted, "Google took the TPU back. Only a QueuedResourceSet asks again.".into()),
     }
 }

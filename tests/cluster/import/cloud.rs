@@ -19,9 +19,9 @@ fn applying_what_it_prints_takes_up_every_live_request_and_changes_nothing() {
     rig.cloud.preempt("dead");
     rig.cloud.until_state("dead", "SUSPENDED");
 
-    let ours = rig.reach("Ready", "ours", json!({}));
+    rig.reach("Ready", "ours", json!({}));
     let ran = import(&rig.cloud, &["--zone", ZONE]);
-    assert_contains(&ran.stderr, &format!("{} in us-east5-b is left out, since tpuq made it", cloud_id(&ours)));
+    assert_contains(&ran.stderr, "left out 1 that tpuq made");
     assert_contains(&ran.stderr, "\"A_b\" is named a-b-3");
     assert_contains(&ran.stderr, "dead in us-east5-b is left out, since it is SUSPENDED");
     let adopting = ran.ok();

@@ -75,8 +75,9 @@ fn real_gcloud_and_the_imported_manifest_send_the_same_request() {
 #[test]
 fn every_flag_in_gclouds_own_help_is_known() {
     let help = run(&mut Cloud::start().gcloud(&format!("{CREATE} --help")), "").ok();
-    let mentioned = help.split(|c: char| !c.is_ascii_lowercase() && c != '-');
-    let flags: std::collections::BTreeSet<_> = mentioned.filter(|it| it.starts_with("--") && *it != "--help").collect();
+    let is_end = |c: char| !c.is_ascii_lowercase() && c != '-';
+    let mentioned = help.match_indices("--").filter_map(|(at, _)| help[at..].split(is_end).next());
+    let flags: std::collections::BTreeSet<_> = mentioned.filter(|it| it.len() > 2 && *it != "--help").collect();
     assert!(flags.len() > 35, "{flags:?}");
     for flag in flags {
         let said = import_flags(flag).failed();
