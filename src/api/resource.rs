@@ -105,6 +105,11 @@ impl QueuedResource {
         self.status.as_ref()?.intent.as_ref()
     }
 
+    /// Whether no operator has given it a phase yet.
+    pub fn is_unseen(&self) -> bool {
+        self.status.as_ref().is_none_or(|status| status.phase.is_none())
+    }
+
     pub fn claim(&self) -> Option<&Intent> {
         self.status.as_ref()?.claim()
     }

@@ -32,17 +32,20 @@ impl Span {
             parts.iter().filter(|(count, _)| *count > 0).map(|(count, unit)| format!("{count}{unit}")).collect();
         let rest = value - SignedDuration::from_mins(value.as_mins());
         if !rest.is_zero() || text.is_empty() {
-            text.push(Self { text: "".into(), value: rest }.in_seconds().into());
+            text.push(seconds_text(rest));
         }
         text.concat().parse().ok()
     }
 
     /// Google's spelling: seconds only.
     pub fn in_seconds(&self) -> Self {
-        let fraction = format!(".{:09}", self.value.subsec_nanos());
-        let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
-        Self { text: format!("{}{fraction}s", self.value.as_secs()).into(), value: self.value }
+        Self { text: seconds_text(self.value).into(), value: self.value }
     }
+}
+
+fn seconds_text(value: SignedDuration) -> String {
+    let fraction = format!(".{:09}", value.subsec_nanos());
+    format!("{}{}s", value.as_secs(), fraction.trim_end_matches('0').trim_end_matches('.'))
 }
 
 impl FromStr for Span {

@@ -217,11 +217,10 @@ async fn objects(kube: &Kube, scope: Option<&str>) -> Finding {
             return Fault(format!("{error}\nAllow this account that, or name its namespaces with --namespace."));
         }
     };
-    let is_new = |object: &&QueuedResource| object.status.as_ref().is_none_or(|status| status.phase.is_none());
     let is_old = |object: &&QueuedResource| {
         object.creation_timestamp().is_some_and(|time| Timestamp::now().duration_since(time.0) > NOTICED_WITHIN)
     };
-    match list.iter().filter(is_new).find(is_old) {
+    match list.iter().filter(|object| object.is_unseen()).find(is_old) {
         Some(object) => Fault(format!(
             "No operator has seen {}/{}.\nCheck that one runs and serves that namespace, and read its log.",
             object.namespace().unwrap_or_default(),

@@ -130,9 +130,8 @@ impl Orphans {
             return Some((claim.zone.to_string(), claim.queued_resource_id.to_string()));
         }
         // It may have been restored while the operator is down. A generated ID needs no other proof.
-        let unseen = object.status.as_ref().is_none_or(|status| status.phase.is_none());
         let id = match &spec.queued_resource_id {
-            Some(id) => (unseen && spec.management() != Management::Observe).then(|| id.clone())?,
+            Some(id) => (object.is_unseen() && spec.management() != Management::Observe).then(|| id.clone())?,
             None => generated_id(object, &self.installation_id),
         };
         let zone = spec.zone.as_ref().filter(|_| spec.project.as_ref().is_none_or(|named| named == project))?;

@@ -1,6 +1,6 @@
 //! `tpuq import cloud`: manifests that take up the requests that are there.
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Error, Result};
 
 use super::{Draft, Notes};
 use crate::{
@@ -40,8 +40,8 @@ pub fn drafts(
         }
         let spec = QueuedResourceSpec {
             project: Some(project.clone()),
-            zone: Some(zone.parse().map_err(|why| anyhow!("{why}"))?),
-            queued_resource_id: Some(id.parse().map_err(|why| anyhow!("{why}"))?),
+            zone: Some(zone.parse().map_err(Error::msg)?),
+            queued_resource_id: Some(id.parse().map_err(Error::msg)?),
             management: Some(management),
             ..QueuedResourceSpec::default()
         };

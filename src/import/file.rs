@@ -2,13 +2,13 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::{
     Draft, Notes, echo, input,
-    schema::{self, Dropped, camel_case},
+    schema::{camel_case, read_spec},
 };
 use crate::api::{
     names::{Project, Zone},
@@ -138,22 +138,6 @@ fn doubtful_tier(fields: &Fields) -> Option<String> {
     fields.iter().find(doubtful).map(|(key, _)| key.clone())
 }
 
-pub(super) fn read_spec(request: &Value, notes: &mut Notes) -> Result<QueuedResourceSpec> {
-    let mut dropped = Dropped::default();
-    let spelt = schema::spell(request, &mut dropped)?;
-    notes.extend(dropped.unknown.iter().map(|path| format!("cannot carry over {path:?}, which tpuq does not know")));
-    dropped.output_only.sort();
-    dropped.output_only.dedup();
-    if !dropped.output_only.is_empty() {
-        notes.push(format!("left out what only Google sets: {}", dropped.output_only.join(", ")));
-    }
-    let spec: QueuedResourceSpec = serde_json::from_value(spelt)?;
-    match &spec.unreadable {
-        Some(unreadable) => bail!("{}: {}", unreadable.fields.join(", "), unreadable.error),
-        None => Ok(spec),
-    }
-}
-
 /// Older scripts name the tier on the node alone. Taking that for on-demand would be dear.
 fn infer_tier(request: &mut Request, notes: &mut Notes) {
     let config = request.node().and_then(|node| node.scheduling_config.clone());
@@ -180,12 +164,12 @@ fn locate(spec: &mut QueuedResourceSpec, paths: &[String], place: &Place, notes:
         let ["projects", project, "locations", zone, ..] = path.split('/').collect::<Vec<_>>()[..] else {
             bail!("{path:?} does not start with projects/PROJECT/locations/ZONE");
         };
-        let zone: Zone = zone.parse().map_err(|why| anyhow!("{why}"))?;
+        let zone: Zone = zone.parse().map_err(Error::msg)?;
         ensure!(*spec.zone.get_or_insert(zone.clone()) == zone, "it names several zones, {zone} among them; keep one");
         if project.bytes().all(|byte| byte.is_ascii_digit()) {
             number = Some(project);
         } else {
-            let project: Project = project.parse().map_err(|why| anyhow!("{why}"))?;
+            let project: Project = project.parse().map_err(Error::msg)?;
             let same = *spec.project.get_or_insert(project.clone()) == project;
             ensure!(same, "it names several projects, {project} among them; keep one");
         }

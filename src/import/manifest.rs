@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{Draft, Notes, names, schema, tidy::tidy};
+use super::{Draft, Notes, names, schema::Admission, tidy::tidy};
 use crate::api::{
     names::{CloudId, Project, Zone},
     node::{KeyRef, MetadataSource},
@@ -76,16 +76,19 @@ pub fn render(drafts: Vec<Draft>, style: Style, notes: &mut Notes) -> Result<Str
         ensure!(ids.insert((&spec.project, &spec.zone, id)), "the request {id} is there twice; keep one");
     }
     let names = names::for_objects(&drafts, notes);
+    let admission = Admission::of(if style == Style::Set { "QueuedResourceSet" } else { "QueuedResource" })?;
     let mut documents = Vec::new();
     for (name, draft) in names.into_iter().zip(drafts) {
         let mut own = Notes::new();
-        documents.extend(manifests(&name, draft, style, &mut own).with_context(|| format!("{name} would not apply"))?);
+        documents.extend(
+            manifests(&name, draft, style, &admission, &mut own).with_context(|| format!("{name} would not apply"))?,
+        );
         notes.extend(own.into_iter().map(|note| format!("{name}: {note}")));
     }
     Ok(documents.join("---\n"))
 }
 
-fn manifests(name: &str, draft: Draft, style: Style, notes: &mut Notes) -> Result<Vec<String>> {
+fn manifests(name: &str, draft: Draft, style: Style, admission: &Admission, notes: &mut Notes) -> Result<Vec<String>> {
     let Draft { mut spec, files, .. } = draft;
     if spec.management() == Management::Create {
         tidy(&mut spec, style, notes);
@@ -95,8 +98,8 @@ fn manifests(name: &str, draft: Draft, style: Style, notes: &mut Notes) -> Resul
     let Request { tpu, tier, queueing_policy, run_duration } = request;
     let spec = Spec { management, project, zone, queued_resource_id, tier, queueing_policy, run_duration, tpu };
     let main = match style {
-        Style::Single => ours("QueuedResource", name, spec)?,
-        Style::Set => ours("QueuedResourceSet", name, SetSpec { replicas: 1, template: Content::Spec(spec) })?,
+        Style::Single => ours(admission, name, spec)?,
+        Style::Set => ours(admission, name, SetSpec { replicas: 1, template: Content::Spec(spec) })?,
     };
     let documents: Vec<_> = config_map.into_iter().chain([main]).collect();
     if documents.iter().any(|text| json!(text).to_string().len() > LARGEST_ANNOTATION - 1024) {
@@ -105,10 +108,11 @@ fn manifests(name: &str, draft: Draft, style: Style, notes: &mut Notes) -> Resul
     Ok(documents)
 }
 
-fn ours(kind: &'static str, name: &str, spec: impl Serialize) -> Result<String> {
+fn ours(admission: &Admission, name: &str, spec: impl Serialize) -> Result<String> {
     let metadata = Metadata { name: name.into() };
-    let manifest = Manifest { api_version: "tpuq.dev/v1alpha1", kind, metadata, content: Content::Spec(spec) };
-    schema::admit(&json!(manifest))?;
+    let manifest =
+        Manifest { api_version: "tpuq.dev/v1alpha1", kind: admission.kind, metadata, content: Content::Spec(spec) };
+    admission.admit(&json!(manifest))?;
     yaml(&manifest)
 }
 

@@ -1,11 +1,12 @@
 //! The CRDs' own schema, as the judge of what an import can carry and of whether its result will apply.
 
-use std::sync::LazyLock;
+use std::{collections::BTreeSet, sync::LazyLock};
 
 use anyhow::{Context, Result, bail, ensure};
 use serde_json::{Map, Value};
 
-use crate::api::crd;
+use super::Notes;
+use crate::api::{crd, resource::QueuedResourceSpec};
 
 static CRDS: LazyLock<Vec<Value>> = LazyLock::new(crd::all);
 
@@ -39,22 +40,31 @@ const NUMBERED: [(&str, &[(u64, &str)]); 5] = [
     ("type", &[(2, "V2"), (4, "V3"), (7, "V4"), (9, "V5LITE_POD"), (10, "V5P"), (11, "V6E")]),
 ];
 
-fn of_kind(kind: &Value) -> Option<&'static Value> {
-    let crd = CRDS.iter().find(|crd| crd["spec"]["names"]["kind"] == *kind)?;
-    Some(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
+fn of_kind(kind: &str) -> Result<&'static Value> {
+    let crd = CRDS.iter().find(|crd| crd["spec"]["names"]["kind"] == kind).context("there is no such CRD")?;
+    Ok(&crd["spec"]["versions"][0]["schema"]["openAPIV3Schema"])
 }
 
-/// The fields that [`spell`] left out.
+/// Reads a request in any of protobuf's JSON spellings, without its default values.
+pub fn read_spec(request: &Value, notes: &mut Notes) -> Result<QueuedResourceSpec> {
+    let mut dropped = Dropped::default();
+    let spelt = dropped.spell(request, &of_kind("QueuedResource")?["properties"]["spec"], "")?;
+    notes.extend(dropped.unknown.iter().map(|path| format!("cannot carry over {path:?}, which tpuq does not know")));
+    if !dropped.output_only.is_empty() {
+        notes.push(format!("left out what only Google sets: {}", Vec::from_iter(dropped.output_only).join(", ")));
+    }
+    let spec: QueuedResourceSpec = serde_json::from_value(spelt)?;
+    match &spec.unreadable {
+        Some(unreadable) => bail!("{}: {}", unreadable.fields.join(", "), unreadable.error),
+        None => Ok(spec),
+    }
+}
+
+/// The fields that were left out in spelling a request as the CRD does.
 #[derive(Default)]
-pub struct Dropped {
-    pub output_only: Vec<String>,
-    pub unknown: Vec<String>,
-}
-
-/// A request in any of protobuf's JSON spellings, in the CRD's, and without its default values.
-pub fn spell(request: &Value, dropped: &mut Dropped) -> Result<Value> {
-    let root = of_kind(&"QueuedResource".into()).context("there is no such CRD")?;
-    dropped.spell(request, &root["properties"]["spec"], "")
+struct Dropped {
+    output_only: BTreeSet<String>,
+    unknown: Vec<String>,
 }
 
 impl Dropped {
@@ -109,7 +119,7 @@ impl Dropped {
             }
             let Some(inner) = schema["properties"].get(&name).filter(|_| !NOT_GOOGLES.contains(&name.as_str())) else {
                 if OUTPUT_ONLY.contains(&name.as_str()) {
-                    self.output_only.push(name);
+                    self.output_only.insert(name);
                 } else {
                     self.unknown.push(join(path, key));
                 }
@@ -160,13 +170,27 @@ fn join(path: &str, key: &str) -> String {
     if path.is_empty() { key.into() } else { format!("{path}.{key}") }
 }
 
-/// Refuses what the API server would, in the same words.
-pub fn admit(manifest: &Value) -> Result<()> {
-    let schema = of_kind(&manifest["kind"]).context("there is no such CRD")?;
-    within_bounds(manifest, schema, "")?;
-    let Err(refusals) = kube_cel::validate(schema, manifest, None) else { return Ok(()) };
-    let each = refusals.into_vec().into_iter().map(|refusal| format!("{}: {}", refusal.field_path, refusal.message));
-    bail!("{}", each.collect::<Vec<_>>().join("; "))
+/// One kind's rules. Compiling them takes far longer than running them, so it is done once for an import.
+pub struct Admission {
+    pub kind: &'static str,
+    schema: &'static Value,
+    rules: kube_cel::CompiledSchema,
+}
+
+impl Admission {
+    pub fn of(kind: &'static str) -> Result<Self> {
+        let schema = of_kind(kind)?;
+        Ok(Self { kind, schema, rules: kube_cel::compile_schema(schema) })
+    }
+
+    /// Refuses what the API server would, in the same words.
+    pub fn admit(&self, manifest: &Value) -> Result<()> {
+        within_bounds(manifest, self.schema, "")?;
+        let Err(refusals) = kube_cel::validate_compiled(&self.rules, manifest, None) else { return Ok(()) };
+        let each =
+            refusals.into_vec().into_iter().map(|refusal| format!("{}: {}", refusal.field_path, refusal.message));
+        bail!("{}", each.collect::<Vec<_>>().join("; "))
+    }
 }
 
 fn within_bounds(value: &Value, schema: &Value, path: &str) -> Result<()> {

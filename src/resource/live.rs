@@ -19,7 +19,12 @@ use super::{
     shell::{self, Metadata, Rested, World},
 };
 use crate::{
-    api::{names::Project, resource::QueuedResource, status::Intent, time::earliest},
+    api::{
+        names::Project,
+        resource::{Management, QueuedResource},
+        status::Intent,
+        time::earliest,
+    },
     cloud::{Change, Location, Target, client::Client, http::Http, limiter::Limiter, poller::Pollers, wire::Found},
     publish::Publisher,
     runtime::{
@@ -186,10 +191,11 @@ impl World for Live {
     fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> Surroundings {
         let holder = self.claims.lock().other_holder(&identity.intent(), &Key::of(object)).map(Key::to_string);
         let quota_freed_at = self.quota.lock().get(&identity.target.location.project).and_then(|quota| quota.freed_at);
+        let adopts = object.spec.management() == Management::Adopt;
         Surroundings {
             zone: self.pollers.view(&identity.target),
             holder,
-            unread_namespace: self.cache.unread_namespace().map(Into::into),
+            unread_namespace: adopts.then(|| self.cache.unread_namespace()).flatten().map(Into::into),
             quota_freed_at,
             published: self.publisher.report(&Key::of(object)),
         }

@@ -73,6 +73,12 @@ struct Scope<K: Kind> {
     wake: UnboundedSender<ObjectRef<K>>,
 }
 
+impl<K: Kind> Scope<K> {
+    fn is_listed(&self) -> bool {
+        matches!(self.store.wait_until_ready().now_or_never(), Some(Ok(())))
+    }
+}
+
 #[derive(Clone)]
 pub struct Cache<K: Kind> {
     scopes: Arc<[Scope<K>]>,
@@ -103,13 +109,12 @@ impl<K: Kind> Cache<K> {
 
     /// Whether the watch that covers a namespace has any object. `None` until that is known.
     pub fn has_any(&self, namespace: &str) -> Option<bool> {
-        let store = &self.scope(namespace)?.store;
-        store.wait_until_ready().now_or_never()?.ok().map(|()| !store.is_empty())
+        self.scope(namespace).filter(|scope| scope.is_listed()).map(|scope| !scope.store.is_empty())
     }
 
     /// A listed namespace whose objects are not known, as when the operator may not read it.
     pub fn unread_namespace(&self) -> Option<&str> {
-        self.scopes.iter().filter_map(|scope| scope.namespace.as_deref()).find(|name| self.has_any(name).is_none())
+        self.scopes.iter().find(|scope| !scope.is_listed())?.namespace.as_deref()
     }
 
     pub fn get(&self, key: &Key) -> Option<Arc<K>> {

@@ -200,14 +200,9 @@ fn retain_delete_and_adopt_move_a_request_between_namespaces() {
 #[test]
 fn the_terms_of_an_adopted_request_decide_its_outcome() {
     let rig = Rig::with(ALLOW);
-    let create = |zone: &str, id: &str, terms: Value| {
-        let parent = format!("projects/{PROJECT}/locations/{zone}");
-        let mut body = spec(json!({"spot": null, "zone": null, "entry": {"nodeId": id, "parent": parent}}));
-        json_patch::merge(&mut body, &terms);
-        assert_eq!(
-            rig.cloud.call("POST", &format!("v2alpha1/{parent}/queuedResources?queuedResourceId={id}"), &body).0,
-            200
-        );
+    let create = |zone: &str, id: &str, mut terms: Value| {
+        terms["spot"] = Value::Null;
+        assert_eq!(rig.cloud.create_at("v2alpha1", zone, id, terms).0, 200);
         let mut object = existing(id, "Adopt", id);
         object["spec"]["zone"] = zone.into();
         rig.apply(&object);
@@ -279,9 +274,7 @@ fn nothing_is_adopted_while_a_namespace_that_may_hold_it_cannot_be_listed() {
         namespace.kubectl(&["create", "rolebinding", "tpuq", "--clusterrole=cluster-admin", "--user", &user], "").ok();
     };
     allow(&rig);
-    let mut config = kubeconfig().clone();
-    config["users"][0]["user"]["as"] = user.clone().into();
-    let config = file(config.to_string());
+    let config = kubeconfig_as(&user);
     let mut command = rig.operator_command();
     command
         .args(ALLOW)
@@ -313,11 +306,8 @@ fn an_observer_never_shows_what_google_quotes_from_another_objects_secret() {
 #[test]
 fn a_request_that_is_first_seen_dead_is_not_given_a_story_that_nobody_saw() {
     let rig = Rig::new();
-    let parent = format!("projects/{PROJECT}/locations/{ZONE}");
-    let flex = json!({"provisioningModel": "FLEX_START", "runDuration": {"maxRunDuration": "1s"}});
-    let mut body = spec(json!({"spot": null, "zone": null, "entry": {"nodeId": "flex", "parent": parent}}));
-    json_patch::merge(&mut body, &flex);
-    rig.cloud.call("POST", &format!("v2alpha1/{parent}/queuedResources?queuedResourceId=flex"), &body);
+    let flex = json!({"spot": null, "provisioningModel": "FLEX_START", "runDuration": {"maxRunDuration": "1s"}});
+    rig.cloud.create_at("v2alpha1", ZONE, "flex", flex);
     running(&rig, "broken", json!({"queueingPolicy": {"validUntilDuration": "2s"}}));
     rig.cloud.act("broken", "fail", json!({}));
     for (id, state, phase) in [("flex", "SUSPENDED", "Completed"), ("broken", "FAILED", "Failed")] {

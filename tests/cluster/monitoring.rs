@@ -51,9 +51,7 @@ fn the_probes_tell_an_operator_that_cannot_work_from_one_that_needs_a_restart() 
     let rig = Rig::with(&["--listen", "127.0.0.1:0"]);
     eventually("readiness", || rig.operator.as_ref().unwrap().probe("/readyz") == (200, "leading\n".into()));
 
-    let mut config = kubeconfig().clone();
-    config["users"][0]["user"]["as"] = "nobody".into();
-    let config = file(config.to_string());
+    let config = kubeconfig_as("nobody");
     let barred =
         Process::start(rig.operator_command().args(["--listen", "127.0.0.1:0"]).env("KUBECONFIG", config.path()));
     let (status, why) = barred.probe("/readyz");

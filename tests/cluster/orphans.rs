@@ -103,9 +103,7 @@ fn a_restored_object_that_the_operator_has_not_seen_still_counts() {
 fn nothing_is_called_an_orphan_unless_both_sides_can_be_read() {
     let rig = Rig::new();
     rig.reach("Ready", "a", json!({}));
-    let mut config = kubeconfig().clone();
-    config["users"][0]["user"]["as"] = "nobody".into();
-    let config = file(config.to_string());
+    let config = kubeconfig_as("nobody");
     let barred = run(orphans(&rig, &[]).env("KUBECONFIG", config.path()), "");
     assert_eq!((barred.code, barred.stdout.as_str()), (Some(1), ""));
     assert_contains(&barred.stderr, "forbidden");

@@ -5,13 +5,13 @@ mod values;
 
 use std::{collections::BTreeMap, path::Path};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Error, Result, bail, ensure};
 use flags::Flags;
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use values::{Dictionary, Time};
 
-use super::{Draft, Notes, file::read_spec, input};
+use super::{Draft, Notes, input, schema::read_spec};
 use crate::api::{node::LONGEST_METADATA, time::Span};
 
 pub fn draft(arguments: &[String], notes: &mut Notes) -> Result<Draft> {
@@ -20,8 +20,8 @@ pub fn draft(arguments: &[String], notes: &mut Notes) -> Result<Draft> {
     if let ["projects", project, "locations", zone, "queuedResources", id] =
         title.clone().split('/').collect::<Vec<_>>()[..]
     {
-        flags.project = Some(project.parse().map_err(|why| anyhow!("{why}"))?);
-        flags.zone = Some(zone.parse().map_err(|why| anyhow!("{why}"))?);
+        flags.project = Some(project.parse().map_err(Error::msg)?);
+        flags.zone = Some(zone.parse().map_err(Error::msg)?);
         title = id.into();
     }
     ensure!(flags.zone.is_some(), "the command names no zone, and tpuq does not read gcloud's settings; add --zone");
@@ -44,7 +44,7 @@ pub fn draft(arguments: &[String], notes: &mut Notes) -> Result<Draft> {
     }
     let mut request = json!({
         "project": flags.project, "zone": flags.zone, "queuedResourceId": title, "tpu": {"nodeSpec": [entry]},
-        "queueingPolicy": window(&flags.window, notes).map_err(|why| anyhow!("{why}"))?,
+        "queueingPolicy": window(&flags.window, notes).map_err(Error::msg)?,
         "runDuration": {"maxRunDuration": flags.max_run_duration},
     });
     json_patch::merge(&mut request, &tier(&flags)?);

@@ -49,7 +49,7 @@ impl Step<'_> {
                 self.released()
             }
             // Otherwise it would lie in wait, and delete whatever comes to have the ID.
-            Some(Ok(_)) if self.deadline().is_some_and(|deadline| deadline <= self.now) => {
+            Some(Ok(_)) if self.is_past_deadline() => {
                 self.conclude(Ending::Expired, "activeUntil passed, and there was no request to adopt.");
                 self.released()
             }

@@ -43,7 +43,7 @@ pub struct Surroundings {
     pub zone: ZoneView,
     /// Another object that holds the same cloud ID.
     pub holder: Option<String>,
-    /// A namespace that is served but cannot be listed, and so may hide a holder.
+    /// A namespace that is served but cannot be listed, and so may hide a holder. Only for `Adopt`.
     pub unread_namespace: Option<String>,
     /// When a request of ours in this project last went, and so freed quota.
     pub quota_freed_at: Option<Timestamp>,
@@ -293,6 +293,10 @@ impl<'a> Step<'a> {
 
     fn deadline(&self) -> Option<Timestamp> {
         self.object.spec.deadline(self.status.active_time)
+    }
+
+    fn is_past_deadline(&self) -> bool {
+        self.deadline().is_some_and(|deadline| deadline <= self.now)
     }
 
     /// From when on a GET that finds nothing proves that nothing will appear. A call without a clear

@@ -44,7 +44,7 @@ impl Step<'_> {
                 }
             }
         }
-        if self.deadline().is_some_and(|deadline| deadline <= self.now) {
+        if self.is_past_deadline() {
             return self.when_due(Next::Look);
         }
         if let Some(next) = self.reset() {

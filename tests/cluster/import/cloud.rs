@@ -54,9 +54,7 @@ fn a_list_that_may_have_gaps_prints_nothing() {
 fn no_object_is_named_after_another_request() {
     let cloud = Cloud::start();
     for (zone, id) in [("x", "tr"), ("y", "tr"), ("y", "tr-2")] {
-        let parent = format!("projects/{PROJECT}/locations/{zone}");
-        let body = spec(json!({"zone": null, "entry": {"nodeId": id, "parent": parent}}));
-        assert_eq!(cloud.call("POST", &format!("v2/{parent}/queuedResources?queuedResourceId={id}"), &body).0, 200);
+        assert_eq!(cloud.create_at("v2", zone, id, json!({})).0, 200);
     }
     let manifests = yaml_documents(&import(&cloud, &[]).ok());
     assert_eq!(manifests.iter().map(|it| text(&it["metadata"]["name"])).collect::<Vec<_>>(), ["tr-x", "tr-y", "tr-2"]);

@@ -45,14 +45,19 @@ impl Cloud {
 
     /// Creates a request as a stranger would, with a merge patch on its spec.
     pub fn create(&self, id: &str, changes: Value) -> (u16, Value) {
+        self.create_at("v2", ZONE, id, changes)
+    }
+
+    pub fn create_at(&self, version: &str, zone: &str, id: &str, changes: Value) -> (u16, Value) {
+        let parent = format!("projects/{PROJECT}/locations/{zone}");
         let mut body = super::spec(changes);
         body.as_object_mut().unwrap().remove("zone");
         let entry = &mut body["tpu"]["nodeSpec"][0];
-        entry["parent"] = format!("projects/{PROJECT}/locations/{ZONE}").into();
+        entry["parent"] = parent.as_str().into();
         if entry.get("multisliceParams").is_none() {
             entry["nodeId"] = id.into();
         }
-        self.api("POST", &format!("queuedResources?queuedResourceId={id}"), body)
+        self.call("POST", &format!("{version}/{parent}/queuedResources?queuedResourceId={id}"), &body)
     }
 
     pub fn set(&self, settings: Value) {

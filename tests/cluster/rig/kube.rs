@@ -18,6 +18,13 @@ pub fn kubeconfig() -> &'static Value {
     &CONFIG
 }
 
+/// A kubeconfig that acts as this user.
+pub fn kubeconfig_as(user: &str) -> tempfile::NamedTempFile {
+    let mut config = kubeconfig().clone();
+    config["users"][0]["user"]["as"] = user.into();
+    super::file(config.to_string())
+}
+
 /// Calls the API server as its admin. The error is the server's message.
 pub fn call(method: &str, path: &str, content_type: &str, body: &Value) -> Result<Value, String> {
     let url = format!("{}{path}", text(&kubeconfig()["clusters"][0]["cluster"]["server"]));
