@@ -1,17 +1,23 @@
 //! A Kubernetes operator for Google Cloud TPU queued resources. `docs/architecture.md` is the map.
 
+mod admission;
 mod api;
 mod cli;
 mod cloud;
 mod emulator;
 mod import;
+mod kube;
+mod metrics;
+mod operator;
+mod policy;
+mod process;
 mod publish;
 mod resource;
-mod runtime;
 mod set;
 #[cfg(test)]
 #[path = "../tests/simulation/mod.rs"]
 mod simulation;
+mod text;
 
 fn main() -> std::process::ExitCode {
     cli::main()

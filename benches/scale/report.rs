@@ -29,12 +29,12 @@ pub fn run(bench: &Bench) -> Result<()> {
     println!("| Objects | {} | Target |", columns(&|fleet| fleet.objects.to_string()));
     println!("|---|{}---|", "---|".repeat(fleets.len()));
     for (figure, target, cell) in TRAFFIC.iter().chain(TIME).chain(SIZE) {
-        println!("| {figure} | {} | {target} |", columns(&|fleet| marked(cell(fleet))));
+        println!("| {figure} | {} | {target} |", columns(&|fleet| mark_of(cell(fleet))));
     }
 
     println!("\n| Figure | Result | Target |\n|---|---|---|");
     let row = |figure: &str, cell: Option<Cell>, target: &str| {
-        println!("| {figure} | {} | {target} |", cell.map_or("not run".into(), marked));
+        println!("| {figure} | {} | {target} |", cell.map_or("not run".into(), mark_of));
     };
     let sized = |objects| fleets.iter().find(|fleet| fleet.objects == objects);
     row("From 1,000 to 10,000 objects", sized(1000).zip(sized(10_000)).map(growth), "at most 10 times");
@@ -52,7 +52,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     Ok(())
 }
 
-fn marked((text, met): Cell) -> String {
+fn mark_of((text, met): Cell) -> String {
     if met { text } else { format!("**{text}: missed**") }
 }
 

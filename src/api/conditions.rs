@@ -16,7 +16,7 @@ pub const SYNCED: &str = "Synced";
 
 /// What a phase means to a tool that waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standing {
+pub enum Summary {
     Reconciling,
     Stalled,
     Ready,
@@ -99,19 +99,19 @@ impl Conditions {
     }
 
     /// Sets the conditions that follow from a phase. Those that do not hold are removed, not set False.
-    pub fn stand(&mut self, standing: Standing, reason: &str, message: &str, now: Timestamp) {
-        let ready = match standing {
-            Standing::Ready => Some(true),
-            Standing::Reconciling | Standing::Stalled => Some(false),
-            Standing::Complete | Standing::Suspended => None,
+    pub fn summarize(&mut self, summary: Summary, reason: &str, message: &str, now: Timestamp) {
+        let ready = match summary {
+            Summary::Ready => Some(true),
+            Summary::Reconciling | Summary::Stalled => Some(false),
+            Summary::Complete | Summary::Suspended => None,
         };
-        let only = |wanted: Standing| (standing == wanted).then_some(true);
+        let only = |wanted: Summary| (summary == wanted).then_some(true);
         for (kind, holds) in [
             (READY, ready),
-            (RECONCILING, only(Standing::Reconciling)),
-            (STALLED, only(Standing::Stalled)),
-            (COMPLETE, only(Standing::Complete)),
-            (SUSPENDED, only(Standing::Suspended)),
+            (RECONCILING, only(Summary::Reconciling)),
+            (STALLED, only(Summary::Stalled)),
+            (COMPLETE, only(Summary::Complete)),
+            (SUSPENDED, only(Summary::Suspended)),
         ] {
             match holds {
                 Some(holds) => self.set(kind, holds, reason, message, now),
@@ -151,9 +151,9 @@ mod tests {
     #[test]
     fn a_new_error_id_is_not_a_change() {
         let mut conditions = Conditions::default();
-        conditions.stand(Standing::Stalled, "NoQuota", "Limit: 0 [EID: 0x1a]. Ask for more.", Timestamp::MIN);
+        conditions.summarize(Summary::Stalled, "NoQuota", "Limit: 0 [EID: 0x1a]. Ask for more.", Timestamp::MIN);
         let before = conditions.clone();
-        conditions.stand(Standing::Stalled, "NoQuota", "Limit: 0 [EID: 0x2b]. Ask for more.", Timestamp::MAX);
+        conditions.summarize(Summary::Stalled, "NoQuota", "Limit: 0 [EID: 0x2b]. Ask for more.", Timestamp::MAX);
         assert_eq!(conditions, before);
     }
 

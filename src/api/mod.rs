@@ -23,7 +23,7 @@ pub const FINALIZER: &str = "tpuq.dev/release";
 pub const RESET_ANNOTATION: &str = "tpuq.dev/reset";
 
 /// Whether the object carries our finalizer.
-pub fn is_guarded(object: &impl kube::ResourceExt) -> bool {
+pub fn has_finalizer(object: &impl kube::ResourceExt) -> bool {
     object.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
 }
 

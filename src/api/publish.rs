@@ -47,7 +47,7 @@ pub struct Port {
 
 /// How publishing went.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Report {
+pub enum PublishResult {
     /// Nothing is asked for, and nothing is left.
     Off,
     Current,
@@ -57,7 +57,7 @@ pub enum Report {
     },
 }
 
-impl Report {
+impl PublishResult {
     pub fn show(&self, conditions: &mut Conditions, now: Timestamp) {
         match self {
             Self::Off => conditions.remove(PUBLISHED),

@@ -11,7 +11,7 @@ use serde_with::skip_serializing_none;
 use super::{
     names::CloudId,
     node::Node,
-    time::{Moment, Span, after},
+    time::{DurationSpec, TimeSpec, after},
 };
 
 #[skip_serializing_none]
@@ -57,7 +57,7 @@ pub struct Empty {}
 #[serde(rename_all = "camelCase")]
 pub struct Guaranteed {
     /// Wait until the TPUs can be had for at least this long.
-    pub min_duration: Option<Span>,
+    pub min_duration: Option<DurationSpec>,
     /// Take from any of the project's reservations.
     pub reserved: Option<bool>,
 }
@@ -86,13 +86,13 @@ pub enum Tier {
 #[expect(clippy::struct_field_names, reason = "Google's names")]
 pub struct QueueingPolicy {
     /// Leave the queue if no TPU has come this long after Google accepted the request.
-    pub valid_until_duration: Option<Span>,
+    pub valid_until_duration: Option<DurationSpec>,
     /// Leave the queue if no TPU has come by this time.
-    pub valid_until_time: Option<Moment>,
+    pub valid_until_time: Option<TimeSpec>,
     /// Start no sooner than this long after Google accepted the request.
-    pub valid_after_duration: Option<Span>,
+    pub valid_after_duration: Option<DurationSpec>,
     /// Start no sooner than this time.
-    pub valid_after_time: Option<Moment>,
+    pub valid_after_time: Option<TimeSpec>,
     /// Start within this window, or leave the queue. Its end does not stop a TPU that is running.
     pub valid_interval: Option<Interval>,
 }
@@ -102,9 +102,9 @@ pub struct QueueingPolicy {
 #[serde(rename_all = "camelCase")]
 pub struct Interval {
     /// When the window opens.
-    pub start_time: Option<Moment>,
+    pub start_time: Option<TimeSpec>,
     /// When the window closes.
-    pub end_time: Option<Moment>,
+    pub end_time: Option<TimeSpec>,
 }
 
 #[skip_serializing_none]
@@ -112,9 +112,9 @@ pub struct Interval {
 #[serde(rename_all = "camelCase")]
 pub struct RunDuration {
     /// Google ends the run after this long. Flex-start allows up to 7d.
-    pub max_run_duration: Option<Span>,
+    pub max_run_duration: Option<DurationSpec>,
     /// Google ends the run at this time.
-    pub termination_time: Option<Moment>,
+    pub termination_time: Option<TimeSpec>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -209,7 +209,7 @@ impl Request {
     }
 
     /// Every duration that is set.
-    pub fn spans_mut(&mut self) -> impl Iterator<Item = &mut Span> {
+    pub fn durations_mut(&mut self) -> impl Iterator<Item = &mut DurationSpec> {
         let least = self.tier.guaranteed.iter_mut().map(|guaranteed| &mut guaranteed.min_duration);
         let most = self.run_duration.iter_mut().map(|run| &mut run.max_run_duration);
         let window =
@@ -225,7 +225,7 @@ impl Request {
     pub fn window_closes(&self) -> Option<Timestamp> {
         let policy = self.queueing_policy.as_ref()?;
         let interval_end = policy.valid_interval.as_ref().and_then(|interval| interval.end_time.as_ref());
-        policy.valid_until_time.as_ref().or(interval_end).map(Moment::get)
+        policy.valid_until_time.as_ref().or(interval_end).map(TimeSpec::get)
     }
 
     /// When a request that Google accepted at `created` leaves the queue.

@@ -12,7 +12,7 @@ use super::{
     publish::Publish,
     request::Request,
     status::{Intent, Status},
-    time::{Moment, Span, after, earliest},
+    time::{DurationSpec, TimeSpec, after, earliest},
 };
 
 /// What to ask Google for, and when to give it back. Only the fields that say so can be edited.
@@ -51,9 +51,9 @@ pub struct QueuedResourceSpec {
     /// leaves it, still billing. Switching to Retain frees a deletion that is stuck. Editable.
     pub deletion_policy: Option<DeletionPolicy>,
     /// Give the TPU back once it has been ACTIVE for this long, such as 8h. Editable.
-    pub max_active_duration: Option<Span>,
+    pub max_active_duration: Option<DurationSpec>,
     /// Give the request up at this time, whether it is queued or running. Editable.
-    pub active_until: Option<Moment>,
+    pub active_until: Option<TimeSpec>,
     /// Where to publish the addresses. Editable.
     pub publish: Option<Box<Publish>>,
     #[serde(flatten)]
@@ -95,7 +95,7 @@ impl QueuedResourceSpec {
     /// When the operator gives the request back, if it has been ACTIVE since `active`.
     pub fn deadline(&self, active: Option<Timestamp>) -> Option<Timestamp> {
         let used_up = active.zip(self.max_active_duration.as_ref()).map(|(since, span)| after(since, span.get()));
-        earliest([used_up, self.active_until.as_ref().map(Moment::get)])
+        earliest([used_up, self.active_until.as_ref().map(TimeSpec::get)])
             .filter(|_| self.management() != Management::Observe)
     }
 }
@@ -106,7 +106,7 @@ impl QueuedResource {
     }
 
     /// Whether no operator has given it a phase yet.
-    pub fn is_unseen(&self) -> bool {
+    pub fn is_unreconciled(&self) -> bool {
         self.status.as_ref().is_none_or(|status| status.phase.is_none())
     }
 

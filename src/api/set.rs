@@ -14,8 +14,8 @@ use super::{
     publish::Publish,
     request::{Request, TierFields},
     set_status::SetStatus,
-    status::Ending,
-    time::{Moment, Span},
+    status::OutcomeReason,
+    time::{DurationSpec, TimeSpec},
 };
 
 /// How many TPUs to keep, where to look for them, and when to stop. Every field can be edited.
@@ -55,15 +55,15 @@ pub struct QueuedResourceSetSpec {
     pub placements: Option<Vec<Placement>>,
     /// How long each placement has before the next one joins; 0s is a race. The first to be Ready wins.
     /// Required with several placements, because a loser may bill and run its start-up script.
-    pub stagger: Option<Span>,
+    pub stagger: Option<DurationSpec>,
     /// What to do when a replica has waited too long.
     pub wait: Option<Wait>,
     /// When a replica asks again.
     pub requeue: Option<Requeue>,
     /// Give a replica's TPU back once it has been ACTIVE for this long, summed over its attempts.
-    pub max_active_duration: Option<Span>,
+    pub max_active_duration: Option<DurationSpec>,
     /// Give everything back at this time, queued or running.
-    pub active_until: Option<Moment>,
+    pub active_until: Option<TimeSpec>,
     /// What an edit of the template or the placements does to requests that are queued or running.
     pub update_strategy: Option<UpdateStrategy>,
     /// True gives everything back, and keeps this object.
@@ -126,7 +126,7 @@ pub struct Placement {
 #[serde(rename_all = "camelCase")]
 pub struct Wait {
     /// Counted from when the replica began to wait, or from when its time window opens.
-    pub timeout: Option<Span>,
+    pub timeout: Option<DurationSpec>,
     /// Fail (the default) cancels and stops. FallBackToOnDemand adds an on-demand twin of each cheaper
     /// request, at the on-demand price; the first to be Ready wins.
     pub on_timeout: Option<OnTimeout>,
@@ -144,12 +144,12 @@ pub enum OnTimeout {
 pub struct Requeue {
     /// The outcomes that start a new attempt: by default Preempted, NoCapacity and Failed.
     #[schemars(length(max = 7))]
-    pub when: Option<Vec<Ending>>,
+    pub when: Option<Vec<OutcomeReason>>,
     /// The most requeues of each replica. No limit by default.
     #[schemars(range(min = 0, max = 1_000_000_000))]
     pub limit: Option<i64>,
     /// Replace a slice that has been ACTIVE but not Ready for this long. Never by default.
-    pub unhealthy_after: Option<Span>,
+    pub unhealthy_after: Option<DurationSpec>,
 }
 
 #[skip_serializing_none]
@@ -178,13 +178,13 @@ impl QueuedResourceSetSpec {
         self.update_strategy.as_ref().is_some_and(|strategy| strategy.r#type == Some(UpdateType::Recreate))
     }
 
-    pub fn timeout(&self) -> Option<(&Span, OnTimeout)> {
+    pub fn timeout(&self) -> Option<(&DurationSpec, OnTimeout)> {
         let wait = self.wait.as_ref()?;
         Some((wait.timeout.as_ref()?, wait.on_timeout.unwrap_or(OnTimeout::Fail)))
     }
 
-    pub fn requeues_on(&self, ending: Ending) -> bool {
-        let default = [Ending::Preempted, Ending::NoCapacity, Ending::Failed];
+    pub fn requeues_on(&self, ending: OutcomeReason) -> bool {
+        let default = [OutcomeReason::Preempted, OutcomeReason::NoCapacity, OutcomeReason::Failed];
         self.requeue.as_ref().and_then(|requeue| requeue.when.as_deref()).unwrap_or(&default).contains(&ending)
     }
 }

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    conditions::{Conditions, Standing},
+    conditions::{Conditions, Summary},
     lenient::{Unreadable, lenient},
     status::Outcome,
 };
@@ -40,7 +40,7 @@ pub struct SetStatus {
     pub last_serial: Option<i64>,
     /// One for each replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub slots: Vec<Slot>,
+    pub slots: Vec<ReplicaStatus>,
     #[serde(skip)]
     pub unreadable: Option<Box<Unreadable>>,
 }
@@ -56,13 +56,13 @@ pub enum SetPhase {
 }
 
 impl SetPhase {
-    pub fn standing(self) -> Standing {
+    pub fn summary(self) -> Summary {
         match self {
-            Self::Suspended => Standing::Suspended,
-            Self::Degraded => Standing::Stalled,
-            Self::Waiting => Standing::Reconciling,
-            Self::Ready => Standing::Ready,
-            Self::Completed => Standing::Complete,
+            Self::Suspended => Summary::Suspended,
+            Self::Degraded => Summary::Stalled,
+            Self::Waiting => Summary::Reconciling,
+            Self::Ready => Summary::Ready,
+            Self::Completed => Summary::Complete,
         }
     }
 }
@@ -70,7 +70,7 @@ impl SetPhase {
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
-pub struct Slot {
+pub struct ReplicaStatus {
     /// The replica's number. After scaling down, the numbers may have gaps.
     pub replica: i32,
     /// The replica's own phase, with the meanings of the set's.

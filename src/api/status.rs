@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
-    conditions::{Conditions, Standing},
+    conditions::{Conditions, Summary},
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
     request::{RunDuration, Tier},
@@ -103,15 +103,15 @@ pub enum Phase {
 }
 
 impl Phase {
-    pub fn standing(self) -> Standing {
+    pub fn summary(self) -> Summary {
         match self {
-            Self::Ready => Standing::Ready,
-            Self::Completed | Self::Released => Standing::Complete,
+            Self::Ready => Summary::Ready,
+            Self::Completed | Self::Released => Summary::Complete,
             Self::Pending | Self::Queued | Self::Provisioning | Self::Unhealthy | Self::Deleting => {
-                Standing::Reconciling
+                Summary::Reconciling
             }
             Self::Blocked | Self::Preempted | Self::Expired | Self::NoCapacity | Self::Rejected | Self::Failed => {
-                Standing::Stalled
+                Summary::Stalled
             }
         }
     }
@@ -119,7 +119,7 @@ impl Phase {
 
 /// The phases in which a request ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
-pub enum Ending {
+pub enum OutcomeReason {
     Completed,
     Released,
     Preempted,
@@ -129,7 +129,7 @@ pub enum Ending {
     Failed,
 }
 
-impl Ending {
+impl OutcomeReason {
     pub fn phase(self) -> Phase {
         match self {
             Self::Completed => Phase::Completed,
@@ -146,7 +146,7 @@ impl Ending {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Outcome {
     /// The phase in which it ended.
-    pub reason: Ending,
+    pub reason: OutcomeReason,
     /// What happened.
     pub message: String,
     /// When the operator saw it.

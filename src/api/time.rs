@@ -14,12 +14,12 @@ const TIME_FIX: &str = "write an RFC 3339 time with its offset, such as 2030-05-
 /// A length of time: `90s`, `5h30m`, `1d2h`, `3.5s`.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Span {
+pub struct DurationSpec {
     text: Box<str>,
     value: SignedDuration,
 }
 
-impl Span {
+impl DurationSpec {
     pub fn get(&self) -> SignedDuration {
         self.value
     }
@@ -48,17 +48,17 @@ fn seconds_text(value: SignedDuration) -> String {
     format!("{}{}s", value.as_secs(), fraction.trim_end_matches('0').trim_end_matches('.'))
 }
 
-impl FromStr for Span {
+impl FromStr for DurationSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let value = parse_span(text).ok_or_else(|| format!("{text:?} is not valid; {DURATION_FIX}"))?;
+        let value = parse_duration(text).ok_or_else(|| format!("{text:?} is not valid; {DURATION_FIX}"))?;
         Ok(Self { text: text.into(), value })
     }
 }
 
 /// Not jiff's parser: a day is always 24 hours here, and exactly the CRD's grammar must pass.
-fn parse_span(text: &str) -> Option<SignedDuration> {
+fn parse_duration(text: &str) -> Option<SignedDuration> {
     let digits = |text: &str, most: usize| {
         (text.len() <= most && text.bytes().all(|b| b.is_ascii_digit())).then(|| text.parse::<i64>().ok())?
     };
@@ -80,7 +80,7 @@ fn parse_span(text: &str) -> Option<SignedDuration> {
     (!text.is_empty()).then_some(total)
 }
 
-impl JsonSchema for Span {
+impl JsonSchema for DurationSpec {
     fn schema_name() -> Cow<'static, str> {
         "Duration".into()
     }
@@ -95,18 +95,18 @@ impl JsonSchema for Span {
 /// A point in time, in RFC 3339.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(try_from = "String", into = "String")]
-pub struct Moment {
+pub struct TimeSpec {
     text: Box<str>,
     value: Timestamp,
 }
 
-impl Moment {
+impl TimeSpec {
     pub fn get(&self) -> Timestamp {
         self.value
     }
 }
 
-impl FromStr for Moment {
+impl FromStr for TimeSpec {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -115,7 +115,7 @@ impl FromStr for Moment {
     }
 }
 
-impl JsonSchema for Moment {
+impl JsonSchema for TimeSpec {
     fn schema_name() -> Cow<'static, str> {
         "Time".into()
     }
@@ -153,8 +153,8 @@ macro_rules! as_written {
         }
     };
 }
-as_written!(Span);
-as_written!(Moment);
+as_written!(DurationSpec);
+as_written!(TimeSpec);
 
 /// `time + span`, stopping at the end of time: adding with `+` would panic there.
 pub fn after(time: Timestamp, span: SignedDuration) -> Timestamp {
@@ -187,7 +187,7 @@ mod tests {
             ("100s", "100s"),
         ];
         for (written, sent) in cases {
-            assert_eq!(written.parse::<Span>().unwrap().in_seconds().to_string(), sent);
+            assert_eq!(written.parse::<DurationSpec>().unwrap().in_seconds().to_string(), sent);
         }
     }
 
@@ -196,17 +196,17 @@ mod tests {
         let mut dice = fastrand::Rng::with_seed(1);
         for _ in 0..10_000 {
             let [d, h, m, s, nanos] = [9999, 9999, 999_999, 99_999, 999_999_999].map(|most| dice.i64(0..=most));
-            let span: Span = format!("{d}d{h}h{m}m{s}.{nanos:09}s").parse().unwrap();
+            let span: DurationSpec = format!("{d}d{h}h{m}m{s}.{nanos:09}s").parse().unwrap();
             let expected =
                 SignedDuration::from_secs(((d * 24 + h) * 60 + m) * 60 + s) + SignedDuration::from_nanos(nanos);
-            assert_eq!(span.in_seconds().to_string().parse::<Span>().unwrap().get(), expected, "{span}");
+            assert_eq!(span.in_seconds().to_string().parse::<DurationSpec>().unwrap().get(), expected, "{span}");
         }
     }
 
     #[test]
     fn other_spellings_of_a_duration_are_refused() {
         for text in ["", "90", "s", "1.5h", "30m5h", "-1s", "+1s", "1 h", "1ms", "1.s", "1w", "99999d"] {
-            assert!(text.parse::<Span>().unwrap_err().contains("5h30m"), "{text}");
+            assert!(text.parse::<DurationSpec>().unwrap_err().contains("5h30m"), "{text}");
         }
     }
 }

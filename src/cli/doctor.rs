@@ -15,11 +15,11 @@ use super::{
 use crate::{
     api::{crd, names::Zone, resource::QueuedResource},
     cloud::{Location, client::Client, http::Http},
-    runtime::{
-        cluster::ClusterError,
-        error_chain,
-        kube::{Kube, bounded, scopes},
+    kube::{
+        client::{KubeClient, scopes, with_timeout},
+        cluster::KubeError,
     },
+    text::error_chain,
 };
 
 const OLDEST_MINOR: u32 = 30;
@@ -135,7 +135,7 @@ impl Doctor {
         }
         let mut types = match cloud.accelerator_types(location).await {
             Ok(types) => types,
-            Err(error) => return Fault(error.advice_by_hand()),
+            Err(error) => return Fault(error.advice_for_cli()),
         };
         types.sort_by_key(|name| {
             name.rsplit_once('-').map(|(generation, size)| (generation.to_owned(), size.parse::<u32>().ok()))
@@ -150,13 +150,13 @@ impl Doctor {
     }
 }
 
-async fn cluster() -> (Finding, Option<Kube>) {
-    let kube = match Kube::connect().await {
+async fn cluster() -> (Finding, Option<KubeClient>) {
+    let kube = match KubeClient::connect().await {
         Ok(kube) => kube,
         Err(error) => return (Fault(error_chain(error.as_ref())), None),
     };
     let server = &kube.server;
-    let version = match bounded(kube.client.apiserver_version()).await {
+    let version = match with_timeout(kube.client.apiserver_version()).await {
         Ok(version) => version,
         Err(error) => {
             let fix = "Check the kubeconfig's context and its login: kubectl version should work.";
@@ -168,13 +168,13 @@ async fn cluster() -> (Finding, Option<Kube>) {
     (if old { Fault(format!("{found}\nUpgrade it to 1.{OLDEST_MINOR} or later.")) } else { Well(found) }, Some(kube))
 }
 
-async fn definition(kube: &Kube, wanted: &Value) -> Finding {
+async fn definition(kube: &KubeClient, wanted: &Value) -> Finding {
     let name = wanted["metadata"]["name"].as_str().unwrap_or_default();
-    let stored = match bounded(Api::<CustomResourceDefinition>::all(kube.client.clone()).get(name)).await {
+    let stored = match with_timeout(Api::<CustomResourceDefinition>::all(kube.client.clone()).get(name)).await {
         Ok(stored) => json!(stored),
-        Err(ClusterError::Gone) => return Fault(format!("{name} is not installed.\n{INSTALL}")),
+        Err(KubeError::NotFound) => return Fault(format!("{name} is not installed.\n{INSTALL}")),
         // Neither the operator nor most users may read CRDs, but anyone may ask what is served.
-        Err(ClusterError::Forbidden(_)) => return served(kube, wanted, name).await,
+        Err(KubeError::Forbidden(_)) => return served(kube, wanted, name).await,
         Err(error) => return Fault(format!("{name} cannot be read: {error}\nCheck the kubeconfig's login.")),
     };
     // Through the same type, which changes how numbers are written.
@@ -196,23 +196,23 @@ async fn definition(kube: &Kube, wanted: &Value) -> Finding {
     }
 }
 
-async fn served(kube: &Kube, wanted: &Value, name: &str) -> Finding {
+async fn served(kube: &KubeClient, wanted: &Value, name: &str) -> Finding {
     let group = <QueuedResource as kube::Resource>::api_version(&());
-    match bounded(kube.client.list_api_group_resources(&group)).await {
+    match with_timeout(kube.client.list_api_group_resources(&group)).await {
         Ok(list) if list.resources.iter().any(|it| it.kind == wanted["spec"]["names"]["kind"]) => {
             Skipped(format!("{name} is installed, but this account may not read it to compare versions"))
         }
-        Ok(_) | Err(ClusterError::Gone) => Fault(format!("{name} is not installed.\n{INSTALL}")),
+        Ok(_) | Err(KubeError::NotFound) => Fault(format!("{name} is not installed.\n{INSTALL}")),
         Err(error) => Fault(format!("{name} cannot be looked for: {error}\nCheck the kubeconfig's login.")),
     }
 }
 
 /// The only sign of an operator that anyone may read is what it writes.
-async fn objects(kube: &Kube, scope: Option<&str>) -> Finding {
+async fn objects(kube: &KubeClient, scope: Option<&str>) -> Finding {
     let place = scope.map_or("all namespaces".into(), |name| format!("the namespace {name}"));
-    let list = match bounded(kube.scoped::<QueuedResource>(scope).list(&ListParams::default().limit(500))).await {
+    let list = match with_timeout(kube.scoped::<QueuedResource>(scope).list(&ListParams::default().limit(500))).await {
         Ok(list) => list.items,
-        Err(ClusterError::Gone) => return Skipped("needs the CRDs".into()),
+        Err(KubeError::NotFound) => return Skipped("needs the CRDs".into()),
         Err(error) => {
             return Fault(format!("{error}\nAllow this account that, or name its namespaces with --namespace."));
         }
@@ -220,7 +220,7 @@ async fn objects(kube: &Kube, scope: Option<&str>) -> Finding {
     let is_old = |object: &&QueuedResource| {
         object.creation_timestamp().is_some_and(|time| Timestamp::now().duration_since(time.0) > NOTICED_WITHIN)
     };
-    match list.iter().filter(|object| object.is_unseen()).find(is_old) {
+    match list.iter().filter(|object| object.is_unreconciled()).find(is_old) {
         Some(object) => Fault(format!(
             "No operator has seen {}/{}.\nCheck that one runs and serves that namespace, and read its log.",
             object.namespace().unwrap_or_default(),
@@ -236,6 +236,6 @@ async fn access(cloud: &Client<Http>, location: &Location) -> Finding {
         Ok((requests, nodes)) => {
             Well(format!("{location} can be read; requests: {}, nodes: {}", requests.len(), nodes.len()))
         }
-        Err(error) => Fault(format!("{location}: {}", error.advice_by_hand())),
+        Err(error) => Fault(format!("{location}: {}", error.advice_for_cli())),
     }
 }

@@ -7,7 +7,7 @@ use reqwest::Url;
 use super::duration;
 use crate::{
     api::names::{Project, Zone},
-    cloud::{Location, auth::Auth, client::Client, http::Http, wire::Found},
+    cloud::{Location, auth::Auth, client::Client, http::Http, wire::RemoteResource},
 };
 
 #[derive(Args)]
@@ -68,13 +68,13 @@ impl Scope {
     }
 
     /// Every request there, or an error: a list with a gap would mislead.
-    pub async fn inventory(&self, google: &Google) -> anyhow::Result<Vec<Found>> {
+    pub async fn inventory(&self, google: &Google) -> anyhow::Result<Vec<RemoteResource>> {
         let cloud = Client(google.connect()?);
         let mut requests = Vec::new();
         for location in self.locations() {
             let listed = cloud.inventory(&location).await;
             requests
-                .extend(listed.map_err(|error| anyhow::anyhow!("cannot list {location}: {}", error.advice_by_hand()))?);
+                .extend(listed.map_err(|error| anyhow::anyhow!("cannot list {location}: {}", error.advice_for_cli()))?);
         }
         requests.sort_by(|a, b| (a.zone(), a.id()).cmp(&(b.zone(), b.id())));
         Ok(requests)

@@ -20,8 +20,8 @@ use jiff::SignedDuration;
 use tracing_subscriber::EnvFilter;
 
 use crate::{
-    api::{self, time::Span},
-    emulator, runtime,
+    api::{self, time::DurationSpec},
+    emulator, process,
 };
 
 /// Gets Cloud TPUs out of Google's queue, keeps them and gives them back.
@@ -105,7 +105,7 @@ enum LogFormat {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    runtime::install_tls();
+    process::install_tls();
     // Two threads are plenty, and one for each core of a large node would only cost memory.
     let tokio = tokio::runtime::Builder::new_multi_thread().worker_threads(2).enable_all().build();
     let result = tokio.map_err(anyhow::Error::from).and_then(|tokio| {
@@ -137,7 +137,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
 impl Emulator {
     async fn run(self) -> anyhow::Result<()> {
         let settings = self.settings.as_deref().map(output::read_yaml).transpose()?.unwrap_or_default();
-        let termination = runtime::termination()?;
+        let termination = process::termination()?;
         let listener = listen(self.listen).await?;
         output::print(&format!("http://{}\n", listener.local_addr()?))?;
         tokio::select! {
@@ -162,7 +162,7 @@ fn start_logging(format: LogFormat) {
 }
 
 fn duration(text: &str) -> Result<SignedDuration, String> {
-    let span = text.parse::<Span>()?.get();
+    let span = text.parse::<DurationSpec>()?.get();
     let sane = SignedDuration::from_millis(10)..=SignedDuration::from_hours(24);
     if sane.contains(&span) { Ok(span) } else { Err("write a duration from 0.01s to 1d".into()) }
 }

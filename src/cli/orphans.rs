@@ -18,16 +18,16 @@ use crate::{
         names::{Installation, Project},
         node::chips_in,
         resource::{Management, QueuedResource},
-        time::Span,
+        time::DurationSpec,
     },
-    cloud::wire::{Found, State},
+    cloud::wire::{RemoteResource, RequestState},
+    kube::{
+        client::{KubeClient, scopes, with_timeout},
+        cluster::KubeError,
+    },
     resource::{
-        identity::{Marked, generated_id, marked},
+        identity::{Mark, generated_id, mark_of},
         orphan::Orphan,
-    },
-    runtime::{
-        cluster::ClusterError,
-        kube::{Kube, bounded, scopes},
     },
 };
 
@@ -74,19 +74,20 @@ struct Row<'a> {
 
 impl Orphans {
     pub async fn run(self) -> Result<Exit> {
-        let kube = Kube::connect().await?;
+        let kube = KubeClient::connect().await?;
         // On both sides of the cloud's list, so that neither a new request nor one that is going looks orphaned.
         let mut held = self.held(&kube).await?;
         let requests = self.scope.inventory(&self.google).await?;
         held.extend(self.held(&kube).await?);
 
-        let is_held = |found: &&Found| held.contains(&(found.zone().unwrap_or_default().into(), found.id().into()));
+        let is_held =
+            |found: &&RemoteResource| held.contains(&(found.zone().unwrap_or_default().into(), found.id().into()));
         let orphans = requests.iter().filter(|found| !is_held(found));
         let orphans = orphans.filter_map(|found| Some(self.row(found, Orphan::of(found, &self.installation_id)?)));
         let rows = orphans.collect::<Result<Vec<_>>>()?;
         let (count, server) = (requests.len(), &kube.server);
         output::note(format_args!("Orphans: {} of {count} requests, going by the objects at {server}", rows.len()));
-        let others = requests.iter().filter(|found| marked(found, &self.installation_id) == Marked::Anothers).count();
+        let others = requests.iter().filter(|found| mark_of(found, &self.installation_id) == Mark::Foreign).count();
         if others > 0 {
             output::note(format_args!(
                 "Requests with another installation's mark: {others}; is --installation-id right?"
@@ -100,19 +101,23 @@ impl Orphans {
     }
 
     /// The zones and IDs, in the project, that objects hold or are about to find again.
-    async fn held(&self, kube: &Kube) -> Result<HashSet<(String, String)>> {
+    async fn held(&self, kube: &KubeClient) -> Result<HashSet<(String, String)>> {
         let mut held = HashSet::new();
         for scope in scopes(&self.namespace) {
             let mut page = ListParams::default().limit(500);
             loop {
                 let list =
-                    bounded(kube.scoped::<QueuedResource>(scope).list(&page)).await.map_err(|error| match error {
-                        ClusterError::Gone => anyhow!("{} has no tpuq CRDs; is it the right cluster?", kube.server),
-                        error => anyhow!(
-                            "cannot list the QueuedResources at {}: {error}; `tpuq doctor` checks the set-up",
-                            kube.server
-                        ),
-                    })?;
+                    with_timeout(kube.scoped::<QueuedResource>(scope).list(&page)).await.map_err(
+                        |error| match error {
+                            KubeError::NotFound => {
+                                anyhow!("{} has no tpuq CRDs; is it the right cluster?", kube.server)
+                            }
+                            error => anyhow!(
+                                "cannot list the QueuedResources at {}: {error}; `tpuq doctor` checks the set-up",
+                                kube.server
+                            ),
+                        },
+                    )?;
                 held.extend(list.items.iter().filter_map(|object| self.held_by(object)));
                 page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
                 if page.continue_token.is_none() {
@@ -131,14 +136,14 @@ impl Orphans {
         }
         // It may have been restored while the operator is down. A generated ID needs no other proof.
         let id = match &spec.queued_resource_id {
-            Some(id) => (object.is_unseen() && spec.management() != Management::Observe).then(|| id.clone())?,
+            Some(id) => (object.is_unreconciled() && spec.management() != Management::Observe).then(|| id.clone())?,
             None => generated_id(object, &self.installation_id),
         };
         let zone = spec.zone.as_ref().filter(|_| spec.project.as_ref().is_none_or(|named| named == project))?;
         Some((zone.to_string(), id.to_string()))
     }
 
-    fn row<'a>(&'a self, found: &'a Found, orphan: Orphan) -> Result<Row<'a>> {
+    fn row<'a>(&'a self, found: &'a RemoteResource, orphan: Orphan) -> Result<Row<'a>> {
         let (project, id) = (&self.scope.project, found.id());
         let zone = found.zone().with_context(|| format!("{:?} names no zone", found.name))?;
         let accelerator = found.terms.as_ref().and_then(|terms| terms.accelerator.as_deref());
@@ -155,16 +160,16 @@ impl Orphans {
             id,
             state: &found.state.state,
             dead: orphan == Orphan::Dead,
-            mark: match marked(found, &self.installation_id) {
-                Marked::Ours => "this",
-                Marked::Anothers => "another",
-                Marked::Not => "none",
+            mark: match mark_of(found, &self.installation_id) {
+                Mark::Ours => "this",
+                Mark::Foreign => "another",
+                Mark::Unmarked => "none",
             },
             accelerator,
             chips: accelerator.and_then(chips_in).map(|chips| u64::from(chips) * found.slices as u64),
             create_time: found.create_time,
             age_seconds: found.create_time.map(|created| Timestamp::now().duration_since(created).as_secs().max(0)),
-            adopt: (orphan == Orphan::Live && found.state() != State::Suspending).then_some(adopt),
+            adopt: (orphan == Orphan::Live && found.state() != RequestState::Suspending).then_some(adopt),
             delete: command(delete.into_iter().chain(acting_as("--impersonate-service-account")))?,
         })
     }
@@ -195,7 +200,7 @@ fn table(rows: &[Row]) -> String {
 }
 
 /// In its two largest units.
-fn age(seconds: i64) -> Option<Span> {
+fn age(seconds: i64) -> Option<DurationSpec> {
     let unit = [(86_400, 3600), (3600, 60)].into_iter().find(|(from, _)| seconds >= *from).map_or(1, |(_, unit)| unit);
-    Span::tidy(jiff::SignedDuration::from_secs(seconds / unit * unit))
+    DurationSpec::tidy(jiff::SignedDuration::from_secs(seconds / unit * unit))
 }

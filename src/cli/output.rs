@@ -10,7 +10,7 @@ use anyhow::Context;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Exit;
-use crate::runtime::error_chain;
+use crate::text::error_chain;
 
 /// Writes a result to stdout. A reader that has seen enough, such as `head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {

@@ -14,18 +14,15 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{LogFormat, duration, google::Google, namespace};
 use crate::{
+    admission::rate_limiter::Limiter,
     api::names::{Installation, Project},
-    cloud::limiter::Limiter,
-    runtime::{
-        self,
-        cache::Cache,
-        grants::Config,
-        kube::Kube,
-        leader::Election,
-        operator::Operator,
-        policy::Policy,
+    kube::{cache::Cache, client::KubeClient, leader::Election},
+    operator::{
+        Operator,
         server::{self, Probes},
     },
+    policy::{Policy, grants::Config},
+    process,
 };
 
 #[derive(Args)]
@@ -81,10 +78,10 @@ pub struct Run {
 impl Run {
     pub async fn run(mut self) -> anyhow::Result<()> {
         super::start_logging(self.log_format);
-        let termination = runtime::termination()?;
+        let termination = process::termination()?;
         let config = self.config.as_deref().map(read_config).transpose()?;
         let cloud = self.google.connect()?;
-        let kube = Kube::connect().await?;
+        let kube = KubeClient::connect().await?;
         self.namespace.sort();
         self.namespace.dedup();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), installation = %self.installation_id, "starting");

@@ -8,11 +8,11 @@ use parking_lot::Mutex;
 use reqwest::Url;
 
 use super::{
-    error::{Class, CloudError},
+    error::{CloudError, ErrorKind},
     http::client_for,
     impersonation::Impersonation,
 };
-use crate::runtime::error_chain;
+use crate::text::error_chain;
 
 pub(super) const SCOPE: &str = "https://www.googleapis.com/auth/cloud-platform";
 /// Credentials that fail are loaded again, but no more often than this.
@@ -69,5 +69,5 @@ impl Auth {
 }
 
 fn no_credentials(error: &dyn std::error::Error) -> CloudError {
-    CloudError::new(Class::NoCredentials, format!("No access token for Google: {}", error_chain(error)))
+    CloudError::new(ErrorKind::NoCredentials, format!("No access token for Google: {}", error_chain(error)))
 }

@@ -71,7 +71,7 @@ impl CreateBody {
             // It can only be STANDARD, which is what v2 gives when no tier is named.
             request.tier.provisioning_model = None;
         }
-        for span in request.spans_mut() {
+        for span in request.durations_mut() {
             *span = span.in_seconds();
         }
         if let Some(spec) = request.node_spec_mut() {

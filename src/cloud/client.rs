@@ -9,9 +9,9 @@ use serde_json::{Value, value::RawValue};
 use super::{
     Location, Target,
     body::{CreateBody, Version},
-    error::{Class, CloudError},
-    terms::{Examined, TERMS_FIELDS},
-    wire::{Found, Node, Operation, last_segment},
+    error::{CloudError, ErrorKind},
+    remote_spec::{SPEC_FIELDS, WithSpec},
+    wire::{Operation, RemoteNode, RemoteResource, last_segment},
 };
 
 const PAGE_SIZE: &str = "100";
@@ -46,19 +46,19 @@ pub struct Client<T>(pub T);
 
 impl<T: Transport> Client<T> {
     /// `None` only when Google itself says that there is no such request.
-    pub async fn request(&self, target: &Target) -> Result<Option<Found>, CloudError> {
+    pub async fn request(&self, target: &Target) -> Result<Option<RemoteResource>, CloudError> {
         let call = Call::get("queuedResources.get", &target.location, &["queuedResources", target.id.as_str()]);
         self.find(call, REQUEST_FIELDS).await?.map(|found| of_target(found, target)).transpose()
     }
 
     /// [`Self::request`], with the terms. v2 hides some of those.
-    pub async fn examine(&self, target: &Target) -> Result<Option<Found>, CloudError> {
+    pub async fn examine(&self, target: &Target) -> Result<Option<RemoteResource>, CloudError> {
         let call = Call::get("queuedResources.get", &target.location, &["queuedResources", target.id.as_str()]);
-        let examined = self.find(Call { version: Version::V2Alpha1, ..call }, TERMS_FIELDS).await?;
-        examined.map(|Examined(found)| of_target(found, target)).transpose()
+        let examined = self.find(Call { version: Version::V2Alpha1, ..call }, SPEC_FIELDS).await?;
+        examined.map(|WithSpec(found)| of_target(found, target)).transpose()
     }
 
-    pub async fn node(&self, location: &Location, id: &str) -> Result<Option<Node>, CloudError> {
+    pub async fn node(&self, location: &Location, id: &str) -> Result<Option<RemoteNode>, CloudError> {
         self.find(Call::get("nodes.get", location, &["nodes", id]), NODE_FIELDS).await
     }
 
@@ -66,15 +66,15 @@ impl<T: Transport> Client<T> {
         self.find(Call::get("operations.get", location, &["operations", last_segment(name)]), OPERATION_FIELDS).await
     }
 
-    pub async fn requests(&self, location: &Location) -> Result<Vec<Found>, CloudError> {
+    pub async fn requests(&self, location: &Location) -> Result<Vec<RemoteResource>, CloudError> {
         self.list(Call::get("queuedResources.list", location, &["queuedResources"]), REQUEST_FIELDS).await.map(readable)
     }
 
     /// [`Self::requests`] for a person: with the terms, and with no item left out.
-    pub async fn inventory(&self, location: &Location) -> Result<Vec<Found>, CloudError> {
+    pub async fn inventory(&self, location: &Location) -> Result<Vec<RemoteResource>, CloudError> {
         let call =
             Call { version: Version::V2Alpha1, ..Call::get("queuedResources.list", location, &["queuedResources"]) };
-        let items = self.list(call, TERMS_FIELDS).await?.into_iter().map(|item| item.map(|Examined(found)| found));
+        let items = self.list(call, SPEC_FIELDS).await?.into_iter().map(|item| item.map(|WithSpec(found)| found));
         items.collect::<Option<_>>().ok_or_else(|| malformed("a request in it cannot be read"))
     }
 
@@ -88,7 +88,7 @@ impl<T: Transport> Client<T> {
         Ok(offers.iter().flatten().map(|offer| last_segment(&offer.name).into()).collect())
     }
 
-    pub async fn nodes(&self, location: &Location) -> Result<Vec<Node>, CloudError> {
+    pub async fn nodes(&self, location: &Location) -> Result<Vec<RemoteNode>, CloudError> {
         self.list(Call::get("nodes.list", location, &["nodes"]), NODE_FIELDS).await.map(readable)
     }
 
@@ -137,14 +137,14 @@ impl<T: Transport> Client<T> {
         let mut masked = call.clone();
         masked.query.push(("fields", fields));
         match self.call(masked).await {
-            Err(error) if error.class == Class::Invalid => self.call(call).await,
+            Err(error) if error.kind == ErrorKind::Invalid => self.call(call).await,
             result => result,
         }
     }
 
     async fn find<'a, R: DeserializeOwned>(&self, call: Call<'a>, fields: &'a str) -> Result<Option<R>, CloudError> {
         match self.read(call, fields).await {
-            Err(error) if error.class == Class::NotFound => Ok(None),
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(None),
             result => result.map(Some),
         }
     }
@@ -171,7 +171,7 @@ impl<T: Transport> Client<T> {
             if !page.unreachable.is_empty() {
                 let zones: Vec<_> = page.unreachable.iter().map(|name| last_segment(name)).collect();
                 return Err(CloudError::new(
-                    Class::Unavailable,
+                    ErrorKind::Unavailable,
                     format!("Google could not reach {}", zones.join(", ")),
                 ));
             }
@@ -197,10 +197,10 @@ fn readable<R>(items: Vec<Option<R>>) -> Vec<R> {
     items.into_iter().flatten().collect()
 }
 
-fn of_target(found: Found, target: &Target) -> Result<Found, CloudError> {
+fn of_target(found: RemoteResource, target: &Target) -> Result<RemoteResource, CloudError> {
     if found.id() == target.id.as_str() { Ok(found) } else { Err(malformed("it describes another request")) }
 }
 
 pub(super) fn malformed(why: &str) -> CloudError {
-    CloudError::new(Class::Unclear, format!("The Cloud TPU API's reply cannot be used: {why}"))
+    CloudError::new(ErrorKind::Unclear, format!("The Cloud TPU API's reply cannot be used: {why}"))
 }

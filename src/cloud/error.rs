@@ -10,13 +10,13 @@ pub(super) const TEXT_LIMIT: usize = 2048;
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
 #[error("{text}")]
 pub struct CloudError {
-    pub class: Class,
+    pub kind: ErrorKind,
     /// Google's own words, where it said any.
     pub text: String,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Class {
+pub enum ErrorKind {
     // Retry.
     /// The call never left this machine, or Google reported that it failed for a passing reason.
     Unavailable,
@@ -55,8 +55,8 @@ pub struct ErrorBody {
 }
 
 impl CloudError {
-    pub fn new(class: Class, text: impl AsRef<str>) -> Self {
-        Self { class, text: clip(text.as_ref().trim(), TEXT_LIMIT) }
+    pub fn new(kind: ErrorKind, text: impl AsRef<str>) -> Self {
+        Self { kind, text: clip(text.as_ref().trim(), TEXT_LIMIT) }
     }
 
     /// Classes a reply whose status is not 2xx.
@@ -67,77 +67,80 @@ impl CloudError {
         }
         // A proxy's 404 page says nothing about the TPU, so only Google's own form is believed.
         let Ok(Envelope { error }) = serde_json::from_slice(body) else {
-            return Self::new(Class::Unclear, format!("HTTP {status} with a reply that is not from the Cloud TPU API"));
+            return Self::new(
+                ErrorKind::Unclear,
+                format!("HTTP {status} with a reply that is not from the Cloud TPU API"),
+            );
         };
-        let class = match (status, error.status.as_str()) {
-            (400, "FAILED_PRECONDITION") => Class::WrongState,
-            (400, _) => Class::Invalid,
-            (401, _) => Class::NoCredentials,
+        let kind = match (status, error.status.as_str()) {
+            (400, "FAILED_PRECONDITION") => ErrorKind::WrongState,
+            (400, _) => ErrorKind::Invalid,
+            (401, _) => ErrorKind::NoCredentials,
             (403, _) => error.denial(),
-            (404, "NOT_FOUND") => Class::NotFound,
-            (409, "ABORTED") => Class::Unavailable,
-            (409, _) => Class::Exists,
-            (429, _) => error.exhaustion().unwrap_or(Class::RateLimited),
-            _ => Class::Unclear,
+            (404, "NOT_FOUND") => ErrorKind::NotFound,
+            (409, "ABORTED") => ErrorKind::Unavailable,
+            (409, _) => ErrorKind::Exists,
+            (429, _) => error.exhaustion().unwrap_or(ErrorKind::RateLimited),
+            _ => ErrorKind::Unclear,
         };
-        Self::new(class, &error.message)
+        Self::new(kind, &error.message)
     }
 
     /// Classes the error of a finished operation, whose code is a gRPC code.
     pub(super) fn from_operation(error: &ErrorBody) -> Self {
-        let class = match error.code {
-            3 | 11 => Class::Invalid,
-            5 => Class::NotFound,
-            6 => Class::Exists,
+        let kind = match error.code {
+            3 | 11 => ErrorKind::Invalid,
+            5 => ErrorKind::NotFound,
+            6 => ErrorKind::Exists,
             7 => error.denial(),
-            8 => error.exhaustion().unwrap_or(Class::NoCapacity),
-            9 => Class::WrongState,
-            10 | 14 => Class::Unavailable,
-            _ => Class::Failed,
+            8 => error.exhaustion().unwrap_or(ErrorKind::NoCapacity),
+            9 => ErrorKind::WrongState,
+            10 | 14 => ErrorKind::Unavailable,
+            _ => ErrorKind::Failed,
         };
-        Self::new(class, &error.message)
+        Self::new(kind, &error.message)
     }
 
     pub fn from_failed_data(error: &RpcError) -> Self {
         Self::from_operation(&ErrorBody { code: error.code, message: error.message.clone(), ..ErrorBody::default() })
     }
 
-    pub fn needs_a_person(&self) -> bool {
-        use Class::{ApiDisabled, BillingDisabled, Denied, NoCredentials, NoQuota, UnknownZone};
-        matches!(self.class, NoQuota | Denied | ApiDisabled | BillingDisabled | UnknownZone | NoCredentials)
+    pub fn needs_user_action(&self) -> bool {
+        use ErrorKind::{ApiDisabled, BillingDisabled, Denied, NoCredentials, NoQuota, UnknownZone};
+        matches!(self.kind, NoQuota | Denied | ApiDisabled | BillingDisabled | UnknownZone | NoCredentials)
     }
 
     /// The reason that conditions and Events give.
     pub fn reason(&self) -> &'static str {
-        match self.class {
-            Class::Unavailable | Class::Unclear | Class::Failed => "CloudUnavailable",
-            Class::QuotaInUse => "QuotaInUse",
-            Class::WrongState => "WrongState",
-            Class::RateLimited => "RateLimited",
-            Class::Exists => "AlreadyExists",
-            Class::NotFound => "NotFound",
-            Class::NoQuota => "NoQuota",
-            Class::Denied => "PermissionDenied",
-            Class::ApiDisabled => "ApiDisabled",
-            Class::BillingDisabled => "BillingDisabled",
-            Class::UnknownZone => "ZoneUnavailable",
-            Class::NoCredentials => "NoCredentials",
-            Class::NoCapacity => "NoCapacity",
-            Class::Invalid => "Rejected",
+        match self.kind {
+            ErrorKind::Unavailable | ErrorKind::Unclear | ErrorKind::Failed => "CloudUnavailable",
+            ErrorKind::QuotaInUse => "QuotaInUse",
+            ErrorKind::WrongState => "WrongState",
+            ErrorKind::RateLimited => "RateLimited",
+            ErrorKind::Exists => "AlreadyExists",
+            ErrorKind::NotFound => "NotFound",
+            ErrorKind::NoQuota => "NoQuota",
+            ErrorKind::Denied => "PermissionDenied",
+            ErrorKind::ApiDisabled => "ApiDisabled",
+            ErrorKind::BillingDisabled => "BillingDisabled",
+            ErrorKind::UnknownZone => "ZoneUnavailable",
+            ErrorKind::NoCredentials => "NoCredentials",
+            ErrorKind::NoCapacity => "NoCapacity",
+            ErrorKind::Invalid => "Rejected",
         }
     }
 
     /// The same as [`Self::advice`], for a person who made the call with a command.
-    pub fn advice_by_hand(&self) -> String {
-        let hint = match self.class {
-            Class::Unavailable | Class::Unclear | Class::RateLimited => {
+    pub fn advice_for_cli(&self) -> String {
+        let hint = match self.kind {
+            ErrorKind::Unavailable | ErrorKind::Unclear | ErrorKind::RateLimited => {
                 "Try again, or for fewer zones; if this lasts, check the network and --tpu-endpoint."
             }
-            Class::Denied => {
+            ErrorKind::Denied => {
                 "Check the project's ID, and that this account has roles/tpu.viewer or roles/tpu.admin in it."
             }
-            Class::NoCredentials => "Run: gcloud auth application-default login.",
-            Class::Invalid => "Check the project and the zone.",
+            ErrorKind::NoCredentials => "Run: gcloud auth application-default login.",
+            ErrorKind::Invalid => "Check the project and the zone.",
             _ => return self.advice(),
         };
         format!("{}. {hint}", self.text.trim_end_matches('.'))
@@ -145,24 +148,28 @@ impl CloudError {
 
     /// Google's text, then a hint at the fix.
     pub fn advice(&self) -> String {
-        let hint = match self.class {
+        let hint = match self.kind {
             _ if self.text.contains("IN_USE_ADDRESSES") => {
                 "Each VM with a public address uses this quota: turn enableExternalIps off, or ask for more."
             }
-            Class::Unavailable | Class::Unclear | Class::WrongState => "tpuq will try again.",
-            Class::Exists => "Delete what has that name, or choose another nodeId or nodeIdPrefix.",
-            Class::QuotaInUse => "Other requests hold this quota, dead ones too: delete some, or ask for more.",
-            Class::RateLimited => "tpuq will try again; if this lasts, lower --creates-per-minute.",
-            Class::NotFound => "Check that the project, and all that the request names, exist.",
-            Class::NoQuota => "The project has none of this quota: ask Google for some, or use another zone or tier.",
-            Class::Denied => "Check the operator's IAM roles in this project.",
-            Class::ApiDisabled => "Run: gcloud services enable tpu.googleapis.com.",
-            Class::BillingDisabled => "Link the project to a billing account.",
-            Class::UnknownZone => "Check the zone's spelling, and the project's location policy.",
-            Class::NoCredentials => "Check the operator's Google credentials: Workload Identity, federation or a key.",
-            Class::NoCapacity => "Try again later, or in another zone or tier.",
-            Class::Invalid => "Correct the request: edit its set, or delete this object and apply it again.",
-            Class::Failed => "If this repeats, give this text to Google's support.",
+            ErrorKind::Unavailable | ErrorKind::Unclear | ErrorKind::WrongState => "tpuq will try again.",
+            ErrorKind::Exists => "Delete what has that name, or choose another nodeId or nodeIdPrefix.",
+            ErrorKind::QuotaInUse => "Other requests hold this quota, dead ones too: delete some, or ask for more.",
+            ErrorKind::RateLimited => "tpuq will try again; if this lasts, lower --creates-per-minute.",
+            ErrorKind::NotFound => "Check that the project, and all that the request names, exist.",
+            ErrorKind::NoQuota => {
+                "The project has none of this quota: ask Google for some, or use another zone or tier."
+            }
+            ErrorKind::Denied => "Check the operator's IAM roles in this project.",
+            ErrorKind::ApiDisabled => "Run: gcloud services enable tpu.googleapis.com.",
+            ErrorKind::BillingDisabled => "Link the project to a billing account.",
+            ErrorKind::UnknownZone => "Check the zone's spelling, and the project's location policy.",
+            ErrorKind::NoCredentials => {
+                "Check the operator's Google credentials: Workload Identity, federation or a key."
+            }
+            ErrorKind::NoCapacity => "Try again later, or in another zone or tier.",
+            ErrorKind::Invalid => "Correct the request: edit its set, or delete this object and apply it again.",
+            ErrorKind::Failed => "If this repeats, give this text to Google's support.",
         };
         format!("{}. {hint}", self.text.trim_end_matches('.'))
     }
@@ -176,33 +183,33 @@ impl ErrorBody {
         phrases.iter().any(|phrase| all.contains(phrase))
     }
 
-    fn denial(&self) -> Class {
+    fn denial(&self) -> ErrorKind {
         if self.says(&["rate_limit_exceeded"]) {
-            Class::RateLimited
+            ErrorKind::RateLimited
         } else if self.says(&["service_disabled"]) {
-            Class::ApiDisabled
+            ErrorKind::ApiDisabled
         } else if self.says(&["billing_disabled", "requires billing", "billing to be enabled"]) {
-            Class::BillingDisabled
+            ErrorKind::BillingDisabled
         } else if self.says(&["location_policy_violated", "denied on 'locations/"]) {
-            Class::UnknownZone
+            ErrorKind::UnknownZone
         } else {
-            Class::Denied
+            ErrorKind::Denied
         }
     }
 
     /// Google reports four different things as `RESOURCE_EXHAUSTED`.
-    fn exhaustion(&self) -> Option<Class> {
+    fn exhaustion(&self) -> Option<ErrorKind> {
         let is_quota_failure = |detail: &Value| detail["@type"].as_str().is_some_and(|t| t.ends_with("QuotaFailure"));
         if self.says(&["rate_limit_exceeded", "per minute"]) {
-            Some(Class::RateLimited)
+            Some(ErrorKind::RateLimited)
         } else if self.says(&["quota", "limit: "]) || self.details.iter().any(is_quota_failure) {
             let limit = self
                 .message
                 .split_once("Limit: ")
                 .and_then(|(_, rest)| rest.split(|c: char| !c.is_ascii_digit()).next()?.parse::<u64>().ok());
-            Some(if limit == Some(0) { Class::NoQuota } else { Class::QuotaInUse })
+            Some(if limit == Some(0) { ErrorKind::NoQuota } else { ErrorKind::QuotaInUse })
         } else {
-            self.says(&["capacity"]).then_some(Class::NoCapacity)
+            self.says(&["capacity"]).then_some(ErrorKind::NoCapacity)
         }
     }
 }
@@ -216,36 +223,42 @@ mod tests {
     #[test]
     fn http_errors_are_classed_by_what_to_do_next() {
         let cases = [
-            (429, "RESOURCE_EXHAUSTED", "Quota exceeded for 'Create requests per minute'", "", Class::RateLimited),
-            (429, "RESOURCE_EXHAUSTED", "Quota exceeded", "RATE_LIMIT_EXCEEDED", Class::RateLimited),
-            (429, "RESOURCE_EXHAUSTED", "Quota 'Q' exhausted. Limit: 20 in zone z", "", Class::QuotaInUse),
-            (429, "RESOURCE_EXHAUSTED", "Quota 'Q' exhausted. Limit: 0 in zone z", "", Class::NoQuota),
-            (429, "RESOURCE_EXHAUSTED", "Quota 'Q' exhausted. Limit: 0.0.", "", Class::NoQuota),
-            (429, "RESOURCE_EXHAUSTED", "There is no more capacity in the zone", "", Class::NoCapacity),
-            (429, "RESOURCE_EXHAUSTED", "Too many requests", "", Class::RateLimited),
-            (403, "PERMISSION_DENIED", "Permission 'tpu.nodes.get' denied on 'projects/billing'", "", Class::Denied),
-            (403, "PERMISSION_DENIED", "The API is off", "SERVICE_DISABLED", Class::ApiDisabled),
-            (403, "PERMISSION_DENIED", "This method requires billing", "", Class::BillingDisabled),
-            (403, "PERMISSION_DENIED", "Not here", "LOCATION_POLICY_VIOLATED", Class::UnknownZone),
-            (401, "UNAUTHENTICATED", "Expired", "", Class::NoCredentials),
-            (400, "INVALID_ARGUMENT", "Bad type", "", Class::Invalid),
-            (400, "FAILED_PRECONDITION", "Not while PROVISIONING", "", Class::WrongState),
-            (404, "NOT_FOUND", "Not found", "", Class::NotFound),
-            (409, "ALREADY_EXISTS", "Exists", "", Class::Exists),
-            (500, "INTERNAL", "Oops", "", Class::Unclear),
-            (503, "UNAVAILABLE", "Later", "", Class::Unclear),
+            (429, "RESOURCE_EXHAUSTED", "Quota exceeded for 'Create requests per minute'", "", ErrorKind::RateLimited),
+            (429, "RESOURCE_EXHAUSTED", "Quota exceeded", "RATE_LIMIT_EXCEEDED", ErrorKind::RateLimited),
+            (429, "RESOURCE_EXHAUSTED", "Quota 'Q' exhausted. Limit: 20 in zone z", "", ErrorKind::QuotaInUse),
+            (429, "RESOURCE_EXHAUSTED", "Quota 'Q' exhausted. Limit: 0 in zone z", "", ErrorKind::NoQuota),
+            (429, "RESOURCE_EXHAUSTED", "Quota 'Q' exhausted. Limit: 0.0.", "", ErrorKind::NoQuota),
+            (429, "RESOURCE_EXHAUSTED", "There is no more capacity in the zone", "", ErrorKind::NoCapacity),
+            (429, "RESOURCE_EXHAUSTED", "Too many requests", "", ErrorKind::RateLimited),
+            (
+                403,
+                "PERMISSION_DENIED",
+                "Permission 'tpu.nodes.get' denied on 'projects/billing'",
+                "",
+                ErrorKind::Denied,
+            ),
+            (403, "PERMISSION_DENIED", "The API is off", "SERVICE_DISABLED", ErrorKind::ApiDisabled),
+            (403, "PERMISSION_DENIED", "This method requires billing", "", ErrorKind::BillingDisabled),
+            (403, "PERMISSION_DENIED", "Not here", "LOCATION_POLICY_VIOLATED", ErrorKind::UnknownZone),
+            (401, "UNAUTHENTICATED", "Expired", "", ErrorKind::NoCredentials),
+            (400, "INVALID_ARGUMENT", "Bad type", "", ErrorKind::Invalid),
+            (400, "FAILED_PRECONDITION", "Not while PROVISIONING", "", ErrorKind::WrongState),
+            (404, "NOT_FOUND", "Not found", "", ErrorKind::NotFound),
+            (409, "ALREADY_EXISTS", "Exists", "", ErrorKind::Exists),
+            (500, "INTERNAL", "Oops", "", ErrorKind::Unclear),
+            (503, "UNAVAILABLE", "Later", "", ErrorKind::Unclear),
         ];
-        for (code, status, message, reason, class) in cases {
+        for (code, status, message, reason, kind) in cases {
             let error = json!({"code": code, "status": status, "message": message, "details": [{"reason": reason}]});
             let body = json!({"error": error}).to_string();
-            assert_eq!(CloudError::from_http(code, body.as_bytes()).class, class, "{message}");
+            assert_eq!(CloudError::from_http(code, body.as_bytes()).kind, kind, "{message}");
         }
     }
 
     #[test]
     fn a_404_from_a_proxy_is_not_absence() {
         for body in ["<html>Not Found</html>", "", "{}", r#"{"error": {}}"#] {
-            assert_eq!(CloudError::from_http(404, body.as_bytes()).class, Class::Unclear, "{body}");
+            assert_eq!(CloudError::from_http(404, body.as_bytes()).kind, ErrorKind::Unclear, "{body}");
         }
     }
 

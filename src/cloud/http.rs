@@ -11,9 +11,9 @@ use super::{
     Location,
     auth::Auth,
     client::{Call, Transport, malformed},
-    error::{Class, CloudError},
+    error::{CloudError, ErrorKind},
 };
-use crate::runtime::{error_chain, metrics::METRICS};
+use crate::{metrics::METRICS, text::error_chain};
 
 const LARGEST_REPLY: usize = 64 << 20;
 const LARGE_REPLY: usize = 1 << 20;
@@ -61,7 +61,7 @@ impl Http {
         let mut request = self.client.request(call.method.clone(), self.url(call)).query(&call.query);
         if let Some(auth) = &self.auth {
             // Shorter than the call's limit, so that a token that never comes is reported as that.
-            let slow = || CloudError::new(Class::NoCredentials, "No access token for Google came in time");
+            let slow = || CloudError::new(ErrorKind::NoCredentials, "No access token for Google came in time");
             request =
                 request.bearer_auth(timeout(self.timeout / 2, auth.token(impersonate)).await.map_err(|_| slow())??);
         }
@@ -98,7 +98,7 @@ impl Transport for Http {
         } else {
             None
         };
-        let late = || CloudError::new(Class::Unclear, format!("Google did not answer within {:?}", self.timeout));
+        let late = || CloudError::new(ErrorKind::Unclear, format!("Google did not answer within {:?}", self.timeout));
         let result = Box::pin(timeout(self.timeout, self.exchange(&call, &gate))).await.unwrap_or_else(|_| Err(late()));
         let code = result.as_ref().map_or_else(|_| "none".into(), |(status, _)| status.to_string());
         tracing::debug!(method = call.name, location = %call.location, code, "cloud call");
@@ -126,9 +126,9 @@ pub(super) fn client_for(endpoint: &Url, sends_token: bool) -> anyhow::Result<re
 }
 
 fn failed(error: reqwest::Error) -> CloudError {
-    let class = if error.is_connect() { Class::Unavailable } else { Class::Unclear };
+    let kind = if error.is_connect() { ErrorKind::Unavailable } else { ErrorKind::Unclear };
     // The URL holds the requestId, which would make each repeat of the error look new.
-    CloudError::new(class, format!("The call to the Cloud TPU API failed: {}", error_chain(&error.without_url())))
+    CloudError::new(kind, format!("The call to the Cloud TPU API failed: {}", error_chain(&error.without_url())))
 }
 
 #[cfg(test)]
@@ -137,7 +137,7 @@ mod tests {
 
     #[test]
     fn a_token_travels_in_the_clear_only_to_loopback() {
-        crate::runtime::install_tls();
+        crate::process::install_tls();
         let allowed = |url: &str, token| client_for(&url.parse().unwrap(), token).is_ok();
         for url in ["http://127.0.0.1:1", "http://[::1]:1", "http://localhost:1", "https://tpu.example"] {
             assert!(allowed(url, true), "{url}");

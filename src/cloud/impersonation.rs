@@ -12,9 +12,9 @@ use serde_json::json;
 
 use super::{
     auth::SCOPE,
-    error::{Class, CloudError},
+    error::{CloudError, ErrorKind},
 };
-use crate::{api::time::after, runtime::error_chain};
+use crate::{api::time::after, text::error_chain};
 
 /// A token, and when to replace it.
 type Cached = Arc<tokio::sync::Mutex<Option<(String, Timestamp)>>>;
@@ -38,7 +38,7 @@ impl Impersonation {
         }
         let issued = self.request(account, own_token).await.map_err(|why| {
             let role = "The operator's own account needs roles/iam.serviceAccountTokenCreator on it";
-            CloudError::new(Class::NoCredentials, format!("Cannot impersonate {account}: {why}. {role}"))
+            CloudError::new(ErrorKind::NoCredentials, format!("Cannot impersonate {account}: {why}. {role}"))
         })?;
         let now = Timestamp::now();
         *cached = Some((issued.access_token.clone(), after(now, issued.expire_time.duration_since(now) / 2)));

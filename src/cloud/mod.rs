@@ -1,16 +1,15 @@
 //! Google's side: wire types, the client, error classes, rate limits and the zone poller.
 
 pub mod auth;
-pub mod board;
 pub mod body;
 pub mod client;
 pub mod error;
 pub mod http;
 mod impersonation;
-pub mod limiter;
 pub mod poller;
-pub mod terms;
+pub mod remote_spec;
 pub mod wire;
+pub mod zone_cache;
 
 use std::{fmt, sync::Arc};
 
@@ -39,7 +38,7 @@ pub struct Target {
 
 /// The calls that change something.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Change {
+pub enum Mutation {
     Create,
     Delete,
     Reset,

@@ -12,18 +12,18 @@ use tokio::time::MissedTickBehavior;
 
 use super::{
     Location, Target,
-    board::{Board, Entry, Poll, ZoneView},
     client::{Client, Transport},
     error::CloudError,
     http::Http,
-    wire::State,
+    wire::RequestState,
+    zone_cache::{Entry, Poll, ZoneCache, ZoneView},
 };
-use crate::runtime::metrics::METRICS;
+use crate::metrics::METRICS;
 
 /// Lists the requests of a zone, and its nodes if any request is ACTIVE.
 pub async fn poll(cloud: &Client<impl Transport>, zone: &Location, started: Timestamp) -> Result<Poll, CloudError> {
     let requests = cloud.requests(zone).await?;
-    let any_active = requests.iter().any(|found| found.state() == State::Active);
+    let any_active = requests.iter().any(|found| found.state() == RequestState::Active);
     let nodes = if any_active { cloud.nodes(zone).await } else { Ok(vec![]) };
     Ok(Poll { started, requests, nodes })
 }
@@ -37,7 +37,7 @@ pub struct Pollers<K> {
     cloud: Arc<Client<Http>>,
     interval: Duration,
     wake: Box<dyn Fn(K) + Send + Sync>,
-    boards: Mutex<HashMap<Location, Board<K>>>,
+    boards: Mutex<HashMap<Location, ZoneCache<K>>>,
     /// When each zone was last listed in full, or its poller started.
     read_at: Mutex<HashMap<Location, Instant>>,
 }
@@ -58,7 +58,7 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
         let board = boards.entry(target.location.clone()).or_insert_with(|| {
             self.read_at.lock().insert(target.location.clone(), Instant::now());
             tokio::spawn(self.clone().run(target.location.clone(), ordinal));
-            Board::default()
+            ZoneCache::default()
         });
         board.watch(watcher, target.id.clone(), seen);
     }
@@ -69,7 +69,7 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
         }
     }
 
-    pub fn each_board(&self, mut visit: impl FnMut(&Location, &Board<K>)) {
+    pub fn each_board(&self, mut visit: impl FnMut(&Location, &ZoneCache<K>)) {
         self.boards.lock().iter().for_each(|(location, board)| visit(location, board));
     }
 
@@ -107,7 +107,7 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
 
     fn retire_if_unwatched(&self, location: &Location) -> bool {
         let mut boards = self.boards.lock();
-        let unwatched = !boards.get(location).is_some_and(Board::is_watched);
+        let unwatched = !boards.get(location).is_some_and(ZoneCache::is_watched);
         if unwatched {
             boards.remove(location);
             self.read_at.lock().remove(location);

@@ -7,7 +7,7 @@ use serde::Deserialize;
 
 use super::{
     error::{CloudError, ErrorBody},
-    terms::Terms,
+    remote_spec::RemoteSpec,
 };
 use crate::api::{
     conditions::clip,
@@ -20,7 +20,7 @@ pub const OBJECT_LABEL: &str = "tpuq-object";
 /// A queued resource, reduced to what decisions need.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "RawRequest")]
-pub struct Found {
+pub struct RemoteResource {
     pub name: String,
     pub create_time: Option<Timestamp>,
     pub state: CloudState,
@@ -29,12 +29,12 @@ pub struct Found {
     pub object: Option<Box<str>>,
     pub slices: usize,
     /// Only if they were asked for.
-    pub terms: Option<Box<Terms>>,
+    pub terms: Option<Box<RemoteSpec>>,
 }
 
 /// The states that decisions tell apart, in the order in which a request passes through them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum State {
+pub enum RequestState {
     Creating,
     Accepted,
     Waiting,
@@ -47,7 +47,7 @@ pub enum State {
     Unknown,
 }
 
-impl State {
+impl RequestState {
     /// It will never run, and holds quota until it is deleted.
     pub fn is_dead(self) -> bool {
         matches!(self, Self::Suspended | Self::Failed)
@@ -69,7 +69,7 @@ impl State {
     }
 }
 
-impl Found {
+impl RemoteResource {
     pub fn id(&self) -> &str {
         last_segment(&self.name)
     }
@@ -79,8 +79,8 @@ impl Found {
         self.name.rsplit('/').nth(2)
     }
 
-    pub fn state(&self) -> State {
-        State::of(&self.state)
+    pub fn state(&self) -> RequestState {
+        RequestState::of(&self.state)
     }
 }
 
@@ -118,7 +118,7 @@ struct RawNodeInput {
     labels: BTreeMap<String, Box<str>>,
 }
 
-impl From<RawRequest> for Found {
+impl From<RawRequest> for RemoteResource {
     fn from(mut raw: RawRequest) -> Self {
         if let Some(error) = raw.state.failed_data.as_mut().and_then(|data| data.error.as_mut()) {
             error.message = clip(&error.message, super::error::TEXT_LIMIT);
@@ -139,7 +139,7 @@ impl From<RawRequest> for Found {
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 #[serde(from = "RawNode")]
-pub struct Node {
+pub struct RemoteNode {
     /// The ID of the queued resource that the node belongs to; empty for one made without a queue.
     pub request: Box<str>,
     pub create_time: Option<Timestamp>,
@@ -173,7 +173,7 @@ struct RawAccess {
     external_ip: Option<String>,
 }
 
-impl From<RawNode> for Node {
+impl From<RawNode> for RemoteNode {
     fn from(raw: RawNode) -> Self {
         // In any other state the VMs may be gone, and their addresses given to someone else.
         let has_vms = matches!(raw.state.as_deref(), Some("READY" | "RESTARTING" | "REIMAGING"));
@@ -228,16 +228,19 @@ mod tests {
 
     #[test]
     fn unknown_fields_and_states_are_tolerated() {
-        let found: Found =
+        let found: RemoteResource =
             from_value(json!({"name": "p/q/a", "shiny": [1], "state": {"state": "HIBERNATING", "x": {}}})).unwrap();
-        assert_eq!((found.id(), found.state(), found.state.state.as_str()), ("a", State::Unknown, "HIBERNATING"));
+        assert_eq!(
+            (found.id(), found.state(), found.state.state.as_str()),
+            ("a", RequestState::Unknown, "HIBERNATING")
+        );
     }
 
     #[test]
     fn a_node_without_vms_shows_no_addresses() {
         let addresses = |state| {
             let node = json!({"name": "n", "state": state, "networkEndpoints": [{"ipAddress": "198.18.0.1"}]});
-            from_value::<Node>(node).unwrap().status.internal_ips
+            from_value::<RemoteNode>(node).unwrap().status.internal_ips
         };
         assert_eq!(addresses("READY"), ["198.18.0.1"]);
         assert!(addresses("PREEMPTED").is_empty());

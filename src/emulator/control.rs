@@ -9,7 +9,7 @@ use super::{
     faults::Fault,
     route::method_names,
     settings::{Failure, Initiator},
-    state::{Emulator, Name, State},
+    state::{EmulatedState, Emulator, ResourceName},
 };
 
 impl Emulator {
@@ -30,7 +30,7 @@ impl Emulator {
             ("DELETE", ["faults"]) => self.faults.clear(),
             ("POST", ["projects", project, "locations", zone, collection, last]) => {
                 let (id, action) = last.split_once(':').unwrap_or((last, ""));
-                let name = Name { project: (*project).into(), zone: (*zone).into(), id: id.into() };
+                let name = ResourceName { project: (*project).into(), zone: (*zone).into(), id: id.into() };
                 self.act(&name, collection, action, body, now)?;
             }
             _ => return Err(unknown()),
@@ -61,7 +61,7 @@ impl Emulator {
 
     fn act(
         &mut self,
-        name: &Name,
+        name: &ResourceName,
         collection: &str,
         action: &str,
         body: Value,
@@ -74,8 +74,8 @@ impl Emulator {
             return Ok(());
         }
         let state = self.request(name)?.state;
-        let has_tpu = matches!(state, State::Provisioning | State::Active);
-        let queued = matches!(state, State::Accepted | State::WaitingForResources);
+        let has_tpu = matches!(state, EmulatedState::Provisioning | EmulatedState::Active);
+        let queued = matches!(state, EmulatedState::Accepted | EmulatedState::WaitingForResources);
         match (collection, action) {
             ("queuedResources", "preempt") if has_tpu => self.suspend(name, Initiator::Service, None, now),
             ("queuedResources", "fail") if has_tpu => self.suspend(name, Initiator::Service, Some(failure(body)?), now),

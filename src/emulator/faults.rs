@@ -2,7 +2,7 @@
 
 use serde::Deserialize;
 
-use super::{route::Call, settings::Failure, state::Emulator};
+use super::{route::ApiCall, settings::Failure, state::Emulator};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -16,12 +16,12 @@ pub struct Fault {
     /// How often it strikes; for ever if unset.
     times: Option<u64>,
     probability: Option<f64>,
-    effect: Effect,
+    effect: FaultEffect,
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
-pub enum Effect {
+pub enum FaultEffect {
     // The call has no effect.
     Error(Failure),
     Hang,
@@ -46,7 +46,7 @@ pub enum Effect {
 
 impl Emulator {
     /// Counts the call, and returns the effect of the first fault that strikes it.
-    pub(super) fn strike(&mut self, call: &Call) -> Option<Effect> {
+    pub(super) fn strike(&mut self, call: &ApiCall) -> Option<FaultEffect> {
         *self.calls.entry(call.method).or_default() += 1;
         let is = |wanted: &Option<String>, actual: &str| wanted.as_ref().is_none_or(|wanted| wanted == actual);
         let fault = self.faults.iter_mut().find(|fault| {

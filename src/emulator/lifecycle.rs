@@ -6,7 +6,7 @@ use super::{
     error::with_error_id,
     later,
     settings::{Failure, Initiator, WhenFull},
-    state::{Emulator, Name, Node, NodeCondition, Request, State},
+    state::{EmulatedNode, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName},
 };
 
 impl Emulator {
@@ -18,56 +18,64 @@ impl Emulator {
         }
     }
 
-    fn transition(&mut self, name: &Name, now: Timestamp) {
+    fn transition(&mut self, name: &ResourceName, now: Timestamp) {
         let Some(request) = self.requests.get(name) else { return };
         match request.state {
-            State::Creating => self.admit(name, now),
-            State::Accepted => self.enter(name, State::WaitingForResources, now),
-            State::WaitingForResources => self.leave_queue(name, now),
-            State::Provisioning if self.settings.zone(&name.zone).hold_provisioning => {}
-            State::Provisioning => self.enter(name, State::Active, now),
-            State::Active => self.suspend(name, self.settings.open.run_end_initiator, None, now),
-            State::Suspending if !request.delete_operations.is_empty() => self.enter(name, State::Deleting, now),
-            State::Suspending if request.failure.is_some() => self.enter(name, State::Failed, now),
-            State::Suspending => self.enter(name, State::Suspended, now),
-            State::Deleting if request.resists_delete => {
+            EmulatedState::Creating => self.admit(name, now),
+            EmulatedState::Accepted => self.enter(name, EmulatedState::WaitingForResources, now),
+            EmulatedState::WaitingForResources => self.leave_queue(name, now),
+            EmulatedState::Provisioning if self.settings.zone(&name.zone).hold_provisioning => {}
+            EmulatedState::Provisioning => self.enter(name, EmulatedState::Active, now),
+            EmulatedState::Active => self.suspend(name, self.settings.open.run_end_initiator, None, now),
+            EmulatedState::Suspending if !request.delete_operations.is_empty() => {
+                self.enter(name, EmulatedState::Deleting, now)
+            }
+            EmulatedState::Suspending if request.failure.is_some() => self.enter(name, EmulatedState::Failed, now),
+            EmulatedState::Suspending => self.enter(name, EmulatedState::Suspended, now),
+            EmulatedState::Deleting if request.resists_delete => {
                 let failure = Failure::new(13, "An internal error has occurred while deleting");
                 self.end_deletes(name, Some(&failure), now);
                 self.fail(name, failure, now);
             }
-            State::Deleting => self.remove(name, now),
-            State::Suspended | State::Failed => {}
+            EmulatedState::Deleting => self.remove(name, now),
+            EmulatedState::Suspended | EmulatedState::Failed => {}
         }
     }
 
-    pub(super) fn enter(&mut self, name: &Name, state: State, now: Timestamp) {
+    pub(super) fn enter(&mut self, name: &ResourceName, state: EmulatedState, now: Timestamp) {
         let Some(request) = self.requests.get_mut(name) else { return };
         let had_nodes = !request.nodes.is_empty();
         let seconds = &self.settings.seconds;
         (request.state, request.since) = (state, now);
         let due = match state {
-            State::Creating => Some(later(now, seconds.creating)),
-            State::Accepted => Some(later(now, seconds.accepted)),
-            State::WaitingForResources => Some(now),
-            State::Provisioning => {
+            EmulatedState::Creating => Some(later(now, seconds.creating)),
+            EmulatedState::Accepted => Some(later(now, seconds.accepted)),
+            EmulatedState::WaitingForResources => Some(now),
+            EmulatedState::Provisioning => {
                 for id in &request.order.node_ids {
                     let (first_address, condition) = (self.addresses_given, NodeCondition::default());
                     self.addresses_given += request.order.slice.workers;
-                    request.nodes.push(Node { id: id.clone(), created: now, boot: None, first_address, condition });
+                    request.nodes.push(EmulatedNode {
+                        id: id.clone(),
+                        created: now,
+                        boot: None,
+                        first_address,
+                        condition,
+                    });
                 }
                 Some(later(now, seconds.provisioning))
             }
-            State::Active => {
+            EmulatedState::Active => {
                 request.nodes.iter_mut().for_each(|node| node.boot = Some((later(now, seconds.booting), false)));
                 request.order.run_end(now).map(|end| end.max(now))
             }
-            State::Suspending => Some(later(now, seconds.suspending)),
-            State::Deleting => Some(later(now, seconds.deleting)),
-            State::Suspended | State::Failed => None,
+            EmulatedState::Suspending => Some(later(now, seconds.suspending)),
+            EmulatedState::Deleting => Some(later(now, seconds.deleting)),
+            EmulatedState::Suspended | EmulatedState::Failed => None,
         };
-        if matches!(state, State::Deleting | State::Suspended | State::Failed) {
+        if matches!(state, EmulatedState::Deleting | EmulatedState::Suspended | EmulatedState::Failed) {
             // A multislice that has failed can still have a live slice.
-            request.nodes.truncate(usize::from(state == State::Failed && request.order.multislice));
+            request.nodes.truncate(usize::from(state == EmulatedState::Failed && request.order.multislice));
             if had_nodes && self.is_bounded(&name.zone) {
                 self.reconsider(now);
             }
@@ -75,7 +83,7 @@ impl Emulator {
         self.schedule(name, due);
     }
 
-    fn schedule(&mut self, name: &Name, due: Option<Timestamp>) {
+    fn schedule(&mut self, name: &ResourceName, due: Option<Timestamp>) {
         let Some(request) = self.requests.get_mut(name) else { return };
         if let Some(old) = std::mem::replace(&mut request.due, due) {
             self.timers.remove(&(old, name.clone()));
@@ -85,9 +93,9 @@ impl Emulator {
 
     /// Looks again at every request that waits for capacity or for a setting.
     pub fn reconsider(&mut self, now: Timestamp) {
-        let waits = |request: &Request| match request.state {
-            State::WaitingForResources => true,
-            State::Provisioning => request.due.is_none_or(|due| due <= now),
+        let waits = |request: &EmulatedRequest| match request.state {
+            EmulatedState::WaitingForResources => true,
+            EmulatedState::Provisioning => request.due.is_none_or(|due| due <= now),
             _ => false,
         };
         let names: Vec<_> = self.requests.iter().filter(|(_, it)| waits(it)).map(|(name, _)| name.clone()).collect();
@@ -97,19 +105,19 @@ impl Emulator {
     }
 
     /// The create operation ends here, at admission, long before the request is ACTIVE.
-    fn admit(&mut self, name: &Name, now: Timestamp) {
+    fn admit(&mut self, name: &ResourceName, now: Timestamp) {
         let Some(request) = self.requests.get(name) else { return };
         let sold_out = self.settings.zone(&name.zone).when_full == WhenFull::FailOperation && !self.fits(name, request);
         let failure = request.failure.clone().or_else(|| sold_out.then(|| stockout(name)));
         self.end_operation(&request.create_operation.clone(), failure.as_ref(), now);
         match failure {
-            None => self.enter(name, State::Accepted, now),
+            None => self.enter(name, EmulatedState::Accepted, now),
             Some(failure) if self.settings.open.failed_create_leaves_resource => self.fail(name, failure, now),
             Some(_) => self.remove(name, now),
         }
     }
 
-    fn leave_queue(&mut self, name: &Name, now: Timestamp) {
+    fn leave_queue(&mut self, name: &ResourceName, now: Timestamp) {
         let Some(request) = self.requests.get(name) else { return };
         let (not_before, not_after) = (request.order.not_before, request.order.not_after);
         if not_after.is_some_and(|end| end <= now) {
@@ -117,7 +125,7 @@ impl Emulator {
         } else if not_before > Some(now) {
             self.schedule(name, not_before);
         } else if self.fits(name, request) {
-            self.enter(name, State::Provisioning, now);
+            self.enter(name, EmulatedState::Provisioning, now);
         } else if self.settings.zone(&name.zone).when_full == WhenFull::Wait {
             self.schedule(name, not_after);
         } else {
@@ -130,7 +138,7 @@ impl Emulator {
         zone.capacity_chips.or(zone.spot_capacity_chips).is_some()
     }
 
-    fn fits(&self, name: &Name, request: &Request) -> bool {
+    fn fits(&self, name: &ResourceName, request: &EmulatedRequest) -> bool {
         let zone = self.settings.zone(&name.zone);
         let limits = [zone.capacity_chips, zone.spot_capacity_chips.filter(|_| request.order.preemptible)];
         limits.into_iter().flatten().min().is_none_or(|capacity| {
@@ -141,22 +149,22 @@ impl Emulator {
     }
 
     /// With a failure it goes on to FAILED, and otherwise to SUSPENDED.
-    pub fn suspend(&mut self, name: &Name, initiator: Initiator, failure: Option<Failure>, now: Timestamp) {
+    pub fn suspend(&mut self, name: &ResourceName, initiator: Initiator, failure: Option<Failure>, now: Timestamp) {
         if let Some(request) = self.requests.get_mut(name) {
             (request.initiator, request.failure) = (Some(initiator), failure);
-            self.enter(name, State::Suspending, now);
+            self.enter(name, EmulatedState::Suspending, now);
         }
     }
 
-    pub(super) fn fail(&mut self, name: &Name, mut failure: Failure, now: Timestamp) {
+    pub(super) fn fail(&mut self, name: &ResourceName, mut failure: Failure, now: Timestamp) {
         failure.message = with_error_id(&failure.message, self.next_serial());
         if let Some(request) = self.requests.get_mut(name) {
             (request.initiator, request.failure, request.resists_delete) = (None, Some(failure), false);
-            self.enter(name, State::Failed, now);
+            self.enter(name, EmulatedState::Failed, now);
         }
     }
 
-    pub fn remove(&mut self, name: &Name, now: Timestamp) {
+    pub fn remove(&mut self, name: &ResourceName, now: Timestamp) {
         self.schedule(name, None);
         self.end_deletes(name, None, now);
         let Some(request) = self.requests.remove(name) else { return };
@@ -169,14 +177,14 @@ impl Emulator {
         }
     }
 
-    fn end_deletes(&mut self, name: &Name, failure: Option<&Failure>, now: Timestamp) {
+    fn end_deletes(&mut self, name: &ResourceName, failure: Option<&Failure>, now: Timestamp) {
         let operations = self.requests.get_mut(name).map(|request| std::mem::take(&mut request.delete_operations));
         for operation in operations.unwrap_or_default() {
             self.end_operation(&operation, failure, now);
         }
     }
 
-    pub(super) fn end_operation(&mut self, name: &Name, failure: Option<&Failure>, now: Timestamp) {
+    pub(super) fn end_operation(&mut self, name: &ResourceName, failure: Option<&Failure>, now: Timestamp) {
         let serial = self.next_serial();
         if let Some(operation) = self.operations.get_mut(name).filter(|it| it.ended.is_none()) {
             operation.ended = Some(now);
@@ -185,6 +193,6 @@ impl Emulator {
     }
 }
 
-fn stockout(name: &Name) -> Failure {
+fn stockout(name: &ResourceName) -> Failure {
     Failure::new(8, format!("There is no more capacity in the zone \"{}\"; you can try in another zone", name.zone))
 }

@@ -6,15 +6,17 @@ use serde_json::{Value, json};
 use super::{
     catalogue,
     error::ApiError,
-    faults::Effect,
+    faults::FaultEffect,
     later,
     mask::Mask,
     order::Order,
     render,
-    route::Call,
+    route::ApiCall,
     schema,
     settings::{Denial, Failure, Initiator},
-    state::{Change, Emulator, Name, NodeCondition, Operation, Request, State, within},
+    state::{
+        ChangeRecord, EmulatedOperation, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName, within,
+    },
 };
 
 const CHANGES_KEPT: usize = 50_000;
@@ -22,7 +24,7 @@ type Answer<T = Value> = Result<T, ApiError>;
 
 impl Emulator {
     /// Answers a call with an HTTP status and a body.
-    pub fn answer(&mut self, call: &Call, effect: Option<&Effect>, now: Timestamp) -> (u16, Value) {
+    pub fn answer(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> (u16, Value) {
         self.advance(now);
         let result = self.authorise(call).and_then(|()| {
             let mask = call.query.get("fields").map_or_else(|| Some(Mask::default()), |fields| Mask::parse(fields));
@@ -36,7 +38,7 @@ impl Emulator {
             if self.changes.len() == CHANGES_KEPT {
                 self.changes.pop_front();
             }
-            self.changes.push_back(Change {
+            self.changes.push_back(ChangeRecord {
                 call: call.method,
                 version: call.version.as_str(),
                 name: call.name.clone(),
@@ -50,8 +52,8 @@ impl Emulator {
         (status, body)
     }
 
-    fn authorise(&self, call: &Call) -> Answer<()> {
-        let Name { project, zone, .. } = &call.name;
+    fn authorise(&self, call: &ApiCall) -> Answer<()> {
+        let ResourceName { project, zone, .. } = &call.name;
         let is_known = |tokens: &Vec<String>| {
             let fits = |known: &String, token: &String| {
                 known.strip_suffix('*').map_or(known == token, |start| token.starts_with(start))
@@ -79,8 +81,8 @@ impl Emulator {
         })
     }
 
-    fn dispatch(&mut self, call: &Call, effect: Option<&Effect>, now: Timestamp) -> Answer {
-        if let Some(Effect::Error(failure)) = effect {
+    fn dispatch(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> Answer {
+        if let Some(FaultEffect::Error(failure)) = effect {
             return Err(failure.clone().into());
         }
         let name = &call.name;
@@ -97,31 +99,31 @@ impl Emulator {
         }
     }
 
-    pub(super) fn request(&self, name: &Name) -> Answer<&Request> {
+    pub(super) fn request(&self, name: &ResourceName) -> Answer<&EmulatedRequest> {
         self.requests.get(name).ok_or_else(|| ApiError::not_found(name))
     }
 
-    fn show_node(&self, name: &Name, now: Timestamp) -> Option<Value> {
+    fn show_node(&self, name: &ResourceName, now: Timestamp) -> Option<Value> {
         let (owner, request) = self.requests.get_key_value(&name.sibling(self.node_owners.get(name)?))?;
         Some(render::node(owner, request, request.nodes.iter().find(|node| node.id == name.id)?, now))
     }
 
-    fn show_operation(&self, name: &Name, call: &Call) -> Option<Value> {
+    fn show_operation(&self, name: &ResourceName, call: &ApiCall) -> Option<Value> {
         let operation = self.operations.get(name)?;
         let request = self.requests.get(&operation.target).filter(|_| operation.ended.is_some());
         let result = request.map(|it| render::request(&operation.target, it, &self.settings.open, call.version));
         Some(render::operation(name, operation, result, call.version))
     }
 
-    fn list(&self, call: &Call, effect: Option<&Effect>, now: Timestamp) -> Answer {
-        let Name { project, zone, .. } = &call.name;
+    fn list(&self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> Answer {
+        let ResourceName { project, zone, .. } = &call.name;
         let collection = call.method.trim_end_matches(".list");
         let token = call.query.get("pageToken").filter(|token| !token.is_empty());
         let (first_zone, first_id) = match token {
             Some(token) => token.split_once('/').ok_or_else(|| ApiError::invalid("The page token is invalid"))?,
             None => (if zone == "-" { "" } else { zone.as_str() }, ""),
         };
-        let start = Name { project: project.clone(), zone: first_zone.into(), id: first_id.into() };
+        let start = ResourceName { project: project.clone(), zone: first_zone.into(), id: first_id.into() };
         let offer = |field: &'static str, mut ids: Vec<String>| {
             ids.sort();
             ids.into_iter().filter(|id| *id >= start.id).map(move |id| {
@@ -129,7 +131,7 @@ impl Emulator {
                 (call.name.sibling(&id), item)
             })
         };
-        let items: Box<dyn Iterator<Item = (Name, Value)>> = match collection {
+        let items: Box<dyn Iterator<Item = (ResourceName, Value)>> = match collection {
             "queuedResources" => Box::new(within(&self.requests, &start, zone).map(|(name, request)| {
                 (name.clone(), render::request(name, request, &self.settings.open, call.version))
             })),
@@ -145,7 +147,7 @@ impl Emulator {
         Ok(page(items, size, collection, zone, effect))
     }
 
-    fn change(&mut self, call: &Call, effect: Option<&Effect>, now: Timestamp) -> Answer {
+    fn change(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> Answer {
         let request_id = call.query.get("requestId").filter(|id| !id.is_empty()).map(|id| call.name.sibling(id));
         let remembered = request_id.as_ref().and_then(|id| self.request_ids.get(id));
         let remembered = remembered.filter(|(_, at)| now < later(*at, self.settings.open.request_ids_kept_seconds));
@@ -153,23 +155,24 @@ impl Emulator {
             return Ok(operation);
         }
         self.pace(call, now)?;
-        let failure = if let Some(Effect::OperationError(failure)) = effect { Some(failure.clone()) } else { None };
+        let failure =
+            if let Some(FaultEffect::OperationError(failure)) = effect { Some(failure.clone()) } else { None };
         let operation = match call.method {
             "queuedResources.create" => self.create(call, failure, now)?,
             "queuedResources.delete" => {
-                self.delete(call, failure, matches!(effect, Some(Effect::ResistDelete)), now)?
+                self.delete(call, failure, matches!(effect, Some(FaultEffect::ResistDelete)), now)?
             }
             "queuedResources.reset" => self.reset(&call.name, now)?,
             _ => self.delete_node(&call.name, now)?,
         };
-        if let (Some(Effect::StallOperation), Some(operation)) = (effect, self.operations.get_mut(&operation)) {
+        if let (Some(FaultEffect::StallOperation), Some(operation)) = (effect, self.operations.get_mut(&operation)) {
             operation.stalled = true;
         }
         self.request_ids.extend(request_id.map(|id| (id, (operation.clone(), now))));
         Ok(self.show_operation(&operation, call).unwrap_or_default())
     }
 
-    fn pace(&mut self, call: &Call, now: Timestamp) -> Answer<()> {
+    fn pace(&mut self, call: &ApiCall, now: Timestamp) -> Answer<()> {
         let Some(limit) = self.settings.changes_per_minute else { return Ok(()) };
         let recent = self.recent_changes.entry((call.name.project.clone(), call.method)).or_default();
         recent.retain(|time| now < later(*time, 60.0));
@@ -181,22 +184,34 @@ impl Emulator {
         Ok(())
     }
 
-    fn begin(&mut self, verb: &'static str, target: &Name, now: Timestamp) -> Name {
+    fn begin(&mut self, verb: &'static str, target: &ResourceName, now: Timestamp) -> ResourceName {
         let name = target.sibling(&format!("operation-{}", self.next_serial()));
-        let operation =
-            Operation { verb, target: target.clone(), created: now, ended: None, failure: None, stalled: false };
+        let operation = EmulatedOperation {
+            verb,
+            target: target.clone(),
+            created: now,
+            ended: None,
+            failure: None,
+            stalled: false,
+        };
         self.operations.insert(name.clone(), operation);
         name
     }
 
     /// An operation that is over as soon as it begins.
-    fn instant(&mut self, verb: &'static str, target: &Name, failure: Option<&Failure>, now: Timestamp) -> Name {
+    fn instant(
+        &mut self,
+        verb: &'static str,
+        target: &ResourceName,
+        failure: Option<&Failure>,
+        now: Timestamp,
+    ) -> ResourceName {
         let operation = self.begin(verb, target, now);
         self.end_operation(&operation, failure, now);
         operation
     }
 
-    fn create(&mut self, call: &Call, failure: Option<Failure>, now: Timestamp) -> Answer<Name> {
+    fn create(&mut self, call: &ApiCall, failure: Option<Failure>, now: Timestamp) -> Answer<ResourceName> {
         let name = &call.name;
         let order = Order::new(name, schema::parse(&call.body, call.version)?, self.settings.open.max_id_length, now)?;
         if self.requests.contains_key(name) {
@@ -208,10 +223,10 @@ impl Emulator {
         self.check_quota(name, &order)?;
         self.node_owners.extend(order.node_ids.iter().map(|id| (name.sibling(id), name.id.clone())));
         let operation = self.begin("create", name, now);
-        let request = Request {
+        let request = EmulatedRequest {
             order,
             created: now,
-            state: State::Creating,
+            state: EmulatedState::Creating,
             since: now,
             due: None,
             initiator: None,
@@ -223,11 +238,11 @@ impl Emulator {
             resists_delete: false,
         };
         self.requests.insert(name.clone(), request);
-        self.enter(name, State::Creating, now);
+        self.enter(name, EmulatedState::Creating, now);
         Ok(operation)
     }
 
-    fn check_quota(&self, name: &Name, order: &Order) -> Answer<()> {
+    fn check_quota(&self, name: &ResourceName, order: &Order) -> Answer<()> {
         let zone = self.settings.zone(&name.zone);
         let held = || within(&self.requests, &name.sibling(""), &name.zone).map(|(_, request)| request.order.chips());
         if let Some(limit) = zone.quota_requests.filter(|limit| held().count() as u64 >= *limit) {
@@ -239,14 +254,22 @@ impl Emulator {
         }
     }
 
-    fn delete(&mut self, call: &Call, failure: Option<Failure>, resist: bool, now: Timestamp) -> Answer<Name> {
+    fn delete(
+        &mut self,
+        call: &ApiCall,
+        failure: Option<Failure>,
+        resist: bool,
+        now: Timestamp,
+    ) -> Answer<ResourceName> {
         let (name, open) = (&call.name, &self.settings.open);
         let request = self.request(name)?;
         let (state, has_nodes) = (request.state, !request.nodes.is_empty());
         let force = call.query.get("force").is_some_and(|force| force.eq_ignore_ascii_case("true"));
         let allowed = match state {
-            State::Creating | State::Suspending | State::Deleting => force && open.force_deletes_in_motion,
-            State::Provisioning => force && open.force_deletes_provisioning,
+            EmulatedState::Creating | EmulatedState::Suspending | EmulatedState::Deleting => {
+                force && open.force_deletes_in_motion
+            }
+            EmulatedState::Provisioning => force && open.force_deletes_provisioning,
             _ => force || !has_nodes,
         };
         let refusal =
@@ -263,15 +286,15 @@ impl Emulator {
             (request.resists_delete, request.disguise) = (resist, None);
         }
         match state {
-            State::Suspending | State::Deleting => {}
-            State::Provisioning | State::Active => self.suspend(name, Initiator::User, None, now),
-            _ => self.enter(name, State::Deleting, now),
+            EmulatedState::Suspending | EmulatedState::Deleting => {}
+            EmulatedState::Provisioning | EmulatedState::Active => self.suspend(name, Initiator::User, None, now),
+            _ => self.enter(name, EmulatedState::Deleting, now),
         }
         Ok(operation)
     }
 
-    fn reset(&mut self, name: &Name, now: Timestamp) -> Answer<Name> {
-        if self.request(name)?.state != State::Active {
+    fn reset(&mut self, name: &ResourceName, now: Timestamp) -> Answer<ResourceName> {
+        if self.request(name)?.state != EmulatedState::Active {
             return Err(ApiError::new(9, "Only an ACTIVE request can be reset"));
         }
         for node in self.requests.get_mut(name).into_iter().flat_map(|request| &mut request.nodes) {
@@ -281,10 +304,10 @@ impl Emulator {
         Ok(self.instant("update", name, None, now))
     }
 
-    fn delete_node(&mut self, name: &Name, now: Timestamp) -> Answer<Name> {
+    fn delete_node(&mut self, name: &ResourceName, now: Timestamp) -> Answer<ResourceName> {
         let owner = self.node_owners.get(name).filter(|_| self.show_node(name, now).is_some());
         let owner = name.sibling(owner.ok_or_else(|| ApiError::not_found(&name.id))?);
-        if self.request(&owner)?.state != State::Active {
+        if self.request(&owner)?.state != EmulatedState::Active {
             return Err(ApiError::new(9, "The node's queued resource is not ACTIVE"));
         }
         self.suspend(&owner, Initiator::User, None, now);
@@ -293,19 +316,19 @@ impl Emulator {
 }
 
 fn page(
-    mut items: impl Iterator<Item = (Name, Value)>,
+    mut items: impl Iterator<Item = (ResourceName, Value)>,
     size: usize,
     collection: &str,
     zone: &str,
-    effect: Option<&Effect>,
+    effect: Option<&FaultEffect>,
 ) -> Value {
     let mut shown: Vec<_> = items.by_ref().take(size).map(|(_, item)| item).collect();
     let mut token = items.next().map(|(name, _)| format!("{}/{}", name.zone, name.id));
     let mut page = json!({});
     match effect {
-        Some(Effect::Unreachable) => return json!({"unreachable": [zone]}),
-        Some(Effect::Partial) => shown = shown.into_iter().skip(1).step_by(2).collect(),
-        Some(Effect::RepeatPageToken) => token = Some(format!("{zone}/")),
+        Some(FaultEffect::Unreachable) => return json!({"unreachable": [zone]}),
+        Some(FaultEffect::Partial) => shown = shown.into_iter().skip(1).step_by(2).collect(),
+        Some(FaultEffect::RepeatPageToken) => token = Some(format!("{zone}/")),
         _ => {}
     }
     if !shown.is_empty() {

@@ -8,7 +8,7 @@ use super::{
     error::ApiError,
     later,
     schema::{seconds, time},
-    state::Name,
+    state::ResourceName,
 };
 
 #[derive(Clone, Debug)]
@@ -35,7 +35,7 @@ fn one_of(message: &Value, fields: &[&str]) -> Result<(), ApiError> {
 
 impl Order {
     /// `terms` has been through [`super::schema::parse`].
-    pub fn new(name: &Name, mut terms: Value, max_id_length: usize, now: Timestamp) -> Result<Self, ApiError> {
+    pub fn new(name: &ResourceName, mut terms: Value, max_id_length: usize, now: Timestamp) -> Result<Self, ApiError> {
         let tpu = terms.as_object_mut().and_then(|terms| terms.remove("tpu")).unwrap_or_default();
         let Some([spec]) = tpu["nodeSpec"].as_array().map(Vec::as_slice) else {
             return Err(ApiError::invalid("A request takes exactly one node_spec"));

@@ -6,16 +6,21 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::{
-    route::Version,
+    route::ApiVersion,
     schema::{camel_case, hide_alpha_fields},
-    settings::{Initiator, Open},
-    state::{Name, Node, Operation, Request, State},
+    settings::{Initiator, OpenQuestions},
+    state::{EmulatedNode, EmulatedOperation, EmulatedRequest, EmulatedState, ResourceName},
 };
 
-pub fn request(name: &Name, request: &Request, open: &Open, version: Version) -> Value {
+pub fn request(name: &ResourceName, request: &EmulatedRequest, open: &OpenQuestions, version: ApiVersion) -> Value {
     let mut node = node_input(name, request);
-    let before_active =
-        matches!(request.state, State::Creating | State::Accepted | State::WaitingForResources | State::Provisioning);
+    let before_active = matches!(
+        request.state,
+        EmulatedState::Creating
+            | EmulatedState::Accepted
+            | EmulatedState::WaitingForResources
+            | EmulatedState::Provisioning
+    );
     if let (false, Some(fields)) = (open.shows_labels_when_active || before_active, node.as_object_mut()) {
         fields.remove("labels");
         fields.remove("metadata");
@@ -31,29 +36,30 @@ pub fn request(name: &Name, request: &Request, open: &Open, version: Version) ->
     if shown.get("queueingPolicy").is_none() {
         shown["queueingPolicy"] = json!({});
     }
-    if version == Version::V2 {
+    if version == ApiVersion::V2 {
         hide_alpha_fields(&mut shown);
     }
     shown
 }
 
-fn state(request: &Request, open: &Open) -> Value {
+fn state(request: &EmulatedRequest, open: &OpenQuestions) -> Value {
     if let Some(state) = &request.disguise {
         return json!({"state": state});
     }
     let mut state = json!({"state": request.state});
-    if let (State::Suspending | State::Suspended, Some(initiator)) = (request.state, request.initiator) {
+    if let (EmulatedState::Suspending | EmulatedState::Suspended, Some(initiator)) = (request.state, request.initiator)
+    {
         state["stateInitiator"] = json!(initiator);
     }
-    if request.state == State::Failed {
+    if request.state == EmulatedState::Failed {
         state["failedData"] = json!({"error": request.failure});
-    } else if open.shows_state_data && request.state != State::WaitingForResources {
+    } else if open.shows_state_data && request.state != EmulatedState::WaitingForResources {
         state[camel_case(&format!("{:?}_data", request.state).to_lowercase())] = json!({});
     }
     state
 }
 
-fn node_input(name: &Name, request: &Request) -> Value {
+fn node_input(name: &ResourceName, request: &EmulatedRequest) -> Value {
     let mut node = request.order.node.clone();
     node["queuedResource"] = format!("{}/queuedResources/{}", name.numbered_parent(), name.id).into();
     node["useTpuVm"] = true.into();
@@ -65,10 +71,10 @@ fn node_input(name: &Name, request: &Request) -> Value {
     node
 }
 
-pub fn node_state<'a>(request: &Request, node: &'a Node, now: Timestamp) -> &'a str {
+pub fn node_state<'a>(request: &EmulatedRequest, node: &'a EmulatedNode, now: Timestamp) -> &'a str {
     match (request.state, &node.condition.state, node.boot) {
-        (State::Suspending, ..) if request.initiator == Some(Initiator::Service) => "PREEMPTED",
-        (State::Suspending, ..) => "DELETING",
+        (EmulatedState::Suspending, ..) if request.initiator == Some(Initiator::Service) => "PREEMPTED",
+        (EmulatedState::Suspending, ..) => "DELETING",
         (_, Some(forced), _) => forced,
         (_, _, Some((ready, _))) if ready <= now => "READY",
         (_, _, Some((_, true))) => "RESTARTING",
@@ -76,7 +82,7 @@ pub fn node_state<'a>(request: &Request, node: &'a Node, now: Timestamp) -> &'a 
     }
 }
 
-pub fn node(name: &Name, request: &Request, node: &Node, now: Timestamp) -> Value {
+pub fn node(name: &ResourceName, request: &EmulatedRequest, node: &EmulatedNode, now: Timestamp) -> Value {
     let mut shown = node_input(name, request);
     let state = node_state(request, node, now);
     shown["name"] = format!("{}/nodes/{}", name.parent(), node.id).into();
@@ -112,7 +118,12 @@ fn endpoint(index: u64, public: bool) -> Value {
     endpoint
 }
 
-pub fn operation(name: &Name, operation: &Operation, result: Option<Value>, version: Version) -> Value {
+pub fn operation(
+    name: &ResourceName,
+    operation: &EmulatedOperation,
+    result: Option<Value>,
+    version: ApiVersion,
+) -> Value {
     let version = version.as_str();
     let mut shown = json!({
         "name": format!("{}/operations/{}", name.parent(), name.id),

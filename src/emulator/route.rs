@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{schema::camel_case, state::Name};
+use super::{schema::camel_case, state::ResourceName};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
+pub enum ApiVersion {
     V2,
     V2Alpha1,
 }
 
-impl Version {
+impl ApiVersion {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::V2 => "v2",
@@ -41,21 +41,21 @@ pub fn method_names() -> impl Iterator<Item = &'static str> {
 }
 
 #[derive(Clone, Debug)]
-pub struct Call {
+pub struct ApiCall {
     pub method: &'static str,
-    pub version: Version,
+    pub version: ApiVersion,
     /// The ID is empty for a list.
-    pub name: Name,
+    pub name: ResourceName,
     pub query: BTreeMap<String, String>,
     pub body: Value,
     pub token: Option<String>,
 }
 
-impl Call {
+impl ApiCall {
     /// `path` holds the decoded segments.
     pub fn route(http_method: &str, path: &[&str], query: Vec<(String, String)>, body: Value) -> Option<Self> {
         let [version, "projects", project, "locations", zone, collection, rest @ ..] = path else { return None };
-        let version = [Version::V2, Version::V2Alpha1].into_iter().find(|known| known.as_str() == *version)?;
+        let version = [ApiVersion::V2, ApiVersion::V2Alpha1].into_iter().find(|known| known.as_str() == *version)?;
         let query: BTreeMap<_, _> = query.into_iter().map(|(key, value)| (camel_case(&key), value)).collect();
         let candidates = METHODS.iter().filter(|(_, verb, kind, _)| *verb == http_method && kind == collection);
         let (method, id) = candidates.into_iter().find_map(|(method, .., suffix)| match (suffix, rest) {
@@ -63,7 +63,7 @@ impl Call {
             (Some(suffix), [last]) => Some((*method, last.strip_suffix(suffix)?)),
             _ => None,
         })?;
-        let name = Name { project: (*project).into(), zone: (*zone).into(), id: id.into() };
+        let name = ResourceName { project: (*project).into(), zone: (*zone).into(), id: id.into() };
         Some(Self { method, version, name, query, body, token: None })
     }
 

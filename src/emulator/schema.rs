@@ -4,7 +4,7 @@
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
-use super::{error::ApiError, route::Version};
+use super::{error::ApiError, route::ApiVersion};
 
 #[derive(Clone, Copy)]
 enum Type {
@@ -22,13 +22,13 @@ enum Type {
 }
 
 /// A name, the only version that has it, and its type.
-type Field = (&'static str, Option<Version>, Type);
+type Field = (&'static str, Option<ApiVersion>, Type);
 
 use Type::{Duration, Enum, Flag, Int32, Int64, List, Message, OutputOnly, Text, TextMap, Time};
 
-const BOTH: Option<Version> = None;
-const ALPHA: Option<Version> = Some(Version::V2Alpha1);
-const STABLE: Option<Version> = Some(Version::V2);
+const BOTH: Option<ApiVersion> = None;
+const ALPHA: Option<ApiVersion> = Some(ApiVersion::V2Alpha1);
+const STABLE: Option<ApiVersion> = Some(ApiVersion::V2);
 
 const QUEUED_RESOURCE: Type = Message(&[
     ("name", BOTH, OutputOnly),
@@ -125,7 +125,7 @@ const DISK: Type = Message(&[
     ("workerIds", ALPHA, List(&Text)),
 ]);
 
-pub fn parse(body: &Value, version: Version) -> Result<Value, ApiError> {
+pub fn parse(body: &Value, version: ApiVersion) -> Result<Value, ApiError> {
     Ok(read(body, QUEUED_RESOURCE, version, "queued_resource")?.unwrap_or_else(|| Map::new().into()))
 }
 
@@ -159,7 +159,7 @@ pub fn time(value: &Value) -> Option<Timestamp> {
 }
 
 /// `None` for a value that is its type's default.
-fn read(value: &Value, kind: Type, version: Version, path: &str) -> Result<Option<Value>, ApiError> {
+fn read(value: &Value, kind: Type, version: ApiVersion, path: &str) -> Result<Option<Value>, ApiError> {
     let wrong = || ApiError::invalid(format!("Invalid value at '{path}'"));
     let unless = |is_default: bool| Ok((!is_default).then(|| value.clone()));
     let integer = || value.as_i64().or_else(|| value.as_str()?.parse().ok()).ok_or_else(wrong);

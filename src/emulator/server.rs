@@ -17,7 +17,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{error::ApiError, faults::Effect, route::Call, settings::Settings, state::Emulator};
+use super::{error::ApiError, faults::FaultEffect, route::ApiCall, settings::Settings, state::Emulator};
 
 type Shared = Arc<Mutex<Emulator>>;
 
@@ -45,14 +45,14 @@ async fn handle(
         let result = emulator.lock().control(method.as_str(), rest, body, Timestamp::now());
         return reply(result.map_or_else(|error| error.reply(0), |body| (200, body)));
     }
-    let Some(mut call) = Call::route(method.as_str(), &path, query, body) else {
+    let Some(mut call) = ApiCall::route(method.as_str(), &path, query, body) else {
         return (StatusCode::NOT_FOUND, Html("<h1>404: the emulator has no such method</h1>\n")).into_response();
     };
     call.token = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.strip_prefix("Bearer ")).map(String::from);
     respond(emulator, call).await
 }
 
-async fn respond(emulator: Shared, call: Call) -> Response {
+async fn respond(emulator: Shared, call: ApiCall) -> Response {
     let (effect, latency) = {
         let mut emulator = emulator.lock();
         (emulator.strike(&call), emulator.settings.seconds.call)
@@ -64,29 +64,29 @@ async fn respond(emulator: Shared, call: Call) -> Response {
         emulator.answer(&call, twist.as_ref(), Timestamp::now())
     };
     match effect {
-        Some(Effect::Hang) => std::future::pending().await,
-        Some(Effect::Html) => Html("<html><body>Sign in to continue</body></html>").into_response(),
-        Some(Effect::Endless) => {
+        Some(FaultEffect::Hang) => std::future::pending().await,
+        Some(FaultEffect::Html) => Html("<html><body>Sign in to continue</body></html>").into_response(),
+        Some(FaultEffect::Endless) => {
             let spaces = Bytes::from(vec![b' '; 1 << 16]);
             Body::from_stream(stream::repeat_with(move || Ok::<_, io::Error>(spaces.clone()))).into_response()
         }
-        Some(Effect::LoseReply) => {
+        Some(FaultEffect::LoseReply) => {
             answer();
             Body::from_stream(stream::iter([Err::<Bytes, _>(io::Error::other("lost"))])).into_response()
         }
-        Some(Effect::Truncate) => {
+        Some(FaultEffect::Truncate) => {
             let mut bytes = answer().1.to_string().into_bytes();
             bytes.truncate(bytes.len() / 2);
             bytes.into_response()
         }
-        Some(Effect::LandLate(seconds)) => {
+        Some(FaultEffect::LandLate(seconds)) => {
             tokio::spawn(async move {
                 pause(seconds).await;
                 answer();
             });
             reply(ApiError::new(4, "The deadline passed before the call could complete").reply(fastrand::u64(..)))
         }
-        Some(Effect::AnswerLate(seconds)) => {
+        Some(FaultEffect::AnswerLate(seconds)) => {
             let answer = answer();
             pause(seconds).await;
             reply(answer)

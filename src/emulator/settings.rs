@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Settings {
     pub seconds: Seconds,
-    pub open: Open,
+    pub open: OpenQuestions,
     /// By zone name. The entry `*` stands for every zone that has none of its own.
-    pub zones: BTreeMap<String, Zone>,
+    pub zones: BTreeMap<String, ZoneSettings>,
     /// By project ID.
     pub denied: BTreeMap<String, Denial>,
     /// For each project, and for creates and deletes apart.
@@ -51,7 +51,7 @@ impl Default for Seconds {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
-pub struct Open {
+pub struct OpenQuestions {
     pub max_page_size: usize,
     pub max_id_length: usize,
     pub operations_kept_seconds: f64,
@@ -67,7 +67,7 @@ pub struct Open {
     pub expiry_error: Failure,
 }
 
-impl Default for Open {
+impl Default for OpenQuestions {
     fn default() -> Self {
         Self {
             max_page_size: 100,
@@ -109,7 +109,7 @@ impl Failure {
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields, rename_all = "camelCase")]
-pub struct Zone {
+pub struct ZoneSettings {
     /// Shared by all projects. Unset means no limit, here and below.
     pub capacity_chips: Option<u64>,
     /// What spot and best-effort requests may fill the zone up to, if that is less.
@@ -141,7 +141,7 @@ pub enum Denial {
 }
 
 impl Settings {
-    pub fn zone(&self, name: &str) -> Zone {
+    pub fn zone(&self, name: &str) -> ZoneSettings {
         self.zones.get(name).or_else(|| self.zones.get("*")).cloned().unwrap_or_default()
     }
 }

@@ -17,13 +17,13 @@ use super::{
 
 /// The name of anything in a location.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-pub struct Name {
+pub struct ResourceName {
     pub project: String,
     pub zone: String,
     pub id: String,
 }
 
-impl Name {
+impl ResourceName {
     pub fn parent(&self) -> String {
         format!("projects/{}/locations/{}", self.project, self.zone)
     }
@@ -39,7 +39,7 @@ impl Name {
     }
 }
 
-impl fmt::Display for Name {
+impl fmt::Display for ResourceName {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/queuedResources/{}", self.parent(), self.id)
     }
@@ -47,7 +47,7 @@ impl fmt::Display for Name {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
-pub enum State {
+pub enum EmulatedState {
     Creating,
     Accepted,
     WaitingForResources,
@@ -60,10 +60,10 @@ pub enum State {
 }
 
 #[derive(Clone, Debug)]
-pub struct Request {
+pub struct EmulatedRequest {
     pub order: Order,
     pub created: Timestamp,
-    pub state: State,
+    pub state: EmulatedState,
     /// When it entered the state.
     pub since: Timestamp,
     pub due: Option<Timestamp>,
@@ -72,16 +72,16 @@ pub struct Request {
     pub failure: Option<Failure>,
     /// Shown in place of the state, to stand for one that Google adds later.
     pub disguise: Option<String>,
-    pub nodes: Vec<Node>,
-    pub create_operation: Name,
+    pub nodes: Vec<EmulatedNode>,
+    pub create_operation: ResourceName,
     /// Not empty while a delete is under way.
-    pub delete_operations: Vec<Name>,
+    pub delete_operations: Vec<ResourceName>,
     /// The delete under way ends back in FAILED.
     pub resists_delete: bool,
 }
 
 #[derive(Clone, Debug)]
-pub struct Node {
+pub struct EmulatedNode {
     pub id: String,
     pub created: Timestamp,
     /// When it is READY, and whether it is RESTARTING until then.
@@ -100,9 +100,9 @@ pub struct NodeCondition {
 }
 
 #[derive(Clone, Debug)]
-pub struct Operation {
+pub struct EmulatedOperation {
     pub verb: &'static str,
-    pub target: Name,
+    pub target: ResourceName,
     pub created: Timestamp,
     pub ended: Option<Timestamp>,
     pub failure: Option<Failure>,
@@ -113,11 +113,11 @@ pub struct Operation {
 /// A create, delete or reset that reached the API, as it was sent.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Change {
+pub struct ChangeRecord {
     pub call: &'static str,
     pub version: &'static str,
     #[serde(flatten)]
-    pub name: Name,
+    pub name: ResourceName,
     pub request_id: Option<String>,
     pub token: Option<String>,
     pub body: Value,
@@ -128,17 +128,17 @@ pub struct Change {
 #[derive(Default)]
 pub struct Emulator {
     pub settings: Settings,
-    pub requests: BTreeMap<Name, Request>,
+    pub requests: BTreeMap<ResourceName, EmulatedRequest>,
     /// From a node's name to the ID of the request that has reserved it.
-    pub(super) node_owners: BTreeMap<Name, String>,
-    pub(super) operations: BTreeMap<Name, Operation>,
+    pub(super) node_owners: BTreeMap<ResourceName, String>,
+    pub(super) operations: BTreeMap<ResourceName, EmulatedOperation>,
     /// From a `requestId`, within its location, to the operation that it began.
-    pub(super) request_ids: HashMap<Name, (Name, Timestamp)>,
-    pub(super) timers: BTreeSet<(Timestamp, Name)>,
+    pub(super) request_ids: HashMap<ResourceName, (ResourceName, Timestamp)>,
+    pub(super) timers: BTreeSet<(Timestamp, ResourceName)>,
     pub(super) recent_changes: HashMap<(String, &'static str), VecDeque<Timestamp>>,
     pub(super) faults: Vec<Fault>,
     pub(super) calls: BTreeMap<&'static str, u64>,
-    pub(super) changes: VecDeque<Change>,
+    pub(super) changes: VecDeque<ChangeRecord>,
     pub(super) serial: u64,
     pub(super) addresses_given: u64,
 }
@@ -156,10 +156,10 @@ impl Emulator {
 
 /// The entries of `start`'s location from `start` on. The zone `-` stands for all of a project's.
 pub fn within<'a, T>(
-    map: &'a BTreeMap<Name, T>,
-    start: &Name,
+    map: &'a BTreeMap<ResourceName, T>,
+    start: &ResourceName,
     zone: &'a str,
-) -> impl Iterator<Item = (&'a Name, &'a T)> + use<'a, T> {
+) -> impl Iterator<Item = (&'a ResourceName, &'a T)> + use<'a, T> {
     let project = start.project.clone();
     map.range(start.clone()..)
         .take_while(move |(name, _)| name.project == project && (zone == "-" || name.zone == zone))

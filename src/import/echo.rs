@@ -8,7 +8,7 @@ use crate::api::{
     names::CloudId,
     node::Node,
     request::{MultisliceParams, NodeSpec, QueueingPolicy, Tpu},
-    time::{Moment, Span},
+    time::{DurationSpec, TimeSpec},
 };
 
 /// One multislice entry comes back as one entry for each slice.
@@ -52,15 +52,15 @@ pub fn undo_node(node: &mut Node) {
 
 /// A duration comes back as a time. People write whole seconds, so a fraction shows that Google worked it out.
 pub fn undo_window(policy: &mut QueueingPolicy, created: Timestamp, notes: &mut Notes) {
-    let mut undo = |name: &str, time: &mut Option<Moment>, duration: &mut Option<Span>| {
-        let Some(shown) = time.as_ref().map(Moment::get).filter(|time| *time > created) else { return };
+    let mut undo = |name: &str, time: &mut Option<TimeSpec>, duration: &mut Option<DurationSpec>| {
+        let Some(shown) = time.as_ref().map(TimeSpec::get).filter(|time| *time > created) else { return };
         let span = shown.duration_since(created);
         // The two times need not come from the same reading of Google's clock.
         let minutes = SignedDuration::from_mins((span + SignedDuration::from_secs(30)).as_mins());
         let seconds = SignedDuration::from_secs((span + SignedDuration::from_millis(500)).as_secs());
         let near = !minutes.is_zero() && (span - minutes).abs() < SignedDuration::from_secs(3);
         if (shown.subsec_nanosecond() != 0 || (span == minutes && created.subsec_nanosecond() == 0))
-            && let Some(written) = Span::tidy(if near { minutes } else { seconds })
+            && let Some(written) = DurationSpec::tidy(if near { minutes } else { seconds })
         {
             notes.push(format!("{name}Time {shown} is {written} after createTime, and is written as {name}Duration"));
             (*time, *duration) = (None, Some(written));

@@ -8,13 +8,13 @@ use crate::{
         names::Project,
         resource::{Management, QueuedResourceSpec},
     },
-    cloud::wire::{Found, State},
+    cloud::wire::{RemoteResource, RequestState},
     resource::identity::has_a_mark,
 };
 
 /// `picked` says that the user named these requests one by one.
 pub fn drafts(
-    requests: &[Found],
+    requests: &[RemoteResource],
     project: &Project,
     management: Management,
     picked: bool,
@@ -25,7 +25,7 @@ pub fn drafts(
         let (id, zone) = (found.id(), found.zone().with_context(|| format!("{:?} names no zone", found.name))?);
         if management == Management::Adopt {
             // The operator removes a dead request that it owns, and applying an import must change nothing.
-            if found.state().is_dead() || matches!(found.state(), State::Suspending | State::Deleting) {
+            if found.state().is_dead() || matches!(found.state(), RequestState::Suspending | RequestState::Deleting) {
                 let state = &found.state.state;
                 notes.push(format!(
                     "{id} in {zone} is left out, since it is {state}; `tpuq orphans` lists dead requests"

@@ -8,7 +8,7 @@ use crate::{
         names::CloudId,
         request::{ProvisioningModel, TierFields},
         resource::QueuedResourceSpec,
-        time::{Moment, Span},
+        time::{DurationSpec, TimeSpec},
     },
     resource::identity::mark_in,
 };
@@ -16,10 +16,10 @@ use crate::{
 /// Leaves out what goes without saying, and what tpuq must choose for itself.
 pub fn tidy(spec: &mut QueuedResourceSpec, style: Style, notes: &mut Notes) {
     name_the_tier(&mut spec.request.tier, notes);
-    for span in spec.request.spans_mut() {
-        *span = Span::tidy(span.get()).unwrap_or_else(|| span.clone());
+    for span in spec.request.durations_mut() {
+        *span = DurationSpec::tidy(span.get()).unwrap_or_else(|| span.clone());
     }
-    let run_ends = spec.request.run_duration.as_ref().and_then(|run| run.termination_time.as_ref()).map(Moment::get);
+    let run_ends = spec.request.run_duration.as_ref().and_then(|run| run.termination_time.as_ref()).map(TimeSpec::get);
     for time in [spec.request.window_closes(), run_ends].into_iter().flatten() {
         if time < Timestamp::now() {
             notes.push(format!("{time} has passed, so the request would end at once; write a later time"));

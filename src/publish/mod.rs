@@ -26,21 +26,21 @@ use crate::{
     api::{
         conditions::{Conditions, PUBLISHED},
         is_deleting,
-        publish::{Publish, Report},
+        publish::{Publish, PublishResult},
         resource::QueuedResource,
         status::Phase,
     },
-    runtime::{
-        cache::{Cache, Key},
+    kube::{
+        cache::{Cache, ObjectKey},
+        client::{Kind, KubeClient, scopes},
         controller::Observer,
-        kube::{Kind, Kube, scopes},
     },
 };
 
 const SYNCS_AT_ONCE: usize = 8;
 
 pub struct Publisher {
-    kube: Kube,
+    kube: KubeClient,
     syncs: Semaphore,
     /// By the owner's UID. Dropping an entry ends its worker.
     owners: Mutex<HashMap<String, Owner>>,
@@ -48,11 +48,11 @@ pub struct Publisher {
 
 struct Owner {
     plan: watch::Sender<Arc<Plan>>,
-    report: Option<Report>,
+    report: Option<PublishResult>,
 }
 
 impl Publisher {
-    pub fn new(kube: Kube) -> Arc<Self> {
+    pub fn new(kube: KubeClient) -> Arc<Self> {
         Arc::new(Self { kube, syncs: Semaphore::new(SYNCS_AT_ONCE), owners: Mutex::default() })
     }
 
@@ -75,23 +75,23 @@ impl Publisher {
         let plan = Arc::new(Plan { owner, publish, addresses: addresses() });
         let entry = owners.entry(plan.owner.uid.clone()).or_insert_with(|| {
             let (sender, plans) = watch::channel(plan.clone());
-            let (key, cache) = (Key::of(object), cache.clone());
+            let (key, cache) = (ObjectKey::of(object), cache.clone());
             tokio::spawn(self.clone().work(key.clone(), plans, move || cache.wake(&key)));
             Owner { plan: sender, report: None }
         });
         entry.plan.send_if_modified(|current| std::mem::replace(current, plan.clone()) != plan);
     }
 
-    pub fn report(&self, key: &Key) -> Option<Report> {
+    pub fn report(&self, key: &ObjectKey) -> Option<PublishResult> {
         self.owners.lock().get(key.uid())?.report.clone()
     }
 
     /// The garbage collector removes what the object published.
-    pub fn forget(&self, key: &Key) {
+    pub fn forget(&self, key: &ObjectKey) {
         self.owners.lock().remove(key.uid());
     }
 
-    async fn work(self: Arc<Self>, key: Key, mut plans: watch::Receiver<Arc<Plan>>, wake: impl Fn()) {
+    async fn work(self: Arc<Self>, key: ObjectKey, mut plans: watch::Receiver<Arc<Plan>>, wake: impl Fn()) {
         let mut failures = 0_u32;
         loop {
             let slot = self.syncs.acquire().await;
@@ -99,7 +99,7 @@ impl Publisher {
             let result = Box::pin(sync::Sync { kube: &self.kube, namespace: key.namespace(), plan: &plan }.run()).await;
             drop(slot);
             failures = if result.is_ok() { 0 } else { failures.saturating_add(1) };
-            let fine = if plan.publish.is_some() { Report::Current } else { Report::Off };
+            let fine = if plan.publish.is_some() { PublishResult::Current } else { PublishResult::Off };
             let report = result.map_or_else(|fault| fault.report(), |()| Some(fine));
             if let Some(owner) =
                 self.owners.lock().get_mut(key.uid()).filter(|it| report.is_some() && it.report != report)
@@ -164,7 +164,7 @@ impl Observer<QueuedResource> for ForResources {
         self.0.want(object, object.spec.publish.as_deref(), &status.conditions, addresses, &self.1);
     }
 
-    fn forget(&self, key: &Key) {
+    fn forget(&self, key: &ObjectKey) {
         self.0.forget(key);
     }
 }

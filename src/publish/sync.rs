@@ -11,10 +11,10 @@ use kube::{
 
 use super::objects::{OWNER_LABEL, Plan};
 use crate::{
-    api::publish::Report,
-    runtime::{
-        cluster::ClusterError,
-        kube::{Kind, Kube, bounded},
+    api::publish::PublishResult,
+    kube::{
+        client::{Kind, KubeClient, with_timeout},
+        cluster::KubeError,
     },
 };
 
@@ -53,32 +53,32 @@ impl Content for EndpointSlice {
 
 pub enum Fault {
     NameTaken(String),
-    Cluster(ClusterError),
+    Cluster(KubeError),
 }
 
-impl From<ClusterError> for Fault {
-    fn from(error: ClusterError) -> Self {
+impl From<KubeError> for Fault {
+    fn from(error: KubeError) -> Self {
         Self::Cluster(error)
     }
 }
 
 impl Fault {
     /// `None` for a race that the next try settles.
-    pub fn report(&self) -> Option<Report> {
+    pub fn report(&self) -> Option<PublishResult> {
         let (reason, message) = match self {
             Self::NameTaken(what) => (
                 "NameTaken",
                 format!("The {what} exists and is not this object's. Delete it, or publish under another name."),
             ),
-            Self::Cluster(ClusterError::Outdated | ClusterError::Gone) => return None,
+            Self::Cluster(KubeError::Conflict | KubeError::NotFound) => return None,
             Self::Cluster(error) => ("CannotPublish", error.to_string()),
         };
-        Some(Report::Trouble { reason, message })
+        Some(PublishResult::Trouble { reason, message })
     }
 }
 
 pub struct Sync<'a> {
-    pub kube: &'a Kube,
+    pub kube: &'a KubeClient,
     pub namespace: &'a str,
     pub plan: &'a Plan,
 }
@@ -108,7 +108,7 @@ impl Sync<'_> {
 
     async fn kind<K: Content>(&self, wanted: Vec<K>) -> Result<(), Fault> {
         let selector = ListParams::default().labels(&format!("{OWNER_LABEL}={}", self.plan.owner.uid));
-        let mut stored = bounded(self.kube.api::<K>(self.namespace).list(&selector)).await?.items;
+        let mut stored = with_timeout(self.kube.api::<K>(self.namespace).list(&selector)).await?.items;
         stored.retain(|object| self.owns(object));
         let mut result = Ok(());
         for object in wanted {
@@ -127,7 +127,7 @@ impl Sync<'_> {
         // It is looked for by name too, since someone may have taken our label off it.
         let mut stored = match existing {
             Some(stored) => stored,
-            None => match bounded(api.get_opt(&name)).await? {
+            None => match with_timeout(api.get_opt(&name)).await? {
                 Some(stored) if self.owns(&stored) => stored,
                 Some(_) => return Err(Fault::NameTaken(format!("{} {name}", K::kind(&())))),
                 None => return Ok(self.kube.write(async || api.create(&options, wanted).await).await.map(drop)?),
@@ -139,14 +139,14 @@ impl Sync<'_> {
             return Ok(());
         }
         let written = self.kube.write(async || api.replace(&name, &options, &stored).await).await;
-        if K::HOLDS_ADDRESSES && matches!(written, Err(ClusterError::Invalid(_) | ClusterError::Forbidden(_))) {
+        if K::HOLDS_ADDRESSES && matches!(written, Err(KubeError::Invalid(_) | KubeError::Forbidden(_))) {
             delete::<K>(self.kube, stored.meta()).await?;
         }
         Ok(written.map(drop)?)
     }
 }
 
-pub async fn delete<K: Kind>(kube: &Kube, object: &ObjectMeta) -> Result<(), ClusterError> {
+pub async fn delete<K: Kind>(kube: &KubeClient, object: &ObjectMeta) -> Result<(), KubeError> {
     let (api, name) =
         (kube.api::<K>(object.namespace.as_deref().unwrap_or_default()), object.name.as_deref().unwrap_or_default());
     let same = DeleteParams::default().preconditions(Preconditions { uid: object.uid.clone(), resource_version: None });

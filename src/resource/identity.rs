@@ -17,9 +17,9 @@ use crate::{
     },
     cloud::{
         Location, Target,
-        wire::{Found, INSTALLATION_LABEL, OBJECT_LABEL},
+        wire::{INSTALLATION_LABEL, OBJECT_LABEL, RemoteResource},
     },
-    runtime::policy::Policy,
+    policy::Policy,
 };
 
 /// With the mark and the hash this makes 59 characters, which leaves room for the slice suffix `-255`.
@@ -97,23 +97,23 @@ pub fn generated_id(object: &QueuedResource, installation: &Installation) -> Clo
 
 /// Whose marks a request carries, in its ID or its labels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Marked {
+pub enum Mark {
     Ours,
-    Anothers,
-    Not,
+    Foreign,
+    Unmarked,
 }
 
 /// Whether any installation's mark shows on it.
-pub fn has_a_mark(found: &Found) -> bool {
+pub fn has_a_mark(found: &RemoteResource) -> bool {
     found.installation.is_some() || mark_in(found.id()).is_some()
 }
 
-pub fn marked(found: &Found, installation: &Installation) -> Marked {
+pub fn mark_of(found: &RemoteResource, installation: &Installation) -> Mark {
     let in_id = mark_in(found.id()).map(|seen| seen == mark(installation));
     match (in_id, found.installation.as_deref().map(|label| label == installation.as_str())) {
-        (Some(false), _) | (_, Some(false)) => Marked::Anothers,
-        (None, None) => Marked::Not,
-        _ => Marked::Ours,
+        (Some(false), _) | (_, Some(false)) => Mark::Foreign,
+        (None, None) => Mark::Unmarked,
+        _ => Mark::Ours,
     }
 }
 

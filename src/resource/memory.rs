@@ -5,9 +5,9 @@
 use jiff::Timestamp;
 
 use crate::cloud::{
-    Change,
-    error::{Class, CloudError},
-    wire::{self, Found, Node},
+    Mutation,
+    error::{CloudError, ErrorKind},
+    wire::{self, RemoteNode, RemoteResource},
 };
 
 /// Kept from one reconcile to the next.
@@ -18,7 +18,7 @@ pub struct Memory {
     /// When a create or delete last ended without a clear answer.
     pub unclear_at: Option<Timestamp>,
     /// The `requestId` of the last call, if its answer was unclear.
-    pub unanswered: Option<(Change, String)>,
+    pub unanswered: Option<(Mutation, String)>,
     /// The last create and the last delete that Google accepted, unless they went on to fail.
     pub create: Option<Accepted>,
     pub delete: Option<Accepted>,
@@ -55,14 +55,14 @@ pub enum Progress {
 
 /// Learnt in this reconcile, and so fresh enough to act on.
 #[derive(Clone, Debug, Default)]
-pub struct Pass {
+pub struct Observations {
     /// A GET of the request. It is dropped when anything happens that could outdate it.
     pub look: Option<Look>,
     /// GETs of the nodes that a list left out.
-    pub nodes: Option<Result<Vec<Node>, CloudError>>,
+    pub nodes: Option<Result<Vec<RemoteNode>, CloudError>>,
     pub operation_read: bool,
     /// The change that was tried, and its answer.
-    pub tried: Option<(Change, Result<(), CloudError>)>,
+    pub tried: Option<(Mutation, Result<(), CloudError>)>,
     /// Why `metadataFrom` cannot be resolved.
     pub missing_metadata: Option<String>,
 }
@@ -71,15 +71,15 @@ pub struct Pass {
 pub struct Look {
     pub started: Timestamp,
     /// An error can never be taken for absence.
-    pub found: Result<Option<Found>, CloudError>,
+    pub found: Result<Option<RemoteResource>, CloudError>,
 }
 
-impl Pass {
-    pub fn refusal(&self, of: Change) -> Option<&CloudError> {
+impl Observations {
+    pub fn refusal(&self, of: Mutation) -> Option<&CloudError> {
         self.tried.as_ref().filter(|(change, _)| *change == of)?.1.as_ref().err()
     }
 
-    pub fn has_tried(&self, wanted: Change) -> bool {
+    pub fn has_tried(&self, wanted: Mutation) -> bool {
         self.tried.as_ref().is_some_and(|(change, _)| *change == wanted)
     }
 }
@@ -92,7 +92,7 @@ impl Memory {
         }
     }
 
-    pub fn note_look(&mut self, pass: &mut Pass, look: Look) {
+    pub fn note_look(&mut self, pass: &mut Observations, look: Look) {
         self.failed_looks = if look.found.is_ok() { 0 } else { self.failed_looks.saturating_add(1) };
         pass.look = Some(look);
     }
@@ -107,15 +107,15 @@ impl Memory {
     }
 
     /// A `requestId` is used again only after an unclear answer: Google may replay a clear refusal.
-    pub fn request_id(&self, change: Change) -> Option<String> {
+    pub fn request_id(&self, change: Mutation) -> Option<String> {
         self.unanswered.as_ref().filter(|(kind, _)| *kind == change).map(|(_, id)| id.clone())
     }
 
-    pub fn note_answer(&mut self, pass: &mut Pass, call: Sent, answer: Result<wire::Operation, CloudError>) {
+    pub fn note_answer(&mut self, pass: &mut Observations, call: Sent, answer: Result<wire::Operation, CloudError>) {
         let Sent { change, request_id, at, answered } = call;
         let answer = answer.and_then(|operation| operation.failure().map_or(Ok(operation), Err));
-        let class = answer.as_ref().err().map(|error| error.class);
-        let unclear = class == Some(Class::Unclear) && change != Change::Reset;
+        let kind = answer.as_ref().err().map(|error| error.kind);
+        let unclear = kind == Some(ErrorKind::Unclear) && change != Mutation::Reset;
         self.unanswered = unclear.then_some((change, request_id));
         if unclear {
             self.unclear_at = Some(answered);
@@ -127,39 +127,44 @@ impl Memory {
             began: operation.create_time(),
         });
         match change {
-            Change::Create => {
+            Mutation::Create => {
                 self.create = accepted;
-                self.quota_full_at = (class == Some(Class::QuotaInUse)).then_some(at);
+                self.quota_full_at = (kind == Some(ErrorKind::QuotaInUse)).then_some(at);
             }
-            Change::Delete => {
+            Mutation::Delete => {
                 self.delete = accepted;
                 self.delete_refusal = answer.as_ref().err().cloned().or(self.delete_refusal.take());
             }
-            Change::Reset => self.reset_owed = matches!(class, Some(Class::RateLimited | Class::Unavailable)),
+            Mutation::Reset => self.reset_owed = matches!(kind, Some(ErrorKind::RateLimited | ErrorKind::Unavailable)),
         }
         pass.look = None;
         pass.tried = Some((change, answer.map(drop)));
     }
 
-    pub fn accepted(&mut self, change: Change) -> &mut Option<Accepted> {
-        if change == Change::Create { &mut self.create } else { &mut self.delete }
+    pub fn accepted(&mut self, change: Mutation) -> &mut Option<Accepted> {
+        if change == Mutation::Create { &mut self.create } else { &mut self.delete }
     }
 
-    pub fn note_operation(&mut self, pass: &mut Pass, of: Change, read: Result<Option<wire::Operation>, CloudError>) {
+    pub fn note_operation(
+        &mut self,
+        pass: &mut Observations,
+        of: Mutation,
+        read: Result<Option<wire::Operation>, CloudError>,
+    ) {
         pass.operation_read = true;
         let (progress, failure) = match read {
             Ok(Some(operation)) if operation.done => (Progress::Succeeded, operation.failure()),
             Ok(None) => (Progress::Forgotten, None),
             // One that we may not read is no more use than one that is gone: the request itself decides.
-            Err(error) if error.class == Class::Denied => (Progress::Forgotten, None),
+            Err(error) if error.kind == ErrorKind::Denied => (Progress::Forgotten, None),
             Ok(Some(_)) | Err(_) => return,
         };
         pass.look = None;
         let Some(accepted) = self.accepted(of).take() else { return };
         match failure {
             None => *self.accepted(of) = Some(Accepted { progress, ..accepted }),
-            Some(error) if of == Change::Create => {
-                self.quota_full_at = (error.class == Class::QuotaInUse).then_some(accepted.at);
+            Some(error) if of == Mutation::Create => {
+                self.quota_full_at = (error.kind == ErrorKind::QuotaInUse).then_some(accepted.at);
                 pass.tried = Some((of, Err(error)));
             }
             Some(error) => self.delete_refusal = Some(error),
@@ -169,7 +174,7 @@ impl Memory {
 
 /// A change that was sent.
 pub struct Sent {
-    pub change: Change,
+    pub change: Mutation,
     pub request_id: String,
     pub at: Timestamp,
     pub answered: Timestamp,

@@ -11,10 +11,10 @@ use crate::{
         node::{KeyRef, LONGEST_METADATA},
         resource::QueuedResource,
     },
-    runtime::{cluster::ClusterError, kube::Kube},
+    kube::{client::KubeClient, cluster::KubeError},
 };
 
-pub async fn resolve(kube: &Kube, object: &QueuedResource) -> Result<Metadata, ClusterError> {
+pub async fn resolve(kube: &KubeClient, object: &QueuedResource) -> Result<Metadata, KubeError> {
     let namespace = object.namespace().unwrap_or_default();
     let mut values = BTreeMap::new();
     for source in object.spec.request.node().into_iter().flat_map(|node| node.metadata_from.iter().flatten()) {
@@ -35,8 +35,8 @@ pub async fn resolve(kube: &Kube, object: &QueuedResource) -> Result<Metadata, C
                 Err(_) => "which is not UTF-8 text. Encode it, for example as base64",
             },
             Ok(None) => "which has no such key. Add it",
-            Err(ClusterError::Gone) => "which does not exist in this namespace. Create it",
-            Err(ClusterError::Forbidden(_)) => "which the operator may not read. Allow it to get that kind here",
+            Err(KubeError::NotFound) => "which does not exist in this namespace. Create it",
+            Err(KubeError::Forbidden(_)) => "which the operator may not read. Allow it to get that kind here",
             Err(error) => return Err(error),
         };
         return Ok(Err(format!("metadataFrom needs the key {} of the {kind} {}, {problem}.", from.key, from.name)));
@@ -44,19 +44,19 @@ pub async fn resolve(kube: &Kube, object: &QueuedResource) -> Result<Metadata, C
     Ok(Ok(values))
 }
 
-async fn from_config_map(kube: &Kube, namespace: &str, from: &KeyRef) -> Result<Option<Vec<u8>>, ClusterError> {
+async fn from_config_map(kube: &KubeClient, namespace: &str, from: &KeyRef) -> Result<Option<Vec<u8>>, KubeError> {
     let map: ConfigMap = kube.get(namespace, &from.name).await?;
     let text = map.data.and_then(|mut data| data.remove(&from.key)).map(String::into_bytes);
     Ok(text.or_else(|| map.binary_data?.remove(&from.key).map(|bytes| bytes.0)))
 }
 
-async fn from_secret(kube: &Kube, namespace: &str, from: &KeyRef) -> Result<Option<Vec<u8>>, ClusterError> {
+async fn from_secret(kube: &KubeClient, namespace: &str, from: &KeyRef) -> Result<Option<Vec<u8>>, KubeError> {
     let secret: Secret = kube.get(namespace, &from.name).await?;
     Ok(secret.data.and_then(|mut data| data.remove(&from.key)).map(|bytes| bytes.0))
 }
 
 /// Google may quote the value that it objects to.
-pub fn redact(text: &str, metadata: &Result<Metadata, ClusterError>) -> String {
+pub fn redact(text: &str, metadata: &Result<Metadata, KubeError>) -> String {
     let Ok(Ok(values)) = metadata else {
         return "Google's text is withheld, as it may quote a metadataFrom value that can no longer be read".into();
     };

@@ -3,12 +3,11 @@
 //! [`decide`] is a pure function that names the next step. [`shell`] carries steps out against a
 //! [`shell::World`], and [`live`] is the world of a running operator.
 
-pub mod claims;
+pub mod controller;
 pub mod decide;
 pub mod identity;
-mod ledger;
-pub mod live;
 pub mod memory;
 mod metadata;
+mod metrics;
 pub mod orphan;
 pub mod shell;

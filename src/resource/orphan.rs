@@ -1,9 +1,9 @@
 //! Which of the requests that no object holds a person should hear of.
 
-use super::identity::{Marked, marked};
+use super::identity::{Mark, mark_of};
 use crate::{
     api::names::Installation,
-    cloud::wire::{Found, State},
+    cloud::wire::{RemoteResource, RequestState},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -16,11 +16,11 @@ pub enum Orphan {
 
 impl Orphan {
     /// `found` is a request that no object holds.
-    pub fn of(found: &Found, installation: &Installation) -> Option<Self> {
+    pub fn of(found: &RemoteResource, installation: &Installation) -> Option<Self> {
         match found.state() {
             state if state.is_dead() => Some(Self::Dead),
-            State::Deleting => None,
-            _ => (marked(found, installation) == Marked::Ours).then_some(Self::Live),
+            RequestState::Deleting => None,
+            _ => (mark_of(found, installation) == Mark::Ours).then_some(Self::Live),
         }
     }
 

@@ -5,30 +5,28 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::{
-    decide::{Decision, Next, Observed, Rest, Surroundings, decide},
+    decide::{CachedView, Decision, Next, Observed, Rest, decide},
     identity::{Identity, has_a_mark},
-    memory::{Look, Memory, Pass, Sent},
+    memory::{Look, Memory, Observations, Sent},
     metadata::redact,
 };
 use crate::{
     api::{
-        conditions::{SYNCED, Standing},
+        conditions::{SYNCED, Summary},
         names::Project,
         resource::{Management, QueuedResource},
         status::{Intent, Phase, Status},
     },
     cloud::{
-        Change, Target,
-        board::Entry,
+        Mutation, Target,
         body::CreateBody,
         client::{Client, Transport},
-        error::Class,
-        wire::Found,
+        error::ErrorKind,
+        wire::RemoteResource,
+        zone_cache::Entry,
     },
-    runtime::{
-        cluster::{Cluster, ClusterError, Event},
-        policy::Policy,
-    },
+    kube::cluster::{Cluster, Event, KubeError},
+    policy::Policy,
 };
 
 /// A reconcile needs about ten. The bound only keeps a fault from becoming a hot loop.
@@ -49,14 +47,14 @@ pub trait World {
     fn policy(&self) -> &Policy;
     fn now(&self) -> Timestamp;
     fn new_request_id(&self) -> String;
-    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> Surroundings;
+    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> CachedView;
     /// Takes the cloud ID for this object, unless another has just done so.
     fn claim(&self, object: &QueuedResource, intent: &Intent) -> bool;
     fn quota_freed(&self, project: &Project);
-    fn slow_down(&self, project: &Project, change: Change);
+    fn slow_down(&self, project: &Project, change: Mutation);
     /// Waits in the project's limiter. False if the object was edited, or reached `until`, first.
-    async fn turn(&self, object: &QueuedResource, target: &Target, change: Change, until: Option<Timestamp>) -> bool;
-    async fn metadata(&self, object: &QueuedResource) -> Result<Metadata, ClusterError>;
+    async fn turn(&self, object: &QueuedResource, target: &Target, change: Mutation, until: Option<Timestamp>) -> bool;
+    async fn metadata(&self, object: &QueuedResource) -> Result<Metadata, KubeError>;
 }
 
 /// How a reconcile ended.
@@ -72,8 +70,8 @@ pub async fn reconcile(
     world: &impl World,
     object: &mut Arc<QueuedResource>,
     memory: &mut Memory,
-) -> Result<Rested, ClusterError> {
-    let mut shell = Shell { world, object, memory, pass: Pass::default(), turn: None, touched: false };
+) -> Result<Rested, KubeError> {
+    let mut shell = Shell { world, object, memory, pass: Observations::default(), turn: None, touched: false };
     let result = shell.run().await;
     if shell.touched {
         shell.memory.touched_at = Some(world.now());
@@ -85,15 +83,15 @@ struct Shell<'a, W> {
     world: &'a W,
     object: &'a mut Arc<QueuedResource>,
     memory: &'a mut Memory,
-    pass: Pass,
+    pass: Observations,
     /// The limiter has let this change through.
-    turn: Option<Change>,
+    turn: Option<Mutation>,
     /// Whether we now know something newer than the zone's last list.
     touched: bool,
 }
 
 impl<W: World> Shell<'_, W> {
-    async fn run(&mut self) -> Result<Rested, ClusterError> {
+    async fn run(&mut self) -> Result<Rested, KubeError> {
         let world = self.world;
         let mut identity = Identity::of(self.object, world.policy());
         for _ in 0..MOST_STEPS {
@@ -103,7 +101,7 @@ impl<W: World> Shell<'_, W> {
             let Decision { status, next } =
                 decide(self.object, identity.as_ref(), observed, world.policy(), world.now());
             match self.step(status, &next, identity.as_ref()).await {
-                Err(ClusterError::Outdated) => {
+                Err(KubeError::Conflict) => {
                     *self.object = Arc::new(world.cluster().read(self.object).await?);
                     // Another process may have recorded a request since we looked.
                     self.pass.look = None;
@@ -119,10 +117,10 @@ impl<W: World> Shell<'_, W> {
                 return Ok(Rested { rest, target: identity.map(|it| it.target), seen: listed.map(|(_, entry)| entry) });
             }
         }
-        Err(ClusterError::Failed(format!("the object did not come to rest in {MOST_STEPS} steps")))
+        Err(KubeError::Failed(format!("the object did not come to rest in {MOST_STEPS} steps")))
     }
 
-    async fn step(&mut self, status: Status, next: &Next, identity: Option<&Identity>) -> Result<(), ClusterError> {
+    async fn step(&mut self, status: Status, next: &Next, identity: Option<&Identity>) -> Result<(), KubeError> {
         self.write_status(status).await?;
         let cluster = self.world.cluster();
         match (next, identity) {
@@ -132,14 +130,14 @@ impl<W: World> Shell<'_, W> {
             (Next::Look | Next::Examine, Some(identity)) => self.look(&identity.target, *next == Next::Examine).await,
             (Next::LookAtNodes(names), Some(identity)) => self.look_at_nodes(&identity.target, names).await,
             (Next::ReadOperation(of), Some(identity)) => self.read_operation(&identity.target, *of).await,
-            (Next::Change(change), Some(identity)) => self.change(identity, *change).await?,
+            (Next::Mutation(change), Some(identity)) => self.change(identity, *change).await?,
         }
         Ok(())
     }
 
     /// The only place where status is written. The write fails if the object has changed, so no step
     /// ever follows from a decision that status does not show.
-    async fn write_status(&mut self, status: Status) -> Result<(), ClusterError> {
+    async fn write_status(&mut self, status: Status) -> Result<(), KubeError> {
         let old = self.object.clone();
         let blank = Status::default();
         let old_status = old.status.as_ref().unwrap_or(&blank);
@@ -148,11 +146,11 @@ impl<W: World> Shell<'_, W> {
         }
         let new_claim = status.claim().filter(|_| old_status.claim().is_none());
         if new_claim.is_some_and(|intent| !self.world.claim(&old, intent)) {
-            return Err(ClusterError::Outdated);
+            return Err(KubeError::Conflict);
         }
         *self.object = Arc::new(self.world.cluster().write_status(&old, &status).await?);
         for event in announcements(old_status, &status) {
-            self.world.cluster().announce(self.object, event).await;
+            self.world.cluster().record_event(self.object, event).await;
         }
         Ok(())
     }
@@ -169,7 +167,7 @@ impl<W: World> Shell<'_, W> {
         if matches!(found, Ok(None)) && status.is_some_and(|status| status.state.is_some()) {
             self.world.quota_freed(&target.location.project);
         }
-        if !self.pass.has_tried(Change::Create) {
+        if !self.pass.has_tried(Mutation::Create) {
             self.memory.quota_full_at = None;
         }
         self.memory.note_look(&mut self.pass, Look { started, found });
@@ -183,14 +181,14 @@ impl<W: World> Shell<'_, W> {
         self.pass.nodes = Some(nodes.map(|nodes| nodes.into_iter().flatten().collect()));
     }
 
-    async fn read_operation(&mut self, target: &Target, of: Change) {
+    async fn read_operation(&mut self, target: &Target, of: Mutation) {
         let name = self.memory.accepted(of).as_ref().map(|call| call.operation.clone()).unwrap_or_default();
         let read = self.world.cloud().operation(&target.location, &name).await;
         self.memory.note_operation(&mut self.pass, of, read);
         self.redact_refusal().await;
     }
 
-    async fn redact_failure(&self, found: &mut Found) {
+    async fn redact_failure(&self, found: &mut RemoteResource) {
         let by_tpuq = has_a_mark(found);
         let Some(error) = found.state.failed_data.as_mut().and_then(|data| data.error.as_mut()) else { return };
         if self.object.spec.management() == Management::Create {
@@ -202,17 +200,18 @@ impl<W: World> Shell<'_, W> {
     }
 
     async fn redact_refusal(&mut self) {
-        if let Some((Change::Create, Err(error))) = &mut self.pass.tried {
+        if let Some((Mutation::Create, Err(error))) = &mut self.pass.tried {
             error.text = redact(&error.text, &self.world.metadata(self.object).await);
         }
     }
 
     /// The first time round this waits for a turn. The decision is then made again, and only if it
     /// still stands, on an object that has not changed, is Google called.
-    async fn change(&mut self, identity: &Identity, change: Change) -> Result<(), ClusterError> {
+    async fn change(&mut self, identity: &Identity, change: Mutation) -> Result<(), KubeError> {
         let (world, target) = (self.world, &identity.target);
-        self.memory.reset_owed |= change == Change::Reset;
-        let metadata = if change == Change::Create { world.metadata(self.object).await? } else { Ok(BTreeMap::new()) };
+        self.memory.reset_owed |= change == Mutation::Reset;
+        let metadata =
+            if change == Mutation::Create { world.metadata(self.object).await? } else { Ok(BTreeMap::new()) };
         let metadata = match metadata {
             Ok(metadata) => metadata,
             Err(missing) => {
@@ -228,13 +227,13 @@ impl<W: World> Shell<'_, W> {
         let request_id = self.memory.request_id(change).unwrap_or_else(|| world.new_request_id());
         let at = world.now();
         let answer = match change {
-            Change::Create => {
+            Mutation::Create => {
                 let labels = identity.labels(self.object, &world.policy().installation);
                 let body = CreateBody::new(&self.object.spec.request, target, labels, metadata);
                 world.cloud().create(target, &body, &request_id).await
             }
-            Change::Delete => world.cloud().delete(target, &request_id).await,
-            Change::Reset => world.cloud().reset(target).await,
+            Mutation::Delete => world.cloud().delete(target, &request_id).await,
+            Mutation::Reset => world.cloud().reset(target).await,
         };
         self.touched = true;
         self.memory.note_answer(&mut self.pass, Sent { change, request_id, at, answered: world.now() }, answer);
@@ -243,32 +242,32 @@ impl<W: World> Shell<'_, W> {
         Ok(())
     }
 
-    async fn wait_for_turn(&mut self, target: &Target, change: Change) -> Result<(), ClusterError> {
+    async fn wait_for_turn(&mut self, target: &Target, change: Mutation) -> Result<(), KubeError> {
         let active = self.object.status.as_ref().and_then(|status| status.active_time);
-        let until = self.object.spec.deadline(active).filter(|_| change != Change::Delete);
+        let until = self.object.spec.deadline(active).filter(|_| change != Mutation::Delete);
         if !self.world.turn(self.object, target, change, until).await {
-            return Err(ClusterError::Outdated);
+            return Err(KubeError::Conflict);
         }
         self.turn = Some(change);
         // The proof of ownership must be newer than the wait. A create needs none: an ID that was taken
         // meanwhile gives a 409.
-        if change != Change::Create {
+        if change != Mutation::Create {
             self.pass.look = None;
         }
         Ok(())
     }
 
-    async fn report(&self, target: &Target, change: Change) {
+    async fn report(&self, target: &Target, change: Mutation) {
         let refusal = self.pass.refusal(change);
         if let Some(error) = refusal {
             tracing::warn!(?change, id = %target.id, %error, "Google did not accept the call");
         } else {
             tracing::info!(?change, id = %target.id, location = %target.location, "Google accepted the call");
         }
-        if refusal.is_some_and(|error| error.class == Class::RateLimited) {
+        if refusal.is_some_and(|error| error.kind == ErrorKind::RateLimited) {
             self.world.slow_down(&target.location.project, change);
         }
-        if change == Change::Reset && !self.memory.reset_owed {
+        if change == Mutation::Reset && !self.memory.reset_owed {
             let event = match refusal {
                 None => Event::normal("Reset", "Google is rebooting the VMs."),
                 Some(error) => Event::warning(
@@ -276,7 +275,7 @@ impl<W: World> Shell<'_, W> {
                     format!("Google did not confirm the reboot: {error} To try again, change the annotation."),
                 ),
             };
-            self.world.cluster().announce(self.object, event).await;
+            self.world.cluster().record_event(self.object, event).await;
         }
     }
 }
@@ -291,7 +290,7 @@ fn announcements(old: &Status, new: &Status) -> Vec<Event> {
         if waits && !routine && reason(old) != reason(new) {
             events.push(Event::warning(&now.reason, &now.message));
         } else if old.phase != new.phase && phase != Phase::Pending {
-            let bad = phase.standing() == Standing::Stalled || phase == Phase::Unhealthy;
+            let bad = phase.summary() == Summary::Stalled || phase == Phase::Unhealthy;
             events.push(Event { warning: bad, reason: format!("{phase:?}"), note: now.message.clone() });
         }
     }

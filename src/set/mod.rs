@@ -2,8 +2,8 @@
 //! objects, and never imports `cloud`.
 
 pub mod child;
+pub mod controller;
 pub mod decide;
-pub mod live;
 pub mod shell;
 pub mod template;
 

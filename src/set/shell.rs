@@ -11,15 +11,13 @@ use super::{
 };
 use crate::{
     api::{
-        publish::Report,
+        publish::PublishResult,
         resource::QueuedResource,
         set::QueuedResourceSet,
         time::{after, earliest},
     },
-    runtime::{
-        cluster::{Cluster, ClusterError, Event},
-        policy::Policy,
-    },
+    kube::cluster::{Cluster, Event, KubeError},
+    policy::Policy,
 };
 
 /// How long the cache gets to show a write to a child before the write is repeated.
@@ -35,11 +33,11 @@ pub trait World {
     fn now(&self) -> Timestamp;
     /// From the cache.
     fn children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>>;
-    fn published(&self, set: &QueuedResourceSet) -> Option<Report>;
+    fn published(&self, set: &QueuedResourceSet) -> Option<PublishResult>;
     fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]);
     /// Past the cache.
-    async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, ClusterError>;
-    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), ClusterError>;
+    async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError>;
+    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), KubeError>;
 }
 
 #[derive(Default)]
@@ -56,9 +54,9 @@ pub async fn reconcile(
     world: &impl World,
     set: &mut Arc<QueuedResourceSet>,
     memory: &mut Memory,
-) -> Result<Option<Timestamp>, ClusterError> {
+) -> Result<Option<Timestamp>, KubeError> {
     let result = attempt(world, set, memory).await;
-    if result == Err(ClusterError::Outdated) {
+    if result == Err(KubeError::Conflict) {
         *set = Arc::new(world.cluster().read(set).await?);
         return attempt(world, set, memory).await;
     }
@@ -69,7 +67,7 @@ async fn attempt(
     world: &impl World,
     set: &mut Arc<QueuedResourceSet>,
     memory: &mut Memory,
-) -> Result<Option<Timestamp>, ClusterError> {
+) -> Result<Option<Timestamp>, KubeError> {
     let (children, published) = (children(world, set).await?, world.published(set));
     let observed = Observed { children: &children, refusal: memory.refusal.as_deref(), published: published.as_ref() };
     let now = world.now();
@@ -99,12 +97,12 @@ async fn attempt(
     }
     let patience = PATIENCE * (1 << memory.refusals.saturating_sub(1).min(5));
     memory.recent.extend(effects.iter().map(|effect| (describe(effect), after(world.now(), patience))));
-    announce(world, set, events).await;
+    record_event(world, set, events).await;
 
-    let unreported = |error: &ClusterError| match error {
-        ClusterError::Failed(_) => true,
-        ClusterError::Forbidden(_) | ClusterError::Invalid(_) => memory.refusal.is_none(),
-        ClusterError::Outdated | ClusterError::Gone => false,
+    let unreported = |error: &KubeError| match error {
+        KubeError::Failed(_) => true,
+        KubeError::Forbidden(_) | KubeError::Invalid(_) => memory.refusal.is_none(),
+        KubeError::Conflict | KubeError::NotFound => false,
     };
     if let Some(error) = results.into_iter().filter_map(Result::err).find(unreported) {
         return Err(error);
@@ -114,7 +112,7 @@ async fn attempt(
 }
 
 /// A winner or a record that is gone makes its replica run again, so the cache is not believed on that.
-async fn children(world: &impl World, set: &QueuedResourceSet) -> Result<Vec<Arc<Child>>, ClusterError> {
+async fn children(world: &impl World, set: &QueuedResourceSet) -> Result<Vec<Arc<Child>>, KubeError> {
     let mut children = world.children(set);
     let cached: std::collections::HashSet<_> = children.iter().map(|child| (child.replica, child.serial)).collect();
     for slot in set.status.iter().flat_map(|status| &status.slots) {
@@ -122,16 +120,16 @@ async fn children(world: &impl World, set: &QueuedResourceSet) -> Result<Vec<Arc
         let Some(serial) = serial.filter(|serial| !cached.contains(&(slot.replica, *serial))) else { continue };
         match world.read_child(set, &child_name(&set.name_any(), slot.replica, serial)).await {
             Ok(object) => children.extend(Child::of(&object).map(Arc::new)),
-            Err(ClusterError::Gone) => {}
+            Err(KubeError::NotFound) => {}
             Err(error) => return Err(error),
         }
     }
     Ok(children)
 }
 
-fn refusal(effects: &[Effect], results: &[Result<(), ClusterError>]) -> Option<String> {
+fn refusal(effects: &[Effect], results: &[Result<(), KubeError>]) -> Option<String> {
     effects.iter().zip(results).find_map(|attempt| match attempt {
-        (Effect::Create(_), Err(ClusterError::Forbidden(why) | ClusterError::Invalid(why))) => Some(why.clone()),
+        (Effect::Create(_), Err(KubeError::Forbidden(why) | KubeError::Invalid(why))) => Some(why.clone()),
         _ => None,
     })
 }
@@ -144,7 +142,7 @@ fn describe(effect: &Effect) -> (&'static str, String) {
     }
 }
 
-async fn announce(world: &impl World, set: &QueuedResourceSet, mut events: Vec<Event>) {
+async fn record_event(world: &impl World, set: &QueuedResourceSet, mut events: Vec<Event>) {
     // The last is the one about the set as a whole, if there is one.
     if events.len() > MOST_EVENTS {
         let left_out = events.drain(MOST_EVENTS - 2..events.len() - 1).count();
@@ -152,6 +150,6 @@ async fn announce(world: &impl World, set: &QueuedResourceSet, mut events: Vec<E
             .insert(MOST_EVENTS - 2, Event::normal("More", format!("{left_out} more Events like these are left out.")));
     }
     for event in events {
-        world.cluster().announce(set, event).await;
+        world.cluster().record_event(set, event).await;
     }
 }

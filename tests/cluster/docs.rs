@@ -61,7 +61,6 @@ fn every_link_within_the_repository_leads_somewhere() {
 #[test]
 fn every_metric_is_described() {
     let page = std::fs::read_to_string(repository("docs/operating.md")).unwrap();
-    let names =
-        include_str!("../../src/runtime/metrics.rs").split(": metric!(").skip(1).filter_map(|it| it.split('"').nth(1));
+    let names = include_str!("../../src/metrics.rs").split(": metric!(").skip(1).filter_map(|it| it.split('"').nth(1));
     assert!(names.inspect(|name| assert_contains(&page, &format!("`tpuq_{name}"))).count() >= 10);
 }

@@ -37,7 +37,7 @@ fn metrics_follow_the_fleet_and_name_no_object() {
     for name in rules.split("tpuq_").skip(1).filter_map(|rest| rest.split('{').next()) {
         // A family that has no series yet is not shown, so its name is looked for in the source.
         let registered =
-            include_str!("../../src/runtime/metrics.rs").contains(&format!("\"{}\"", name.trim_end_matches("_total")));
+            include_str!("../../src/metrics.rs").contains(&format!("\"{}\"", name.trim_end_matches("_total")));
         assert!(registered, "an alert uses the unknown metric tpuq_{name}");
     }
     let lines: Vec<Value> = rig.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();

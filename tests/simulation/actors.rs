@@ -10,14 +10,14 @@ use super::{
 };
 use crate::{
     api::{
-        RESET_ANNOTATION, is_deleting, is_guarded,
+        RESET_ANNOTATION, has_finalizer, is_deleting,
         resource::{DeletionPolicy, Management, QueuedResource},
         set::QueuedResourceSet,
     },
     emulator::{
-        route::Call,
-        settings::{Failure, Initiator, Open, Seconds, WhenFull, Zone},
-        state::Name,
+        route::ApiCall,
+        settings::{Failure, Initiator, OpenQuestions, Seconds, WhenFull, ZoneSettings},
+        state::ResourceName,
     },
 };
 
@@ -40,7 +40,7 @@ impl World {
         let (provisioning, suspending) = (self.one_of([1.0, 40.0]), self.one_of([1.0, 25.0]));
         cloud.settings.seconds =
             Seconds { call: 0.0, creating, accepted, provisioning, booting: 3.0, suspending, deleting: 2.0 };
-        cloud.settings.open = Open {
+        cloud.settings.open = OpenQuestions {
             max_page_size: self.one_of([1, 100, 100]),
             max_id_length: self.one_of([63, 128]),
             operations_kept_seconds: self.one_of([0.0, 3600.0]),
@@ -172,7 +172,8 @@ impl World {
 
     fn touch_resource(&self) -> Option<()> {
         // Deleting a restored object before the operator has seen it is a known limit.
-        let object = self.pick(self.all::<QueuedResource>()).filter(|it| is_guarded(&**it) || it.status.is_some())?;
+        let object =
+            self.pick(self.all::<QueuedResource>()).filter(|it| has_finalizer(&**it) || it.status.is_some())?;
         let (choice, is_child) = (self.up_to(7), object.labels().contains_key(crate::set::SET_LABEL));
         if is_child && self.chance(700) {
             return None;
@@ -226,10 +227,10 @@ impl World {
         }
     }
 
-    fn outsider(&self, method: &str, name: &Name, path: &[&str], query: &[(&str, &str)], body: Value) {
+    fn outsider(&self, method: &str, name: &ResourceName, path: &[&str], query: &[(&str, &str)], body: Value) {
         let path = [&["v2", "projects", &name.project, "locations", &name.zone], path].concat();
         let query = query.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
-        self.land(&Call::route(method, &path, query, body).unwrap(), None, "");
+        self.land(&ApiCall::route(method, &path, query, body).unwrap(), None, "");
     }
 
     fn google_acts(&self) -> Option<()> {
@@ -238,7 +239,7 @@ impl World {
         self.log(|| format!("google: act {choice} on {name}"));
         let mut cloud = self.cloud.borrow_mut();
         let request = cloud.requests.get_mut(&name)?;
-        let admitted = is_live(request) && request.state != crate::emulator::state::State::Creating;
+        let admitted = is_live(request) && request.state != crate::emulator::state::EmulatedState::Creating;
         match choice {
             0..=3 if admitted => cloud.suspend(&name, Initiator::Service, None, now),
             4 if admitted => cloud.suspend(&name, Initiator::Service, Some(Failure::new(13, "broken")), now),
@@ -254,13 +255,13 @@ impl World {
     }
 
     fn change_a_zone(&self) {
-        let zone = Zone {
+        let zone = ZoneSettings {
             capacity_chips: self.one_of([None, Some(0), Some(4)]),
             spot_capacity_chips: self.one_of([None, None, Some(0)]),
             when_full: self.one_of([WhenFull::Wait, WhenFull::Wait, WhenFull::Fail, WhenFull::FailOperation]),
             quota_chips: self.one_of([None, None, Some(0), Some(4)]),
             hold_provisioning: self.chance(200),
-            ..Zone::default()
+            ..ZoneSettings::default()
         };
         let (name, mut cloud) = (self.one_of(ZONES), self.cloud.borrow_mut());
         self.log(|| format!("google: zone {name} {zone:?}"));
@@ -269,7 +270,7 @@ impl World {
     }
 
     fn stranger_creates(&self) {
-        let name = Name { project: "p".into(), zone: "a".into(), id: CHOSEN.into() };
+        let name = ResourceName { project: "p".into(), zone: "a".into(), id: CHOSEN.into() };
         // Google's delete has no precondition, so nothing can guard a namesake that comes while ours is in flight.
         let lately = timestamp(self.clock.get() - SETTLE);
         if self.oracle.borrow().last_occupied.get(&name).is_some_and(|time| *time > lately) {

@@ -12,10 +12,10 @@ use crate::{
     api::FINALIZER,
     cloud::{
         client::{self, Transport},
-        error::{Class, CloudError},
+        error::{CloudError, ErrorKind},
     },
-    emulator::{faults::Effect, route::Call, settings::Failure},
-    runtime::cluster::{Cluster, ClusterError, Event},
+    emulator::{faults::FaultEffect, route::ApiCall, settings::Failure},
+    kube::cluster::{Cluster, Event, KubeError},
 };
 
 #[derive(Clone)]
@@ -27,64 +27,64 @@ pub struct Link {
 
 impl Link {
     /// A call to the API server. It may fail before its effect, or after.
-    pub async fn call<T>(&self, effect: impl FnOnce() -> Result<T, ClusterError>) -> Result<T, ClusterError> {
+    pub async fn call<T>(&self, effect: impl FnOnce() -> Result<T, KubeError>) -> Result<T, KubeError> {
         let fails = || self.world.chance(self.world.weather.get().cluster_faults);
         self.world.gap().await;
         if fails() {
-            return Err(ClusterError::Failed("500".into()));
+            return Err(KubeError::Failed("500".into()));
         }
         let result = effect();
         self.world.gap().await;
-        if fails() { Err(ClusterError::Failed("the reply was lost".into())) } else { result }
+        if fails() { Err(KubeError::Failed("the reply was lost".into())) } else { result }
     }
 
-    fn current<K: Stored>(&self, object: &K) -> Result<Arc<K>, ClusterError> {
-        let stored = self.world.stored::<K>(&object.name_any()).ok_or(ClusterError::Gone)?;
+    fn current<K: Stored>(&self, object: &K) -> Result<Arc<K>, KubeError> {
+        let stored = self.world.stored::<K>(&object.name_any()).ok_or(KubeError::NotFound)?;
         if stored.meta().resource_version == object.meta().resource_version {
             Ok(stored)
         } else {
-            Err(ClusterError::Outdated)
+            Err(KubeError::Conflict)
         }
     }
 
-    async fn update<K: Stored>(&self, object: &K, change: impl FnOnce(&mut K)) -> Result<K, ClusterError> {
+    async fn update<K: Stored>(&self, object: &K, change: impl FnOnce(&mut K)) -> Result<K, KubeError> {
         self.call(|| {
             let mut object = K::clone(&*self.current(object)?);
             change(&mut object);
-            self.world.store(object).map(Arc::unwrap_or_clone).ok_or(ClusterError::Gone)
+            self.world.store(object).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)
         })
         .await
     }
 }
 
 impl<K: Stored + HasStatus<Status: Clone>> Cluster<K> for Link {
-    async fn read(&self, object: &K) -> Result<K, ClusterError> {
+    async fn read(&self, object: &K) -> Result<K, KubeError> {
         let stored = || self.world.stored::<K>(&object.name_any()).filter(|it| it.meta().uid == object.meta().uid);
-        self.call(|| stored().map(Arc::unwrap_or_clone).ok_or(ClusterError::Gone)).await
+        self.call(|| stored().map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
     }
 
     // No gap follows: the time from here until a call lands is what `LATEST_LANDING` stands for.
-    async fn confirm(&self, object: &K) -> Result<(), ClusterError> {
+    async fn confirm(&self, object: &K) -> Result<(), KubeError> {
         self.call(|| Ok(())).await?;
         self.current(object).map(drop)
     }
 
-    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, ClusterError> {
+    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError> {
         self.update(object, |object| *object.status_mut() = Some(status.clone())).await
     }
 
-    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, ClusterError> {
+    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, KubeError> {
         self.update(object, |object| object.meta_mut().finalizers = present.then(|| vec![FINALIZER.into()])).await
     }
 
-    async fn announce(&self, object: &K, event: Event) {
+    async fn record_event(&self, object: &K, event: Event) {
         self.world.oracle.borrow_mut().activity += 1;
         self.world.log(|| format!("event: {} {}: {}", object.name_any(), event.reason, event.note));
     }
 }
 
 enum Mishap {
-    Twist(Effect),
+    Twist(FaultEffect),
     ReplyLost,
     LandsLate,
     /// It lands now, and again later, and neither reply comes.
@@ -92,9 +92,9 @@ enum Mishap {
 }
 
 impl Link {
-    fn mishap(&self, call: &Call) -> Option<Mishap> {
+    fn mishap(&self, call: &ApiCall) -> Option<Mishap> {
         let weather = self.world.weather.get();
-        let error = |code, text| Mishap::Twist(Effect::Error(Failure::new(code, text)));
+        let error = |code, text| Mishap::Twist(FaultEffect::Error(Failure::new(code, text)));
         if weather.outage {
             return Some(error(14, "outage"));
         }
@@ -113,7 +113,7 @@ impl Link {
                 .world
                 .pick([(3, "invalid"), (7, "closed"), (8, "no capacity"), (8, "quota. Limit: 4"), (13, "oops")])
                 .unwrap();
-            Effect::OperationError(Failure::new(code, text))
+            FaultEffect::OperationError(Failure::new(code, text))
         };
         if call.is_change() {
             all.extend([
@@ -123,9 +123,9 @@ impl Link {
                 Mishap::LandsLate,
                 Mishap::LandsTwice,
             ]);
-            all.extend([late_failure(), Effect::StallOperation, Effect::ResistDelete].map(Mishap::Twist));
+            all.extend([late_failure(), FaultEffect::StallOperation, FaultEffect::ResistDelete].map(Mishap::Twist));
         } else if call.method.ends_with("list") {
-            all.extend([Effect::Partial, Effect::Partial, Effect::Unreachable].map(Mishap::Twist));
+            all.extend([FaultEffect::Partial, FaultEffect::Partial, FaultEffect::Unreachable].map(Mishap::Twist));
         }
         self.world.pick(all)
     }
@@ -145,8 +145,8 @@ impl Transport for Link {
         // A mask only makes a reply shorter, and takes time to apply.
         let query =
             call.query.iter().filter(|(key, _)| *key != "fields").map(|(key, value)| ((*key).into(), (*value).into()));
-        let call =
-            Call::route(call.method.as_str(), &path, query.collect(), call.body.cloned().unwrap_or_default()).unwrap();
+        let call = ApiCall::route(call.method.as_str(), &path, query.collect(), call.body.cloned().unwrap_or_default())
+            .unwrap();
         if call.is_change() {
             world.judge_call(&call, &self.sender);
         }
@@ -165,7 +165,7 @@ impl Transport for Link {
             Some(Mishap::LandsLate) => None,
         };
         world.gap().await;
-        let (status, body) = reply.ok_or_else(|| CloudError::new(Class::Unclear, "no reply"))?;
+        let (status, body) = reply.ok_or_else(|| CloudError::new(ErrorKind::Unclear, "no reply"))?;
         Ok((status, serde_json::to_vec(&body).unwrap()))
     }
 }

@@ -15,7 +15,7 @@ use super::{
 use crate::{
     api::{
         conditions::Conditions,
-        is_deleting, is_guarded,
+        has_finalizer, is_deleting,
         request::Tier,
         resource::{Management, QueuedResource},
         set::{OnTimeout, QueuedResourceSet},
@@ -25,8 +25,8 @@ use crate::{
     cloud::Location,
     emulator::{
         render::node_state,
-        route::Call,
-        state::{Emulator, Name, Request, State},
+        route::ApiCall,
+        state::{EmulatedRequest, EmulatedState, Emulator, ResourceName},
     },
     set::child::Child,
 };
@@ -40,14 +40,14 @@ pub struct Oracle {
     /// Writes to either side.
     pub activity: u64,
     /// The UID of the object that answers for each request. It is empty for a stranger's.
-    pub owners: BTreeMap<Name, String>,
+    pub owners: BTreeMap<ResourceName, String>,
     /// Objects whose requests may be left: retained ones, and the known limits of a restore.
     pub excused: BTreeSet<String>,
     /// From the UID of an object to that of its restored copy.
     pub successors: BTreeMap<String, String>,
     /// Sets whose spec, or whose user, has asked for live requests to go.
     pub disturbed: BTreeSet<String>,
-    pub last_occupied: BTreeMap<Name, Timestamp>,
+    pub last_occupied: BTreeMap<ResourceName, Timestamp>,
     last_usable: BTreeMap<Timestamp, Timestamp>,
 }
 
@@ -60,7 +60,7 @@ impl Oracle {
         self.successors.get(uid).map_or(uid, |next| self.heir(next))
     }
 
-    pub fn landed(&mut self, cloud: &Emulator, call: &Call, sender: &str, existed: bool, status: u16) {
+    pub fn landed(&mut self, cloud: &Emulator, call: &ApiCall, sender: &str, existed: bool, status: u16) {
         self.activity += u64::from(status == 200);
         if !existed && cloud.requests.contains_key(&call.name) {
             self.owners.insert(call.name.clone(), sender.into());
@@ -74,17 +74,20 @@ impl Oracle {
     }
 }
 
-pub fn is_live(request: &Request) -> bool {
-    !matches!(request.state, State::Suspending | State::Suspended | State::Failed | State::Deleting)
+pub fn is_live(request: &EmulatedRequest) -> bool {
+    !matches!(
+        request.state,
+        EmulatedState::Suspending | EmulatedState::Suspended | EmulatedState::Failed | EmulatedState::Deleting
+    )
 }
 
-pub fn is_usable(request: &Request, now: Timestamp) -> bool {
+pub fn is_usable(request: &EmulatedRequest, now: Timestamp) -> bool {
     let well = |node| node_state(request, node, now) == "READY" && node.condition.health.is_none();
-    request.state == State::Active && request.nodes.iter().all(well)
+    request.state == EmulatedState::Active && request.nodes.iter().all(well)
 }
 
 /// The request that status has recorded, if it is still there.
-pub fn recorded<'a>(cloud: &'a Emulator, status: &Status) -> Option<(&'a Name, &'a Request)> {
+pub fn recorded<'a>(cloud: &'a Emulator, status: &Status) -> Option<(&'a ResourceName, &'a EmulatedRequest)> {
     let id = status.intent.as_ref()?.queued_resource_id.as_str();
     cloud.requests.iter().find(|(name, request)| name.id == id && Some(request.created) == status.create_time)
 }
@@ -118,7 +121,7 @@ impl World {
             }
             let object = self.by_uid(owner);
             // A restored object has no finalizer until the operator first sees it.
-            let fault = if !object.as_ref().is_some_and(|it| is_guarded(&**it) || it.status.is_none()) {
+            let fault = if !object.as_ref().is_some_and(|it| has_finalizer(&**it) || it.status.is_none()) {
                 "no leak: nothing answers for"
             } else if holders.contains(&object.as_ref().map(std::sync::Arc::as_ptr)) {
                 "no duplicate: an object has a second request,"
@@ -131,7 +134,7 @@ impl World {
     }
 
     /// When the operator sends a change.
-    pub fn judge_call(&self, call: &Call, sender: &str) {
+    pub fn judge_call(&self, call: &ApiCall, sender: &str) {
         let Some(object) = self.by_uid(sender) else {
             return self.require(false, || format!("no harm: {} for an object that is gone", call.method));
         };
@@ -193,9 +196,9 @@ impl World {
         let found = recorded(&cloud, new);
         if let Some((id, request)) = found.filter(|_| old.management != new.management && !new.is_observer()) {
             self.oracle.borrow_mut().owners.insert(id.clone(), object.uid().unwrap());
-            let marked = request.order.node["labels"]["tpuq-installation"] == "other";
+            let mark_of = request.order.node["labels"]["tpuq-installation"] == "other";
             let shown = cloud.settings.open.shows_labels_when_active;
-            self.require(!(marked && shown), || format!("no harm: {name} adopts another installation's request"));
+            self.require(!(mark_of && shown), || format!("no harm: {name} adopts another installation's request"));
         } else if let Some((request, _)) = found.filter(|_| old.create_time != new.create_time && !new.is_observer()) {
             let owner = self.oracle.borrow_mut().owners.insert(request.clone(), object.uid().unwrap());
             self.require(owner != Some(String::new()), || format!("no harm: {name} takes a stranger's request"));
@@ -253,7 +256,7 @@ impl Stored for QueuedResource {
         world.log(|| {
             let reason = after.conditions.leading().map(|it| &it.reason);
             let flags = [
-                ("guarded ", is_guarded(new)),
+                ("guarded ", has_finalizer(new)),
                 ("deleting ", is_deleting(new)),
                 ("intent ", after.intent.is_some()),
                 ("recorded", after.name.is_some()),

@@ -17,18 +17,20 @@ use super::{
     world::{POLL, World, clock_at},
 };
 use crate::{
+    admission::claims::Claims,
     api::{
-        names::Project, publish::Report, resource::QueuedResource, set::QueuedResourceSet, status::Intent,
+        names::Project, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, status::Intent,
         time::earliest,
     },
     cloud::{
-        Change, Location, Target,
-        board::{Board, Poll},
+        Location, Mutation, Target,
         client::Client,
         poller::poll,
+        zone_cache::{Poll, ZoneCache},
     },
-    resource::{self, claims::Claims, decide::Surroundings, identity::Identity, shell::Metadata},
-    runtime::{cache::Key, cluster::ClusterError, controller::is_newer, policy::Policy},
+    kube::{cache::ObjectKey, cluster::KubeError, controller::is_newer},
+    policy::Policy,
+    resource::{self, decide::CachedView, identity::Identity, shell::Metadata},
     set::{self, child::Child, decide::Effect},
 };
 
@@ -107,7 +109,7 @@ impl<K: Stored, M: Default> Watch<K, M> {
         world: &World,
         object: Arc<K>,
         memory: M,
-        result: &Result<Option<Timestamp>, ClusterError>,
+        result: &Result<Option<Timestamp>, KubeError>,
     ) -> bool {
         let Some(held) = self.held.get_mut(&object.name_any()).filter(|it| it.cached.meta().uid == object.meta().uid)
         else {
@@ -120,7 +122,7 @@ impl<K: Stored, M: Default> Watch<K, M> {
 }
 
 struct Zone {
-    board: Board<Key>,
+    board: ZoneCache<ObjectKey>,
     /// `i64::MAX` during a poll.
     due: i64,
     /// The last poll that worked, and what the zone was like then.
@@ -182,10 +184,10 @@ impl Process {
 
     fn note(&self, old: Option<&QueuedResource>, new: Option<&QueuedResource>) {
         if let Some(old) = old.filter(|old| new.is_none_or(|new| new.metadata.uid != old.metadata.uid)) {
-            self.forget(&Key::of(old));
+            self.forget(&ObjectKey::of(old));
         }
         if let Some((object, intent)) = new.and_then(|it| Some((it, it.claim()?))) {
-            self.claims.borrow_mut().set(&Key::of(object), Some(intent));
+            self.claims.borrow_mut().set(&ObjectKey::of(object), Some(intent));
         }
         let mut children = self.children.borrow_mut();
         let (before, child) =
@@ -194,7 +196,7 @@ impl Process {
         children.extend(child.map(|child| (child.name.clone(), child)));
     }
 
-    fn forget(&self, key: &Key) {
+    fn forget(&self, key: &ObjectKey) {
         self.claims.borrow_mut().set(key, None);
         self.zones.borrow_mut().values_mut().for_each(|zone| zone.board.unwatch(key));
     }
@@ -207,7 +209,7 @@ impl Process {
     }
 
     async fn reconcile_resource(self: Rc<Self>, mut object: Arc<QueuedResource>, mut memory: resource::memory::Memory) {
-        let key = Key::of(&*object);
+        let key = ObjectKey::of(&*object);
         let result = resource::shell::reconcile(&self.acting_for(object.uid()), &mut object, &mut memory).await;
         let result = result.map(|rested| {
             self.claims.borrow_mut().set(&key, object.claim());
@@ -215,7 +217,7 @@ impl Process {
             zones.values_mut().for_each(|zone| zone.board.unwatch(&key));
             if let Some(Target { location, id }) = rested.target.filter(|_| rested.rest.watch) {
                 let zone =
-                    zones.entry(location).or_insert_with(|| Zone { board: Board::default(), due: 0, last: None });
+                    zones.entry(location).or_insert_with(|| Zone { board: ZoneCache::default(), due: 0, last: None });
                 zone.board.watch(key.clone(), id, rested.seen);
             }
             earliest([rested.rest.retry_at, rested.rest.deadline])
@@ -281,37 +283,37 @@ impl resource::shell::World for Acting {
         self.process.world.up_to(i64::MAX).to_string()
     }
 
-    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> Surroundings {
+    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> CachedView {
         let Process { zones, claims, quota_freed_at, .. } = &*self.process;
-        Surroundings {
+        CachedView {
             unread_namespace: None,
             zone: zones
                 .borrow()
                 .get(&identity.target.location)
                 .map(|it| it.board.view(&identity.target.id))
                 .unwrap_or_default(),
-            holder: claims.borrow().other_holder(&identity.intent(), &Key::of(object)).map(Key::to_string),
+            holder: claims.borrow().other_holder(&identity.intent(), &ObjectKey::of(object)).map(ObjectKey::to_string),
             quota_freed_at: quota_freed_at.get(),
             published: None,
         }
     }
 
     fn claim(&self, object: &QueuedResource, intent: &Intent) -> bool {
-        self.process.claims.borrow_mut().take(&Key::of(object), intent)
+        self.process.claims.borrow_mut().take(&ObjectKey::of(object), intent)
     }
 
     fn quota_freed(&self, _: &Project) {
         self.process.quota_freed_at.set(Some(self.process.world.now()));
     }
 
-    fn slow_down(&self, _: &Project, _: Change) {}
+    fn slow_down(&self, _: &Project, _: Mutation) {}
 
-    async fn turn(&self, _: &QueuedResource, _: &Target, _: Change, _: Option<Timestamp>) -> bool {
+    async fn turn(&self, _: &QueuedResource, _: &Target, _: Mutation, _: Option<Timestamp>) -> bool {
         self.process.world.sleep(self.process.world.delay(150_000)).await;
         true
     }
 
-    async fn metadata(&self, _: &QueuedResource) -> Result<Metadata, ClusterError> {
+    async fn metadata(&self, _: &QueuedResource) -> Result<Metadata, KubeError> {
         Ok(Ok(BTreeMap::new()))
     }
 }
@@ -341,27 +343,27 @@ impl set::shell::World for Acting {
             .collect()
     }
 
-    fn published(&self, _: &QueuedResourceSet) -> Option<Report> {
+    fn published(&self, _: &QueuedResourceSet) -> Option<PublishResult> {
         None
     }
 
     fn publish(&self, _: &QueuedResourceSet, _: &[Arc<Child>]) {}
 
-    async fn read_child(&self, _: &QueuedResourceSet, name: &str) -> Result<QueuedResource, ClusterError> {
-        self.cloud.0.call(|| self.process.world.stored(name).map(Arc::unwrap_or_clone).ok_or(ClusterError::Gone)).await
+    async fn read_child(&self, _: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
+        self.cloud.0.call(|| self.process.world.stored(name).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
     }
 
-    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), ClusterError> {
+    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), KubeError> {
         let world = &self.process.world;
         let find = |child: &Child| {
             let stored = world.stored::<QueuedResource>(&child.name);
-            stored.filter(|it| it.metadata.uid.as_ref() == Some(&child.uid)).ok_or(ClusterError::Gone)
+            stored.filter(|it| it.metadata.uid.as_ref() == Some(&child.uid)).ok_or(KubeError::NotFound)
         };
         let write = || match effect {
             Effect::Create(child) if world.stored::<QueuedResource>(&child.name_any()).is_some() => {
-                Err(ClusterError::Outdated)
+                Err(KubeError::Conflict)
             }
-            Effect::Create(child) => world.store(*child.clone()).map(drop).ok_or(ClusterError::Gone),
+            Effect::Create(child) => world.store(*child.clone()).map(drop).ok_or(KubeError::NotFound),
             Effect::Adopt(child) => find(child).map(Arc::unwrap_or_clone).map(|mut stored| {
                 stored
                     .metadata

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::SYNCED, is_deleting, is_guarded, resource::QueuedResource, set::QueuedResourceSet,
+        conditions::SYNCED, has_finalizer, is_deleting, resource::QueuedResource, set::QueuedResourceSet,
         set_status::SetPhase, status::Phase,
     },
     set::child::Child,
@@ -165,7 +165,7 @@ impl Run {
             match status.phase {
                 _ if is_deleting(object) => reason == "OwnerUnknown" && taken,
                 _ if status.outcome.is_some() => {
-                    !is_guarded(object)
+                    !has_finalizer(object)
                         || (taken
                             && status.conditions.get(SYNCED).is_some_and(|it| {
                                 matches!(&*it.reason, "OwnerUnknown" | "HeldByAnother" | "AnotherInstallation")
@@ -200,7 +200,7 @@ impl Run {
         };
         let status = set.status.clone().unwrap_or_default();
         let limited = set.spec.max_active_duration.is_some() || set.spec.active_until.is_some();
-        let fits = |slot: &crate::api::set_status::Slot| {
+        let fits = |slot: &crate::api::set_status::ReplicaStatus| {
             let mut own = children.iter().filter(|child| child.replica == slot.replica);
             match slot.phase {
                 Some(SetPhase::Ready) => !limited && own.next().is_some_and(Child::is_ready) && own.next().is_none(),

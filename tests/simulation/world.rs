@@ -8,7 +8,7 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 
 use super::{api::Api, oracle::Oracle};
-use crate::emulator::{faults::Effect, route::Call, state::Emulator};
+use crate::emulator::{faults::FaultEffect, route::ApiCall, state::Emulator};
 
 pub const POLL: i64 = 10_000;
 pub const SETTLE: i64 = 60_000;
@@ -36,7 +36,7 @@ pub struct World {
     pub cloud: RefCell<Emulator>,
     pub oracle: RefCell<Oracle>,
     /// Calls that are still on their way: when each lands, and the UID of the object that sent it.
-    pub in_flight: RefCell<Vec<(i64, Call, String)>>,
+    pub in_flight: RefCell<Vec<(i64, ApiCall, String)>>,
     /// What the task that was just polled waits for, and whether its process dies there.
     pub wake_at: Cell<i64>,
     pub crashed: Cell<bool>,
@@ -115,7 +115,7 @@ impl World {
     }
 
     /// A call reaches Google. `sender` is empty for anyone but the operator.
-    pub fn land(&self, call: &Call, effect: Option<&Effect>, sender: &str) -> (u16, serde_json::Value) {
+    pub fn land(&self, call: &ApiCall, effect: Option<&FaultEffect>, sender: &str) -> (u16, serde_json::Value) {
         let mut cloud = self.cloud.borrow_mut();
         cloud.advance(self.now());
         let existed = cloud.requests.contains_key(&call.name);

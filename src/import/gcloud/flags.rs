@@ -10,7 +10,7 @@ use super::values::{Dictionary, List, Time, dictionary, duration, list, time};
 use crate::{
     api::{
         names::{CloudId, Project, Zone},
-        time::Span,
+        time::DurationSpec,
     },
     import::{Notes, input},
 };
@@ -54,7 +54,7 @@ pub struct Flags {
     #[command(flatten)]
     pub node: Node,
     #[arg(long, value_parser = duration)]
-    pub max_run_duration: Option<Span>,
+    pub max_run_duration: Option<DurationSpec>,
 }
 
 #[derive(Args)]
@@ -69,7 +69,7 @@ pub struct Tier {
     #[arg(long)]
     pub reserved: bool,
     #[arg(long, value_parser = duration)]
-    pub min_duration: Option<Span>,
+    pub min_duration: Option<DurationSpec>,
     #[arg(long)]
     pub provisioning_model: Option<String>,
     #[arg(long, group = "source")]
@@ -86,11 +86,11 @@ pub struct Tier {
 #[expect(clippy::struct_field_names, reason = "gcloud's flags")]
 pub struct Window {
     #[arg(long, value_parser = duration, conflicts_with = "valid_after_time")]
-    pub valid_after_duration: Option<Span>,
+    pub valid_after_duration: Option<DurationSpec>,
     #[arg(long, value_parser = time)]
     pub valid_after_time: Option<Time>,
     #[arg(long, value_parser = duration, conflicts_with = "valid_until_time")]
-    pub valid_until_duration: Option<Span>,
+    pub valid_until_duration: Option<DurationSpec>,
     #[arg(long, value_parser = time)]
     pub valid_until_time: Option<Time>,
 }

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use values::{Dictionary, Time};
 
 use super::{Draft, Notes, input, schema::read_spec};
-use crate::api::{node::LONGEST_METADATA, time::Span};
+use crate::api::{node::LONGEST_METADATA, time::DurationSpec};
 
 pub fn draft(arguments: &[String], notes: &mut Notes) -> Result<Draft> {
     let mut flags = Flags::read(arguments, notes)?;
@@ -86,7 +86,7 @@ fn tier(flags: &Flags) -> Result<Value> {
 
 fn window(flags: &flags::Window, notes: &mut Notes) -> Result<Value, String> {
     let now = Timestamp::now();
-    let either = |time: &Option<Time>, span: &Option<Span>| {
+    let either = |time: &Option<Time>, span: &Option<DurationSpec>| {
         time.clone().or_else(|| span.as_ref().map(|span| Time::In(span.get())))
     };
     let start = either(&flags.valid_after_time, &flags.valid_after_duration);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::api::time::{Moment, Span, after, whole_seconds};
+use crate::api::time::{DurationSpec, TimeSpec, after, whole_seconds};
 
 pub type Dictionary = BTreeMap<String, String>;
 
@@ -28,9 +28,9 @@ pub fn dictionary(text: &str) -> Result<Dictionary, String> {
 }
 
 /// `5h30m`, `1.5d`, `PT6H`, `P1W` and the like, in any case.
-pub fn duration(text: &str) -> Result<Span, String> {
+pub fn duration(text: &str) -> Result<DurationSpec, String> {
     length_of(text)
-        .and_then(Span::tidy)
+        .and_then(DurationSpec::tidy)
         .ok_or_else(|| "write weeks, days, hours, minutes and seconds, such as 1d2h".into())
 }
 
@@ -74,7 +74,7 @@ pub fn time(text: &str) -> Result<Time, String> {
 }
 
 impl Time {
-    pub fn fix(&self, now: Timestamp) -> Result<Moment, String> {
+    pub fn fix(&self, now: Timestamp) -> Result<TimeSpec, String> {
         match *self {
             Self::At(time) => time,
             Self::In(span) => after(whole_seconds(now), span),

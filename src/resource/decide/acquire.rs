@@ -5,13 +5,13 @@ use crate::{
     api::{
         conditions::Condition,
         resource::{Management, QueuedResource},
-        status::{Ending, Phase},
+        status::{OutcomeReason, Phase},
         time::after,
     },
     cloud::{
-        Change,
-        error::{Class, CloudError},
-        wire::{Found, State},
+        Mutation,
+        error::{CloudError, ErrorKind},
+        wire::{RemoteResource, RequestState},
     },
     resource::memory::{Accepted, Progress},
 };
@@ -20,7 +20,7 @@ impl Step<'_> {
     pub(super) fn acquire(&mut self) -> Next {
         if let (Some(holder), None) = (&self.around.holder, self.object.intent()) {
             if let Some(message) = self.too_late() {
-                return self.conclude(Ending::Expired, &message);
+                return self.conclude(OutcomeReason::Expired, &message);
             }
             let message = format!(
                 "The cloud ID {} is held by {holder}. Unless that is about to go, delete this object, which owns \
@@ -40,11 +40,11 @@ impl Step<'_> {
 
     /// Nothing stands at the ID.
     fn ask(&mut self) -> Next {
-        if let Some(error) = self.pass.refusal(Change::Create) {
+        if let Some(error) = self.pass.refusal(Mutation::Create) {
             return self.refused(error);
         }
         if let Some(message) = self.too_late() {
-            return self.conclude(Ending::Expired, &message);
+            return self.conclude(OutcomeReason::Expired, &message);
         }
         if let Some(accepted) = &self.memory.create {
             return self.follow(accepted);
@@ -63,11 +63,11 @@ impl Step<'_> {
         if self.status.conditions.leading().is_none_or(cleared) {
             self.enter(Phase::Pending, "Requesting", "Asking Google for the TPU, within the project's rate limit.");
         }
-        Next::Change(Change::Create)
+        Next::Mutation(Mutation::Create)
     }
 
     /// Something stands at the ID.
-    fn meet(&mut self, found: &Found) -> Next {
+    fn meet(&mut self, found: &RemoteResource) -> Next {
         match (self.owner(found), self.running_create()) {
             (Owner::Us, _) => {}
             (Owner::Unknown, Some(create)) => return self.follow(create),
@@ -76,27 +76,27 @@ impl Step<'_> {
         let by_user = found.state.state_initiator.as_deref() == Some("USER");
         match found.state() {
             // Its operation can still fail and leave nothing behind, so it is not recorded yet.
-            State::Creating => {
+            RequestState::Creating => {
                 self.status.intent = Some(self.identity.intent());
                 match self.too_late() {
-                    Some(message) => self.conclude(Ending::Expired, &message),
+                    Some(message) => self.conclude(OutcomeReason::Expired, &message),
                     None => self.await_admission(),
                 }
             }
-            State::Deleting => self.leaving(found),
-            State::Suspending if by_user => self.leaving(found),
+            RequestState::Deleting => self.leaving(found),
+            RequestState::Suspending if by_user => self.leaving(found),
             _ => self.take(found),
         }
     }
 
-    fn take(&mut self, found: &Found) -> Next {
+    fn take(&mut self, found: &RemoteResource) -> Next {
         self.record(found);
         self.track()
     }
 
     /// A request of ours is being deleted. If this object did not make it, an earlier one of the same
     /// name did, and its end is not this one's outcome.
-    fn leaving(&mut self, found: &Found) -> Next {
+    fn leaving(&mut self, found: &RemoteResource) -> Next {
         if self.may_have_created() {
             return self.take(found);
         }
@@ -107,7 +107,7 @@ impl Step<'_> {
 
     fn taken(&mut self) -> Next {
         if let Some(message) = self.too_late() {
-            return self.conclude(Ending::Expired, &message);
+            return self.conclude(OutcomeReason::Expired, &message);
         }
         let id = &self.identity.target.id;
         let taken = || {
@@ -125,12 +125,12 @@ impl Step<'_> {
     /// Google accepted the create, yet shows no request that is plainly ours.
     fn follow(&mut self, accepted: &Accepted) -> Next {
         match self.progress_of(accepted) {
-            Progress::Running if !self.pass.operation_read => Next::ReadOperation(Change::Create),
+            Progress::Running if !self.pass.operation_read => Next::ReadOperation(Mutation::Create),
             Progress::Succeeded if self.is_settled() => {
-                self.conclude(Ending::Released, "The request was created, and someone else deleted it at once.")
+                self.conclude(OutcomeReason::Released, "The request was created, and someone else deleted it at once.")
             }
             Progress::Forgotten if self.is_settled() => self.conclude(
-                Ending::Failed,
+                OutcomeReason::Failed,
                 "Google accepted the request, but shows no request, and no result of the operation. See the project's \
                  audit log for the cause.",
             ),
@@ -148,14 +148,16 @@ impl Step<'_> {
     }
 
     fn refused(&mut self, error: &CloudError) -> Next {
-        match error.class {
-            Class::NoCapacity => self.conclude(Ending::NoCapacity, &error.advice()),
-            Class::Failed => self.conclude(Ending::Failed, &error.advice()),
-            Class::Invalid | Class::WrongState => match self.too_late() {
-                Some(message) => self.conclude(Ending::Expired, &message),
-                None => self.conclude(Ending::Rejected, &CloudError::new(Class::Invalid, &error.text).advice()),
+        match error.kind {
+            ErrorKind::NoCapacity => self.conclude(OutcomeReason::NoCapacity, &error.advice()),
+            ErrorKind::Failed => self.conclude(OutcomeReason::Failed, &error.advice()),
+            ErrorKind::Invalid | ErrorKind::WrongState => match self.too_late() {
+                Some(message) => self.conclude(OutcomeReason::Expired, &message),
+                None => {
+                    self.conclude(OutcomeReason::Rejected, &CloudError::new(ErrorKind::Invalid, &error.text).advice())
+                }
             },
-            Class::NotFound | Class::Exists => self.block(error.reason(), &error.advice()),
+            ErrorKind::NotFound | ErrorKind::Exists => self.block(error.reason(), &error.advice()),
             _ => self.hindered(error),
         }
     }
@@ -163,7 +165,7 @@ impl Step<'_> {
     pub(super) fn hindered(&mut self, error: &CloudError) -> Next {
         if let Some((reason, message)) = self.objection() {
             self.block(reason, &message)
-        } else if error.needs_a_person() {
+        } else if error.needs_user_action() {
             self.block(error.reason(), &error.advice())
         } else {
             self.enter(Phase::Pending, error.reason(), &error.advice());

@@ -2,12 +2,12 @@
 
 use super::{Next, Pace, Rest, Step, ownership::Owner};
 use crate::{
-    api::{conditions::SYNCED, resource::Management, status::Ending},
+    api::{conditions::SYNCED, resource::Management, status::OutcomeReason},
     cloud::{
-        board::FAILURES_TO_REPORT,
-        wire::{Found, State},
+        wire::{RemoteResource, RequestState},
+        zone_cache::FAILURES_TO_REPORT,
     },
-    resource::identity::{Marked, marked},
+    resource::identity::{Mark, mark_of},
 };
 
 const OR_OBSERVE: &str = "Or delete this object, which owns nothing, and apply it with \"management: Observe\".";
@@ -38,7 +38,7 @@ impl Step<'_> {
                 self.hindered(error)
             }
             // Its operation can still fail and leave nothing behind.
-            Some(Ok(Some(found))) if !observed && found.state() == State::Creating => self.await_admission(),
+            Some(Ok(Some(found))) if !observed && found.state() == RequestState::Creating => self.await_admission(),
             Some(Ok(Some(found))) if !observed || self.owner(found) == Owner::Us => self.take_up(found, adopting),
             // The request that was observed has gone, and a namesake is not what the user meant.
             Some(Ok(_)) if observed => {
@@ -50,7 +50,7 @@ impl Step<'_> {
             }
             // Otherwise it would lie in wait, and delete whatever comes to have the ID.
             Some(Ok(_)) if self.is_past_deadline() => {
-                self.conclude(Ending::Expired, "activeUntil passed, and there was no request to adopt.");
+                self.conclude(OutcomeReason::Expired, "activeUntil passed, and there was no request to adopt.");
                 self.released()
             }
             Some(Ok(_)) => {
@@ -88,8 +88,8 @@ impl Step<'_> {
         Some(("HeldByAnother", format!("The cloud ID {} is held by {holder}. {fix}", target.id)))
     }
 
-    fn take_up(&mut self, found: &Found, adopting: bool) -> Next {
-        if adopting && marked(found, &self.policy.installation) == Marked::Anothers {
+    fn take_up(&mut self, found: &RemoteResource, adopting: bool) -> Next {
+        if adopting && mark_of(found, &self.policy.installation) == Mark::Foreign {
             let whose = found.installation.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
             let message = format!(
                 "The request carries the mark of another installation of tpuq{whose}, which may still manage it. \

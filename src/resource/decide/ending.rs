@@ -6,31 +6,33 @@ use super::Step;
 use crate::{
     api::{
         conditions::SYNCED,
-        status::{CloudState, Ending, RpcError},
+        status::{CloudState, OutcomeReason, RpcError},
         time::after,
     },
     cloud::{
-        error::{Class, CloudError},
-        wire::{Found, State},
+        error::{CloudError, ErrorKind},
+        wire::{RemoteResource, RequestState},
     },
 };
 
 /// How far our clock may be behind Google's when a deadline of Google's is judged.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(2);
 
-type Verdict = (Ending, String);
+type Verdict = (OutcomeReason, String);
 
 impl Step<'_> {
     /// The outcome, if the request's state is one that it never comes back from.
-    pub(super) fn ending(&self, found: &Found) -> Option<Verdict> {
+    pub(super) fn ending(&self, found: &RemoteResource) -> Option<Verdict> {
         let initiator = found.state.state_initiator.as_deref();
         let ran = self.status.active_time.is_some();
         match found.state() {
-            State::Failed => Some(self.failure(found)),
-            State::Deleting => Some(self.vanished()),
+            RequestState::Failed => Some(self.failure(found)),
+            RequestState::Deleting => Some(self.vanished()),
             // A failed start passes through here too, and only the state that follows tells it apart.
-            State::Suspending if !(initiator == Some("USER") || (ran && initiator == Some("SERVICE"))) => None,
-            State::Suspending | State::Suspended => Some(self.run_over().unwrap_or_else(|| suspended(&found.state))),
+            RequestState::Suspending if !(initiator == Some("USER") || (ran && initiator == Some("SERVICE"))) => None,
+            RequestState::Suspending | RequestState::Suspended => {
+                Some(self.run_over().unwrap_or_else(|| suspended(&found.state)))
+            }
             _ => None,
         }
     }
@@ -41,13 +43,13 @@ impl Step<'_> {
             Some(state) if state.state_initiator.as_deref() == Some("SERVICE") && is_suspending(state) => {
                 suspended(state)
             }
-            _ => (Ending::Released, "Someone else deleted the request, as jobs do when they end.".into()),
+            _ => (OutcomeReason::Released, "Someone else deleted the request, as jobs do when they end.".into()),
         })
     }
 
-    pub(super) fn limit_reached(&self, found: &Found) -> Option<Verdict> {
+    pub(super) fn limit_reached(&self, found: &RemoteResource) -> Option<Verdict> {
         let spec = &self.object.spec;
-        let running = found.state() == State::Active;
+        let running = found.state() == RequestState::Active;
         let active = self.status.active_time.or(running.then_some(self.now));
         let deadline = spec.deadline(active).filter(|deadline| *deadline <= self.now)?;
         let limit = match (&spec.active_until, &spec.max_active_duration) {
@@ -55,8 +57,8 @@ impl Step<'_> {
             (_, span) => format!("maxActiveDuration ({})", span.as_ref()?),
         };
         Some(match active {
-            Some(_) => (Ending::Completed, format!("The TPU has run until {limit}, and is given back.")),
-            None => (Ending::Expired, format!("No TPU came before {limit}, so the request is withdrawn.")),
+            Some(_) => (OutcomeReason::Completed, format!("The TPU has run until {limit}, and is given back.")),
+            None => (OutcomeReason::Expired, format!("No TPU came before {limit}, so the request is withdrawn.")),
         })
     }
 
@@ -71,7 +73,7 @@ impl Step<'_> {
             (Some(time), _) => time.get(),
             (None, span) => after(self.earliest_start()?, span.as_ref()?.get()),
         };
-        self.has_passed(end).then(|| (Ending::Completed, "The run has lasted its runDuration.".into()))
+        self.has_passed(end).then(|| (OutcomeReason::Completed, "The run has lasted its runDuration.".into()))
     }
 
     fn earliest_start(&self) -> Option<Timestamp> {
@@ -98,7 +100,7 @@ impl Step<'_> {
     }
 
     pub(super) fn was_seen_queued(&self) -> bool {
-        let queued = self.stored_state().is_some_and(|state| State::of(state) < State::Provisioning);
+        let queued = self.stored_state().is_some_and(|state| RequestState::of(state) < RequestState::Provisioning);
         queued && self.status.active_time.is_none() && !self.was_blind()
     }
 
@@ -106,46 +108,49 @@ impl Step<'_> {
         deadline <= after(self.now, CLOCK_SKEW)
     }
 
-    fn failure(&self, found: &Found) -> Verdict {
+    fn failure(&self, found: &RemoteResource) -> Verdict {
         let given = found.state.failed_data.as_ref().and_then(|data| data.error.as_ref());
         let silent = RpcError { code: 2, message: "The request failed, and Google gave no reason".into() };
-        let error =
-            match (given.filter(|error| !error.message.is_empty()), self.pass.refusal(crate::cloud::Change::Create)) {
-                (None, Some(refusal)) => refusal.clone(),
-                (given, _) => CloudError::from_failed_data(given.unwrap_or(&silent)),
-            };
+        let error = match (
+            given.filter(|error| !error.message.is_empty()),
+            self.pass.refusal(crate::cloud::Mutation::Create),
+        ) {
+            (None, Some(refusal)) => refusal.clone(),
+            (given, _) => CloudError::from_failed_data(given.unwrap_or(&silent)),
+        };
         // What Google says when a queue deadline passes is not documented, so this too goes by the time.
-        let left_the_queue = self.stored_state().is_some_and(|state| State::of(state) >= State::Provisioning);
+        let left_the_queue =
+            self.stored_state().is_some_and(|state| RequestState::of(state) >= RequestState::Provisioning);
         let deadline = found.create_time.and_then(|created| self.object.spec.request.queue_deadline(created));
         let deadline = deadline.or(self.status.queue_deadline);
         if !left_the_queue
             && !self.came_late()
-            && error.class != Class::Invalid
+            && error.kind != ErrorKind::Invalid
             && deadline.is_some_and(|time| self.has_passed(time))
         {
             let said = error.text.trim_end_matches('.');
-            return (Ending::Expired, format!("{said}. No TPU came before the queueing policy's deadline."));
+            return (OutcomeReason::Expired, format!("{said}. No TPU came before the queueing policy's deadline."));
         }
-        match error.class {
-            Class::NoCapacity => (Ending::NoCapacity, error.advice()),
-            Class::Invalid => (Ending::Rejected, error.advice()),
-            Class::Unavailable | Class::WrongState | Class::Exists | Class::RateLimited => {
-                (Ending::Failed, CloudError::new(Class::Failed, &error.text).advice())
+        match error.kind {
+            ErrorKind::NoCapacity => (OutcomeReason::NoCapacity, error.advice()),
+            ErrorKind::Invalid => (OutcomeReason::Rejected, error.advice()),
+            ErrorKind::Unavailable | ErrorKind::WrongState | ErrorKind::Exists | ErrorKind::RateLimited => {
+                (OutcomeReason::Failed, CloudError::new(ErrorKind::Failed, &error.text).advice())
             }
-            _ => (Ending::Failed, error.advice()),
+            _ => (OutcomeReason::Failed, error.advice()),
         }
     }
 }
 
 fn is_suspending(state: &CloudState) -> bool {
-    State::of(state) == State::Suspending
+    RequestState::of(state) == RequestState::Suspending
 }
 
 fn suspended(state: &CloudState) -> Verdict {
     match state.state_initiator.as_deref() {
         Some("USER") => {
-            (Ending::Released, "Someone else deleted the request or its nodes, as jobs do when they end.".into())
+            (OutcomeReason::Released, "Someone else deleted the request or its nodes, as jobs do when they end.".into())
         }
-        _ => (Ending::Preempted, "Google took the TPU back. Only a QueuedResourceSet asks again.".into()),
+        _ => (OutcomeReason::Preempted, "Google took the TPU back. Only a QueuedResourceSet asks again.".into()),
     }
 }

@@ -16,30 +16,30 @@ use kube::ResourceExt;
 
 use super::{
     identity::Identity,
-    memory::{Accepted, Memory, Pass, Progress},
+    memory::{Accepted, Memory, Observations, Progress},
 };
 use crate::{
     api::{
         FINALIZER,
         conditions::SYNCED,
-        is_deleting, is_guarded,
+        has_finalizer, is_deleting,
         node::Node,
-        publish::Report,
+        publish::PublishResult,
         resource::{Management, QueuedResource},
-        status::{Ending, Outcome, Phase, Status},
+        status::{Outcome, OutcomeReason, Phase, Status},
         time::{after, earliest},
     },
     cloud::{
-        Change,
-        board::{Entry, ZoneView},
-        wire::Found,
+        Mutation,
+        wire::RemoteResource,
+        zone_cache::{Entry, ZoneView},
     },
-    runtime::policy::Policy,
+    policy::Policy,
 };
 
 /// What other parts of the operator know that bears on this object.
 #[derive(Clone, Debug, Default)]
-pub struct Surroundings {
+pub struct CachedView {
     pub zone: ZoneView,
     /// Another object that holds the same cloud ID.
     pub holder: Option<String>,
@@ -47,14 +47,14 @@ pub struct Surroundings {
     pub unread_namespace: Option<String>,
     /// When a request of ours in this project last went, and so freed quota.
     pub quota_freed_at: Option<Timestamp>,
-    pub published: Option<Report>,
+    pub published: Option<PublishResult>,
 }
 
 #[derive(Clone, Copy)]
 pub struct Observed<'a> {
     pub memory: &'a Memory,
-    pub pass: &'a Pass,
-    pub around: &'a Surroundings,
+    pub pass: &'a Observations,
+    pub around: &'a CachedView,
 }
 
 /// The shell writes the status first, and takes the next step only if that succeeds.
@@ -73,8 +73,8 @@ pub enum Next {
     /// The same, with the terms that it was made on.
     Examine,
     LookAtNodes(Vec<String>),
-    ReadOperation(Change),
-    Change(Change),
+    ReadOperation(Mutation),
+    Mutation(Mutation),
     Rest(Rest),
 }
 
@@ -99,17 +99,17 @@ pub fn decide(
     let deleting = is_deleting(object);
     let finished = status.release_time.is_some();
     let owner = is_owner(object, &status);
-    let leaves_it = object.spec.retains() || !owner || identity.is_none() || !is_guarded(object);
+    let leaves_it = object.spec.retains() || !owner || identity.is_none() || !has_finalizer(object);
     let next = match identity {
         _ if finished || (deleting && leaves_it) => {
-            if is_guarded(object) {
+            if has_finalizer(object) {
                 Next::RemoveFinalizer
             } else {
                 Next::Rest(Rest::default())
             }
         }
         None => nowhere_to_ask(object, &mut status, now),
-        Some(_) if !is_guarded(object) && object.spec.management() != Management::Observe => Next::AddFinalizer,
+        Some(_) if !has_finalizer(object) && object.spec.management() != Management::Observe => Next::AddFinalizer,
         Some(identity) => {
             let Observed { memory, pass, around } = observed;
             let mut step = Step { object, identity, memory, pass, around, policy, now, status: &mut status };
@@ -124,7 +124,7 @@ pub fn decide(
             }
         }
     };
-    let letting_go = deleting && (next == Next::RemoveFinalizer || !is_guarded(object));
+    let letting_go = deleting && (next == Next::RemoveFinalizer || !has_finalizer(object));
     if letting_go && object.finalizers().iter().all(|finalizer| finalizer == FINALIZER) {
         // The object is about to go, so a write would be wasted.
         return Decision { status: object.status.clone().unwrap_or_default(), next };
@@ -159,7 +159,12 @@ fn starting_status(object: &QueuedResource, now: Timestamp) -> Status {
     let mut status = object.status.clone().unwrap_or_default();
     // An outcome is final even if this version cannot read which one it was.
     if status.unreadable.take().is_some_and(|unreadable| unreadable.fields.iter().any(|field| field == "outcome")) {
-        end(&mut status, Ending::Failed, "The request ended in a way that this version of tpuq does not know.", now);
+        end(
+            &mut status,
+            OutcomeReason::Failed,
+            "The request ended in a way that this version of tpuq does not know.",
+            now,
+        );
     }
     status
 }
@@ -188,11 +193,11 @@ fn nowhere_to_ask(object: &QueuedResource, status: &mut Status, now: Timestamp) 
 
 fn enter(status: &mut Status, phase: Phase, reason: &str, message: &str, now: Timestamp) {
     status.phase = Some(phase);
-    status.conditions.stand(phase.standing(), reason, message, now);
+    status.conditions.summarize(phase.summary(), reason, message, now);
     status.message = status.conditions.leading().map(|condition| condition.message.clone());
 }
 
-fn end(status: &mut Status, ending: Ending, message: &str, now: Timestamp) {
+fn end(status: &mut Status, ending: OutcomeReason, message: &str, now: Timestamp) {
     enter(status, ending.phase(), &format!("{ending:?}"), message, now);
     status.outcome = Some(Outcome { reason: ending, message: message.into(), time: now, while_queued: None });
     status.conditions.remove(SYNCED);
@@ -204,8 +209,8 @@ struct Step<'a> {
     object: &'a QueuedResource,
     identity: &'a Identity,
     memory: &'a Memory,
-    pass: &'a Pass,
-    around: &'a Surroundings,
+    pass: &'a Observations,
+    around: &'a CachedView,
     policy: &'a Policy,
     now: Timestamp,
     status: &'a mut Status,
@@ -232,7 +237,7 @@ impl<'a> Step<'a> {
     }
 
     /// Writes the outcome, and goes on to remove what is left, if it is ours.
-    fn conclude(&mut self, ending: Ending, message: &str) -> Next {
+    fn conclude(&mut self, ending: OutcomeReason, message: &str) -> Next {
         let while_queued = self.was_seen_queued().then_some(true);
         end(self.status, ending, message, self.now);
         self.status.outcome.iter_mut().for_each(|outcome| outcome.while_queued = while_queued);
@@ -240,7 +245,7 @@ impl<'a> Step<'a> {
     }
 
     /// Takes a request that a GET has shown to be ours as the object's one request.
-    fn record(&mut self, found: &Found) {
+    fn record(&mut self, found: &RemoteResource) {
         self.status.intent = Some(self.identity.intent());
         self.status.name = Some(found.name.clone());
         self.status.create_time = found.create_time;

@@ -3,7 +3,7 @@
 use jiff::SignedDuration;
 
 use super::Step;
-use crate::{api::resource::Management, cloud::wire::Found, resource::memory::Progress};
+use crate::{api::resource::Management, cloud::wire::RemoteResource, resource::memory::Progress};
 
 /// How far a request's `createTime` may be from that of the operation which created it.
 const SAME_MOMENT: SignedDuration = SignedDuration::from_secs(2);
@@ -17,7 +17,7 @@ pub(super) enum Owner {
 }
 
 impl Step<'_> {
-    pub(super) fn owner(&self, found: &Found) -> Owner {
+    pub(super) fn owner(&self, found: &RemoteResource) -> Owner {
         let pinned = self.status.create_time;
         // Labels and operations prove only what an object made itself.
         if self.object.spec.management() != Management::Create {
@@ -44,7 +44,7 @@ impl Step<'_> {
         }
     }
 
-    fn labelled_owner(&self, found: &Found) -> Owner {
+    fn labelled_owner(&self, found: &RemoteResource) -> Owner {
         let installation = found.installation.as_deref().map(|mark| mark == self.policy.installation.as_str());
         // The fingerprint of a spec that was only partly read is not the one that was sent.
         let object = found.object.as_deref().filter(|_| self.object.spec.unreadable.is_none());

@@ -9,10 +9,10 @@ use crate::{
         time::whole_seconds,
     },
     cloud::{
-        Change,
-        board::FAILURES_TO_REPORT,
-        error::{Class, CloudError},
-        wire::{Found, State},
+        Mutation,
+        error::{CloudError, ErrorKind},
+        wire::{RemoteResource, RequestState},
+        zone_cache::FAILURES_TO_REPORT,
     },
     resource::memory::Progress,
 };
@@ -51,27 +51,29 @@ impl Step<'_> {
 
     fn list_has_news(&self) -> bool {
         let known = self.status.state.as_ref();
-        let is_news = |found: &Found| Some(&found.state) != known && !self.keeps_dead_state(found);
+        let is_news = |found: &RemoteResource| Some(&found.state) != known && !self.keeps_dead_state(found);
         self.listed().is_some_and(|entry| entry.request.as_ref().is_none_or(is_news))
     }
 
     /// Google's first reason for the end is worth more in the record than what our deletes make of it.
-    fn keeps_dead_state(&self, found: &Found) -> bool {
-        (found.state() == State::Deleting || is_dead(&found.state)) && self.status.state.as_ref().is_some_and(is_dead)
+    fn keeps_dead_state(&self, found: &RemoteResource) -> bool {
+        (found.state() == RequestState::Deleting || is_dead(&found.state))
+            && self.status.state.as_ref().is_some_and(is_dead)
     }
 
     /// Repeats until a GET finds nothing: a delete can be refused in its operation, or end in FAILED.
-    fn delete(&mut self, found: &Found) -> Next {
+    fn delete(&mut self, found: &RemoteResource) -> Next {
         if !self.keeps_dead_state(found) {
             self.record(found);
         }
         let state = &found.state.state;
-        let in_motion = matches!(found.state(), State::Creating | State::Suspending | State::Deleting);
+        let in_motion =
+            matches!(found.state(), RequestState::Creating | RequestState::Suspending | RequestState::Deleting);
         // A delete that ends back in FAILED each time looks well while it runs, so that report stays.
-        let refusal = self.memory.delete_refusal.as_ref().filter(|error| !in_motion || error.class == Class::Failed);
-        match refusal.filter(|error| !matches!(error.class, Class::WrongState | Class::NotFound)) {
+        let refusal = self.memory.delete_refusal.as_ref().filter(|error| !in_motion || error.kind == ErrorKind::Failed);
+        match refusal.filter(|error| !matches!(error.kind, ErrorKind::WrongState | ErrorKind::NotFound)) {
             Some(error) => self.trouble(error.reason(), &format!("Google has not deleted it. {}", error.advice())),
-            None if found.state() == State::Provisioning => {
+            None if found.state() == RequestState::Provisioning => {
                 let message = "Google may refuse to delete a request that is PROVISIONING, which can last hours. tpuq keeps asking.";
                 self.trouble("WaitingForProvisioning", message);
             }
@@ -80,12 +82,12 @@ impl Step<'_> {
             }
         }
         let running = self.memory.delete.as_ref().is_some_and(|call| self.progress_of(call) == Progress::Running);
-        if in_motion || self.pass.has_tried(Change::Delete) || (running && self.pass.operation_read) {
+        if in_motion || self.pass.has_tried(Mutation::Delete) || (running && self.pass.operation_read) {
             self.back_off(Pace::Retry)
         } else if running {
-            Next::ReadOperation(Change::Delete)
+            Next::ReadOperation(Mutation::Delete)
         } else {
-            Next::Change(Change::Delete)
+            Next::Mutation(Mutation::Delete)
         }
     }
 
@@ -94,7 +96,7 @@ impl Step<'_> {
         self.status.state.take_if(|state| !is_dead(state));
         if self.running_create().is_some() {
             if !self.pass.operation_read {
-                return Next::ReadOperation(Change::Create);
+                return Next::ReadOperation(Mutation::Create);
             }
             self.waiting_for(
                 "WaitingForCreate",
@@ -116,11 +118,11 @@ impl Step<'_> {
         // A mistyped zone or project can never be read, and must not make an object undeletable.
         let never_asked = self.object.intent().is_none();
         let not_allowed = !self.policy.serves(self.namespace(), &self.identity.target.location.project);
-        if never_asked && (error.class == Class::UnknownZone || (not_allowed && error.needs_a_person())) {
+        if never_asked && (error.kind == ErrorKind::UnknownZone || (not_allowed && error.needs_user_action())) {
             return self.released();
         }
         let message = format!("tpuq cannot confirm that the request is gone. {}", error.advice());
-        if error.needs_a_person() {
+        if error.needs_user_action() {
             return self.stuck(error.reason(), &message);
         }
         if self.memory.failed_looks >= FAILURES_TO_REPORT {
@@ -159,5 +161,5 @@ impl Step<'_> {
 }
 
 fn is_dead(state: &CloudState) -> bool {
-    State::of(state).is_dead()
+    RequestState::of(state).is_dead()
 }

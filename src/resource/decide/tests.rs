@@ -4,7 +4,7 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 use crate::{
-    cloud::error::{Class, CloudError},
+    cloud::error::{CloudError, ErrorKind},
     resource::memory::Look,
 };
 
@@ -17,8 +17,8 @@ fn at(seconds: i64) -> Timestamp {
 struct Case {
     object: Value,
     memory: Memory,
-    pass: Pass,
-    around: Surroundings,
+    pass: Observations,
+    around: CachedView,
     policy: Policy,
 }
 
@@ -27,16 +27,16 @@ fn state(text: &str) -> Value {
     json!({"state": state, "stateInitiator": initiator})
 }
 
-fn found(state: &Value, created: i64) -> Found {
+fn found(state: &Value, created: i64) -> RemoteResource {
     from_value(json!({"name": "id", "createTime": at(created), "state": state})).unwrap()
 }
 
-fn node(name: &str, state: &str) -> crate::cloud::wire::Node {
+fn node(name: &str, state: &str) -> crate::cloud::wire::RemoteNode {
     from_value(json!({"name": name, "queuedResource": "id", "state": state, "createTime": at(-50)})).unwrap()
 }
 
-fn error(class: Class) -> CloudError {
-    CloudError::new(class, "said")
+fn error(kind: ErrorKind) -> CloudError {
+    CloudError::new(kind, "said")
 }
 
 fn accepted(seconds: i64, progress: Progress) -> Accepted {
@@ -86,7 +86,7 @@ impl Case {
         self
     }
 
-    fn looked(self, found: Result<Option<Found>, CloudError>) -> Self {
+    fn looked(self, found: Result<Option<RemoteResource>, CloudError>) -> Self {
         self.with(|case| case.pass.look = Some(Look { started: at(0), found }))
     }
 
@@ -98,7 +98,7 @@ impl Case {
         self.looked(Ok(None))
     }
 
-    fn listed(self, now: Option<&str>, nodes: Vec<crate::cloud::wire::Node>) -> Self {
+    fn listed(self, now: Option<&str>, nodes: Vec<crate::cloud::wire::RemoteNode>) -> Self {
         let entry = Entry { request: now.map(|it| found(&state(it), -1000)), nodes: Some(nodes) };
         self.with(|case| case.around.zone.listed = Some((at(-1), entry.into())))
     }
@@ -212,25 +212,27 @@ fn a_limit_ends_a_request_when_it_is_due_and_after_a_get() {
 
 #[test]
 fn each_refusal_of_a_create_has_its_consequence() {
-    for (class, reason, phase, most_seconds) in [
-        (Class::NoCapacity, "NoCapacity", Phase::NoCapacity, 60),
-        (Class::Failed, "Failed", Phase::Failed, 60),
-        (Class::WrongState, "Rejected", Phase::Rejected, 60),
-        (Class::Exists, "AlreadyExists", Phase::Blocked, 5),
-        (Class::NoQuota, "NoQuota", Phase::Blocked, 5),
-        (Class::QuotaInUse, "QuotaInUse", Phase::Pending, 1),
+    for (kind, reason, phase, most_seconds) in [
+        (ErrorKind::NoCapacity, "NoCapacity", Phase::NoCapacity, 60),
+        (ErrorKind::Failed, "Failed", Phase::Failed, 60),
+        (ErrorKind::WrongState, "Rejected", Phase::Rejected, 60),
+        (ErrorKind::Exists, "AlreadyExists", Phase::Blocked, 5),
+        (ErrorKind::NoQuota, "NoQuota", Phase::Blocked, 5),
+        (ErrorKind::QuotaInUse, "QuotaInUse", Phase::Pending, 1),
     ] {
-        let case = Case::asked().sees_nothing().with(|it| it.pass.tried = Some((Change::Create, Err(error(class)))));
+        let case = Case::asked().sees_nothing().with(|it| it.pass.tried = Some((Mutation::Create, Err(error(kind)))));
         assert_eq!(case.gives(reason, "Rest").phase, Some(phase));
         let delay = case.rest().retry_at.unwrap().duration_since(at(0)).as_secs_f64() / f64::from(most_seconds);
-        assert!((0.75..=1.0).contains(&delay), "{class:?}: {delay}");
+        assert!((0.75..=1.0).contains(&delay), "{kind:?}: {delay}");
     }
 }
 
 #[test]
 fn back_off_doubles_up_to_a_limit_and_only_freed_quota_cuts_it_short() {
-    for (class, retries, most) in [(Class::Unclear, 3, 8.0), (Class::Unclear, 99, 60.0), (Class::Denied, 99, 300.0)] {
-        let rest = Case::new().looked(Err(error(class))).with(|it| it.memory.retries = retries).rest();
+    for (kind, retries, most) in
+        [(ErrorKind::Unclear, 3, 8.0), (ErrorKind::Unclear, 99, 60.0), (ErrorKind::Denied, 99, 300.0)]
+    {
+        let rest = Case::new().looked(Err(error(kind))).with(|it| it.memory.retries = retries).rest();
         assert!((0.75..=1.0).contains(&(rest.retry_at.unwrap().duration_since(at(0)).as_secs_f64() / most)));
     }
     let waiting = |until| {
@@ -287,7 +289,7 @@ fn a_chosen_id_is_ours_only_by_proof() {
     let labelled = |case: Case, installation: Option<&str>, own: Option<bool>, now: &str, created| {
         let fingerprint = Identity::of(&from_value(case.object.clone()).unwrap(), &case.policy).unwrap().fingerprint;
         let object = own.map(|own| if own { fingerprint.into() } else { "other".into() });
-        case.looked(Ok(Some(Found {
+        case.looked(Ok(Some(RemoteResource {
             installation: installation.map(Into::into),
             object,
             ..found(&state(now), created)
@@ -339,24 +341,26 @@ fn absence_counts_only_once_nothing_can_be_on_its_way() {
         assert_eq!(case.gives("Settling", "Rest").state, None);
         assert_eq!(case.rest().retry_at, Some(at(1)));
     }
-    let unreadable = |case: Case, class| case.deleted(-99).looked(Err(error(class)));
-    unreadable(Case::new(), Class::UnknownZone).gives("", LET_GO);
-    unreadable(Case::new().spec(&json!({"project": "q"})), Class::Denied).gives("", LET_GO);
-    unreadable(Case::new().spec(&json!({"project": "q"})), Class::Unclear).gives("Deleting", "Rest");
-    unreadable(Case::new(), Class::Denied).gives("PermissionDenied", "Rest");
-    unreadable(Case::asked(), Class::UnknownZone).gives("ZoneUnavailable", "Rest");
-    unreadable(Case::asked(), Class::Unclear).with(|it| it.memory.failed_looks = 3).gives("CloudUnavailable", "Rest");
+    let unreadable = |case: Case, kind| case.deleted(-99).looked(Err(error(kind)));
+    unreadable(Case::new(), ErrorKind::UnknownZone).gives("", LET_GO);
+    unreadable(Case::new().spec(&json!({"project": "q"})), ErrorKind::Denied).gives("", LET_GO);
+    unreadable(Case::new().spec(&json!({"project": "q"})), ErrorKind::Unclear).gives("Deleting", "Rest");
+    unreadable(Case::new(), ErrorKind::Denied).gives("PermissionDenied", "Rest");
+    unreadable(Case::asked(), ErrorKind::UnknownZone).gives("ZoneUnavailable", "Rest");
+    unreadable(Case::asked(), ErrorKind::Unclear)
+        .with(|it| it.memory.failed_looks = 3)
+        .gives("CloudUnavailable", "Rest");
 }
 
 #[test]
 fn a_delete_is_sent_when_google_can_take_it_and_its_refusal_is_shown() {
     let deleted = |now| Case::tracking("ACTIVE").deleted(0).sees(now);
-    let refused = |now, class| deleted(now).with(|it| it.memory.delete_refusal = Some(error(class)));
+    let refused = |now, kind| deleted(now).with(|it| it.memory.delete_refusal = Some(error(kind)));
     deleted("SUSPENDING").gives("Deleting", "Rest");
-    refused("PROVISIONING", Class::WrongState).gives("WaitingForProvisioning", DELETE);
-    refused("ACTIVE", Class::Denied).gives("PermissionDenied", DELETE);
-    refused("DELETING", Class::Denied).gives("Deleting", "Rest");
-    refused("DELETING", Class::Failed).gives("CloudUnavailable", "Rest");
+    refused("PROVISIONING", ErrorKind::WrongState).gives("WaitingForProvisioning", DELETE);
+    refused("ACTIVE", ErrorKind::Denied).gives("PermissionDenied", DELETE);
+    refused("DELETING", ErrorKind::Denied).gives("Deleting", "Rest");
+    refused("DELETING", ErrorKind::Failed).gives("CloudUnavailable", "Rest");
     let running = || deleted("ACTIVE").with(|it| it.memory.delete = Some(accepted(-5, Progress::Running)));
     running().gives("Deleting", "ReadOperation(Delete)");
     running().with(|it| it.pass.operation_read = true).gives("Deleting", "Rest");
@@ -390,10 +394,10 @@ fn a_list_is_believed_only_going_forward_and_only_if_it_is_news() {
     let gap = || Case::tracking("ACTIVE").listed(Some("ACTIVE"), vec![]);
     gap().gives("Ready", "LookAtNodes([\"id\"])");
     gap().with(|it| it.pass.nodes = Some(Ok(ready()))).gives("Ready", "Rest");
-    let strangers = crate::cloud::wire::Node { request: "other".into(), ..node("id", "READY") };
+    let strangers = crate::cloud::wire::RemoteNode { request: "other".into(), ..node("id", "READY") };
     gap().with(|it| it.pass.nodes = Some(Ok(vec![strangers]))).gives("NodeMissing", "Rest");
 
-    let unreadable = |now| Case::tracking("ACTIVE").listed(now, ready()).looked(Err(error(Class::Unclear)));
+    let unreadable = |now| Case::tracking("ACTIVE").listed(now, ready()).looked(Err(error(ErrorKind::Unclear)));
     assert!(unreadable(Some("SUSPENDED")).gives("NotActive", "Rest").nodes.is_empty());
     unreadable(Some("ACTIVE")).gives("", "Rest");
     assert_eq!(
@@ -401,7 +405,7 @@ fn a_list_is_believed_only_going_forward_and_only_if_it_is_news() {
         [None, Some(false)]
     );
     let failing =
-        |count| Case::tracking("ACTIVE").with(|it| it.around.zone.failing = Some((error(Class::Unclear), count)));
+        |count| Case::tracking("ACTIVE").with(|it| it.around.zone.failing = Some((error(ErrorKind::Unclear), count)));
     assert_eq!(
         [failing(2).synced(), failing(3).synced(), Case::tracking("ACTIVE").synced()],
         [None, Some(false), None]
@@ -418,7 +422,7 @@ fn a_reset_needs_a_new_value_a_running_tpu_and_a_fresh_proof() {
     annotated("ACTIVE").status(&seen).sees("ACTIVE").gives("Ready", "Rest");
     let owed = || annotated("ACTIVE").status(&seen).sees("ACTIVE").with(|it| it.memory.reset_owed = true);
     owed().gives("Ready", "Change(Reset)");
-    owed().with(|it| it.pass.tried = Some((Change::Reset, Ok(())))).gives("Ready", "Rest");
+    owed().with(|it| it.pass.tried = Some((Mutation::Reset, Ok(())))).gives("Ready", "Rest");
     assert_eq!(annotated("ACCEPTED").sees("ACTIVE").gives("WaitingForNodes", "Rest").seen_resets.len(), 1);
 }
 
@@ -452,12 +456,13 @@ fn status_keeps_the_account_of_a_grant_and_the_report_on_publishing() {
     let grants = json!({"grants": [{"namespaces": ["n"], "project": "p", "impersonate": "a@p"}]});
     let granted = |case: Case| {
         case.with(|it| {
-            (it.policy.config, it.around.published) = (from_value(grants.clone()).unwrap(), Some(Report::Current));
+            (it.policy.config, it.around.published) =
+                (from_value(grants.clone()).unwrap(), Some(PublishResult::Current));
         })
     };
     let status = granted(Case::new()).sees_nothing().gives("Requesting", CREATE);
     assert_eq!((status.impersonate.as_deref(), status.conditions.get("Published").is_some()), (Some("a@p"), true));
-    assert_eq!(granted(Case::new()).looked(Err(error(Class::Denied))).decide().status.impersonate, None);
+    assert_eq!(granted(Case::new()).looked(Err(error(ErrorKind::Denied))).decide().status.impersonate, None);
 }
 
 #[test]
@@ -465,11 +470,11 @@ fn a_deadline_wakes_only_an_object_that_it_can_still_end_and_jitter_spreads_retr
     let until = |seconds| Case::tracking("ACTIVE").spec(&json!({"activeUntil": at(seconds)}));
     assert_eq!(until(9).deleted(0).sees("SUSPENDING").rest().deadline, None);
     // Or it would be woken without pause for as long as Google cannot be read.
-    assert_eq!(until(0).looked(Err(error(Class::Unclear))).rest().deadline, None);
+    assert_eq!(until(0).looked(Err(error(ErrorKind::Unclear))).rest().deadline, None);
     let retry = |name| {
         Case::tracking("ACTIVE")
             .patch("metadata", &json!({"name": name}))
-            .looked(Err(error(Class::Unclear)))
+            .looked(Err(error(ErrorKind::Unclear)))
             .rest()
             .retry_at
             .unwrap()
@@ -489,13 +494,13 @@ fn ready_needs_every_slice() {
 
 #[test]
 fn a_read_that_keeps_failing_is_reported_anew_only_for_another_reason() {
-    let failing = |class, text| {
-        Case::tracking("ACTIVE").with(|it| it.around.zone.failing = Some((CloudError::new(class, text), 3)))
+    let failing = |kind, text| {
+        Case::tracking("ACTIVE").with(|it| it.around.zone.failing = Some((CloudError::new(kind, text), 3)))
     };
-    let first = failing(Class::Unclear, "500").decide().status;
-    let next = |class| failing(class, "other words").status(&json!(first)).decide().status;
-    assert_eq!(next(Class::Unclear), first);
-    assert_eq!(next(Class::Denied).conditions.get(SYNCED).unwrap().reason, "PermissionDenied");
+    let first = failing(ErrorKind::Unclear, "500").decide().status;
+    let next = |kind| failing(kind, "other words").status(&json!(first)).decide().status;
+    assert_eq!(next(ErrorKind::Unclear), first);
+    assert_eq!(next(ErrorKind::Denied).conditions.get(SYNCED).unwrap().reason, "PermissionDenied");
 }
 
 #[test]

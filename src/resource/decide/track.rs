@@ -12,10 +12,10 @@ use crate::{
         time::earliest,
     },
     cloud::{
-        Change,
-        board::FAILURES_TO_REPORT,
+        Mutation,
         error::CloudError,
-        wire::{Found, State},
+        wire::{RemoteResource, RequestState},
+        zone_cache::FAILURES_TO_REPORT,
     },
 };
 
@@ -60,7 +60,8 @@ impl Step<'_> {
         let entry = self.listed()?;
         let known = self.status.state.as_ref();
         let believed = entry.request.as_ref().filter(|found| {
-            let forward = found.state() <= State::Active && known.is_some_and(|known| State::of(known) < found.state());
+            let forward = found.state() <= RequestState::Active
+                && known.is_some_and(|known| RequestState::of(known) < found.state());
             found.create_time == self.status.create_time
                 && (forward || known == Some(&found.state))
                 && self.ending(found).is_none()
@@ -71,9 +72,9 @@ impl Step<'_> {
     }
 
     /// Sets the phase of a request that has not ended.
-    fn progress(&mut self, found: &Found) -> Option<Next> {
+    fn progress(&mut self, found: &RemoteResource) -> Option<Next> {
         let state = &found.state.state;
-        if found.state() == State::Active {
+        if found.state() == RequestState::Active {
             self.status.active_time.get_or_insert(self.now);
             let next = self.update_nodes();
             self.judge_nodes(self.object.spec.request.slices().unwrap_or(found.slices));
@@ -86,11 +87,13 @@ impl Step<'_> {
                 "NotActive",
                 &format!("Google reports the state {state:?}. tpuq waits to see what becomes of the request."),
             ),
-            State::Creating | State::Accepted | State::Waiting => {
+            RequestState::Creating | RequestState::Accepted | RequestState::Waiting => {
                 self.enter(Phase::Queued, "Queued", "The request is in Google's queue, waiting for capacity.");
             }
-            State::Provisioning => self.enter(Phase::Provisioning, "Provisioning", "Google is setting up the TPU."),
-            State::Suspending => {
+            RequestState::Provisioning => {
+                self.enter(Phase::Provisioning, "Provisioning", "Google is setting up the TPU.")
+            }
+            RequestState::Suspending => {
                 let message = "Google is taking the TPU down before it was ready, and has not yet said why.";
                 self.enter(Phase::Provisioning, "Suspending", message);
             }
@@ -109,7 +112,7 @@ impl Step<'_> {
 
     fn update_nodes(&mut self) -> Option<Next> {
         // A list from before this request was made shows the nodes of an earlier namesake.
-        let is_ours = |found: &Found| found.create_time == self.status.create_time;
+        let is_ours = |found: &RemoteResource| found.create_time == self.status.create_time;
         let listed = self.listed().filter(|entry| entry.request.as_ref().is_none_or(is_ours))?.nodes.as_ref()?;
         let is_listed = |known: &&NodeStatus| listed.iter().any(|node| node.status.name == known.name);
         let missing: Vec<_> = self.status.nodes.iter().filter(|n| !is_listed(n)).map(|n| n.name.clone()).collect();
@@ -163,15 +166,17 @@ impl Step<'_> {
         }
         // A value that was there before the TPU was, as after a restore, asks for nothing.
         let was_active = self.object.status.as_ref().is_some_and(|stored| stored.active_time.is_some());
-        let running = was_active && self.is_owner() && self.status.state.as_ref().map(State::of) == Some(State::Active);
-        if running && self.pass.has_tried(Change::Reset) {
+        let running = was_active
+            && self.is_owner()
+            && self.status.state.as_ref().map(RequestState::of) == Some(RequestState::Active);
+        if running && self.pass.has_tried(Mutation::Reset) {
             return Some(self.back_off(Pace::Soon));
         }
         if running && self.pass.look.is_none() {
             return Some(self.when_due(Next::Look));
         }
         self.note_reset();
-        running.then_some(Next::Change(Change::Reset))
+        running.then_some(Next::Mutation(Mutation::Reset))
     }
 
     fn new_reset(&self) -> Option<String> {
@@ -188,7 +193,7 @@ impl Step<'_> {
     fn cannot_read(&mut self, error: &CloudError) -> Next {
         // A list cannot give an outcome, but it is enough to stop calling the TPU usable.
         let listed = self.listed().and_then(|entry| entry.request.as_ref());
-        if let Some(found) = listed.filter(|found| found.state() > State::Active && self.was_ready()) {
+        if let Some(found) = listed.filter(|found| found.state() > RequestState::Active && self.was_ready()) {
             self.progress(found);
         }
         if self.memory.failed_looks >= FAILURES_TO_REPORT {

@@ -19,13 +19,14 @@ use super::{child::Child, template::Blueprints};
 use crate::{
     api::{
         is_deleting,
-        publish::Report,
+        publish::PublishResult,
         resource::QueuedResource,
         set::QueuedResourceSet,
-        set_status::{SetStatus, Slot},
+        set_status::{ReplicaStatus, SetStatus},
         time::earliest,
     },
-    runtime::{cluster::Event, policy::Policy},
+    kube::cluster::Event,
+    policy::Policy,
 };
 
 /// Enough to keep the API server busy. The rest follow in the next reconcile.
@@ -37,7 +38,7 @@ pub struct Observed<'a> {
     pub children: &'a [Arc<Child>],
     /// Why the API server last refused a child.
     pub refusal: Option<&'a str>,
-    pub published: Option<&'a Report>,
+    pub published: Option<&'a PublishResult>,
 }
 
 /// The shell writes the status first, and does the rest only if that succeeds.
@@ -126,7 +127,12 @@ pub fn decide(set: &QueuedResourceSet, observed: Observed<'_>, policy: &Policy, 
 type Replicas<'a> = BTreeMap<i32, Replica<'a>>;
 
 /// Pairs slots with their children, and takes back children that status does not know, as after a restore.
-fn muster<'a>(context: &'a Context, slots: Vec<Slot>, children: &[&'a Arc<Child>], known_serial: i64) -> Replicas<'a> {
+fn muster<'a>(
+    context: &'a Context,
+    slots: Vec<ReplicaStatus>,
+    children: &[&'a Arc<Child>],
+    known_serial: i64,
+) -> Replicas<'a> {
     let mut replicas: Replicas = slots.into_iter().map(|slot| (slot.replica, Replica::of(context, slot))).collect();
     for &child in children {
         let replica = replicas.entry(child.replica).or_insert_with(|| Replica::departed(context, child.replica));

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use super::{Tally, replica::Replica};
 use crate::{
     api::{
-        conditions::{SYNCED, Standing},
+        conditions::{SYNCED, Summary},
         request::Tier,
         resource::{QueuedResource, QueuedResourceSpec},
         set::OnTimeout,
         set_status::{Race, Stop, StopReason},
-        status::Ending,
+        status::OutcomeReason,
         time::after,
     },
     set::child::Child,
@@ -178,7 +178,8 @@ impl<'a> Replica<'a> {
             };
             let has_hope = |serial: &i64| *serial != 0 && self.child(*serial).is_none_or(|child| !child.is_refused());
             if rivals.iter().any(has_hope) {
-                let Some(stagger) = self.context.set.spec.stagger.as_ref().map(crate::api::time::Span::get) else {
+                let Some(stagger) = self.context.set.spec.stagger.as_ref().map(crate::api::time::DurationSpec::get)
+                else {
                     return;
                 };
                 // A race is entered at once. Otherwise each placement has its head start inside the window.
@@ -224,7 +225,7 @@ impl<'a> Replica<'a> {
     fn window_opens(&self) -> Option<Timestamp> {
         let policy = self.context.set.spec.template.spec.request.queueing_policy.as_ref()?;
         let start = policy.valid_interval.as_ref().and_then(|interval| interval.start_time.as_ref());
-        let fixed = policy.valid_after_time.as_ref().or(start).map(crate::api::time::Moment::get);
+        let fixed = policy.valid_after_time.as_ref().or(start).map(crate::api::time::TimeSpec::get);
         fixed.or_else(|| Some(after(self.slot.waiting_since?, policy.valid_after_duration.as_ref()?.get())))
     }
 
@@ -283,7 +284,7 @@ impl<'a> Replica<'a> {
         let Some((timeout, _)) = self.context.set.spec.timeout() else { return };
         let message =
             format!("No TPU was Ready within wait.timeout ({timeout}). Raise it, or edit the template, to go on.");
-        self.note_outcome(Ending::Expired, &message, self.context.now);
+        self.note_outcome(OutcomeReason::Expired, &message, self.context.now);
         self.stop(
             Stop { reason: StopReason::TimedOut, record: None, timeout_seconds: Some(timeout.get().as_secs()) },
             tally,
@@ -293,7 +294,7 @@ impl<'a> Replica<'a> {
 
 fn has_done_its_job(child: &Child) -> bool {
     let may_have_run = child.outcome().filter(|outcome| outcome.while_queued.is_none());
-    !child.deleting && may_have_run.is_some_and(|outcome| outcome.reason.phase().standing() == Standing::Complete)
+    !child.deleting && may_have_run.is_some_and(|outcome| outcome.reason.phase().summary() == Summary::Complete)
 }
 
 fn set(serials: &mut Vec<i64>, index: usize, serial: i64) {

@@ -7,13 +7,13 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Context, Tally};
 use crate::{
     api::{
-        conditions::{Standing, clip},
+        conditions::{Summary, clip},
         set::OnTimeout,
-        set_status::{Slot, Stop, StopReason},
-        status::{Ending, Outcome},
+        set_status::{ReplicaStatus, Stop, StopReason},
+        status::{Outcome, OutcomeReason},
         time::{after, earliest},
     },
-    runtime::cluster::Event,
+    kube::cluster::Event,
     set::child::Child,
 };
 
@@ -22,7 +22,7 @@ const MESSAGE_LIMIT: usize = 300;
 
 pub(super) struct Replica<'a> {
     pub context: &'a Context<'a>,
-    pub slot: Slot,
+    pub slot: ReplicaStatus,
     /// All that bear its number, wanted or not.
     pub children: Vec<&'a Arc<Child>>,
     /// False for one that has been scaled away, and has only children left.
@@ -30,14 +30,17 @@ pub(super) struct Replica<'a> {
 }
 
 impl<'a> Replica<'a> {
-    pub fn of(context: &'a Context, slot: Slot) -> Self {
+    pub fn of(context: &'a Context, slot: ReplicaStatus) -> Self {
         Self { context, slot, children: vec![], present: true }
     }
 
     pub fn departed(context: &'a Context, replica: i32) -> Self {
         // Time that the children of an earlier replica of this number used is not this one's.
         let (revision, counted_until) = (context.blueprints.revision.clone(), Some(context.now));
-        Self { present: false, ..Self::of(context, Slot { replica, counted_until, revision, ..Slot::default() }) }
+        Self {
+            present: false,
+            ..Self::of(context, ReplicaStatus { replica, counted_until, revision, ..ReplicaStatus::default() })
+        }
     }
 
     pub fn child(&self, serial: i64) -> Option<&'a Arc<Child>> {
@@ -72,7 +75,7 @@ impl<'a> Replica<'a> {
     }
 
     pub fn has_finished(&self) -> bool {
-        let ended_well = |outcome: &Outcome| outcome.reason.phase().standing() == Standing::Complete;
+        let ended_well = |outcome: &Outcome| outcome.reason.phase().summary() == Summary::Complete;
         self.slot.stop.is_some() && self.slot.last_outcome.as_ref().is_some_and(ended_well)
     }
 
@@ -140,7 +143,7 @@ impl<'a> Replica<'a> {
         let raised = match stop.reason {
             StopReason::MaxActiveDuration | StopReason::ActiveUntil => self.limit_reached().is_none(),
             StopReason::TimedOut => {
-                let same = |(span, action): (&crate::api::time::Span, _)| {
+                let same = |(span, action): (&crate::api::time::DurationSpec, _)| {
                     action == OnTimeout::Fail && Some(span.get().as_secs()) <= stop.timeout_seconds
                 };
                 spec.is_suspended() || !spec.timeout().is_some_and(same)
@@ -187,7 +190,7 @@ impl<'a> Replica<'a> {
         }
         self.count_requeue(tally);
         let mut next = "asks again".to_owned();
-        if ran || ending == Ending::Preempted {
+        if ran || ending == OutcomeReason::Preempted {
             self.slot.failures = None;
         } else {
             let delay = self.back_off();
@@ -210,7 +213,7 @@ impl<'a> Replica<'a> {
         self.slot.failures = Some(self.slot.failures.unwrap_or_default().saturating_add(1));
     }
 
-    pub fn bar_to_requeue(&self, ending: Ending) -> Option<StopReason> {
+    pub fn bar_to_requeue(&self, ending: OutcomeReason) -> Option<StopReason> {
         if self.context.set.spec.requeues_on(ending) {
             self.bar_to_any_requeue()
         } else {
@@ -252,13 +255,13 @@ impl<'a> Replica<'a> {
                 self.count_time();
                 self.count_requeue(tally);
                 let message = format!("{} was ACTIVE and not Ready for {patience}.", child.name);
-                self.note_outcome(Ending::Failed, &message, self.context.now);
+                self.note_outcome(OutcomeReason::Failed, &message, self.context.now);
                 self.tell(tally, true, "Requeued", &format!("asks again: {message}"));
             }
         }
     }
 
-    pub fn note_outcome(&mut self, reason: Ending, message: &str, time: Timestamp) {
+    pub fn note_outcome(&mut self, reason: OutcomeReason, message: &str, time: Timestamp) {
         self.slot.last_outcome =
             Some(Outcome { reason, message: clip(message, MESSAGE_LIMIT), time, while_queued: None });
     }

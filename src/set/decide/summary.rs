@@ -9,7 +9,7 @@ use crate::{
         set::QueuedResourceSet,
         set_status::{SetPhase, SetStatus},
     },
-    runtime::cluster::Event,
+    kube::cluster::Event,
     set::SET_LABEL,
 };
 
@@ -82,7 +82,7 @@ fn enter(
     now: Timestamp,
 ) {
     let generation = set.metadata.generation.unwrap_or_default();
-    status.conditions.stand(phase.standing(), reason, message, now);
+    status.conditions.summarize(phase.summary(), reason, message, now);
     status.conditions.observe(generation);
     status.message = status.conditions.leading().map(|condition| condition.message.clone());
     (status.phase, status.observed_generation) = (Some(phase), Some(generation));

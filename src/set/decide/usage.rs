@@ -5,7 +5,7 @@ use jiff::{SignedDuration, Timestamp};
 use super::{Tally, replica::Replica};
 use crate::api::{
     set_status::{Stop, StopReason},
-    status::Ending,
+    status::OutcomeReason,
     time::{after, earliest},
 };
 
@@ -61,9 +61,9 @@ impl Replica<'_> {
         };
         let ran = self.slot.active_since.is_some() || self.slot.active_seconds > 0;
         let (ending, message) = match reason {
-            StopReason::MaxActiveDuration => (Ending::Completed, "It has used its maxActiveDuration."),
-            _ if ran => (Ending::Completed, "It has reached activeUntil."),
-            _ => (Ending::Expired, "No TPU came before activeUntil. Move that to go on."),
+            StopReason::MaxActiveDuration => (OutcomeReason::Completed, "It has used its maxActiveDuration."),
+            _ if ran => (OutcomeReason::Completed, "It has reached activeUntil."),
+            _ => (OutcomeReason::Expired, "No TPU came before activeUntil. Move that to go on."),
         };
         self.note_outcome(ending, message, self.context.now);
         self.stop(Stop { reason, record: None, timeout_seconds: None }, tally);

@@ -15,13 +15,13 @@ use kube::runtime::reflector::{ObjectRef, Store, store::Writer};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
 
-use super::kube::{Kind, scopes};
+use super::client::{Kind, scopes};
 
 /// One object. A later one of the same name is another.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Key(Arc<str>);
+pub struct ObjectKey(Arc<str>);
 
-impl Key {
+impl ObjectKey {
     pub fn of(object: &impl kube::Resource) -> Self {
         let meta = object.meta();
         let [namespace, name, uid] = [&meta.namespace, &meta.name, &meta.uid].map(|part| part.as_deref());
@@ -53,7 +53,7 @@ impl Key {
     }
 }
 
-impl fmt::Display for Key {
+impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.namespace(), self.name())
     }
@@ -84,7 +84,7 @@ pub struct Cache<K: Kind> {
     scopes: Arc<[Scope<K>]>,
     /// How many watches have yet to load.
     loading: watch::Sender<usize>,
-    listeners: Arc<Mutex<HashMap<Key, Arc<Notify>>>>,
+    listeners: Arc<Mutex<HashMap<ObjectKey, Arc<Notify>>>>,
     pulse: Arc<Mutex<Option<Instant>>>,
 }
 
@@ -117,13 +117,13 @@ impl<K: Kind> Cache<K> {
         self.scopes.iter().find(|scope| !scope.is_listed())?.namespace.as_deref()
     }
 
-    pub fn get(&self, key: &Key) -> Option<Arc<K>> {
+    pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
         let object = self.scope(key.namespace())?.store.get(&key.reference())?;
         (object.meta().uid.as_deref() == Some(key.uid())).then_some(object)
     }
 
     /// Asks for a reconcile.
-    pub fn wake(&self, key: &Key) {
+    pub fn wake(&self, key: &ObjectKey) {
         self.wake_named(key.namespace(), key.name());
     }
 
@@ -157,20 +157,20 @@ impl<K: Kind> Cache<K> {
 
     /// Ends when the object's spec is edited or its deletion begins.
     pub async fn edited(&self, object: &K) {
-        struct Listening<'a>(&'a Mutex<HashMap<Key, Arc<Notify>>>, Key);
+        struct Listening<'a>(&'a Mutex<HashMap<ObjectKey, Arc<Notify>>>, ObjectKey);
         impl Drop for Listening<'_> {
             fn drop(&mut self) {
                 self.0.lock().remove(&self.1);
             }
         }
-        let listening = Listening(&self.listeners, Key::of(object));
+        let listening = Listening(&self.listeners, ObjectKey::of(object));
         let changed = self.listeners.lock().entry(listening.1.clone()).or_default().clone();
         while self.get(&listening.1).is_some_and(|cached| cached.meta().generation <= object.meta().generation) {
             changed.notified().await;
         }
     }
 
-    pub(super) fn note_change(&self, key: &Key) {
+    pub(super) fn note_change(&self, key: &ObjectKey) {
         if let Some(listener) = self.listeners.lock().get(key) {
             listener.notify_one();
         }

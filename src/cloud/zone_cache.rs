@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     error::CloudError,
-    wire::{Found, Node},
+    wire::{RemoteNode, RemoteResource},
 };
 use crate::api::names::CloudId;
 
@@ -20,16 +20,16 @@ pub const FAILURES_TO_REPORT: u32 = 3;
 #[derive(Clone)]
 pub struct Poll {
     pub started: Timestamp,
-    pub requests: Vec<Found>,
-    pub nodes: Result<Vec<Node>, CloudError>,
+    pub requests: Vec<RemoteResource>,
+    pub nodes: Result<Vec<RemoteNode>, CloudError>,
 }
 
 /// What a poll showed of one cloud ID.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entry {
-    pub request: Option<Found>,
+    pub request: Option<RemoteResource>,
     /// `None` when the nodes could not be listed.
-    pub nodes: Option<Vec<Node>>,
+    pub nodes: Option<Vec<RemoteNode>>,
 }
 
 /// The zone as one object sees it.
@@ -41,7 +41,7 @@ pub struct ZoneView {
     pub failing: Option<(CloudError, u32)>,
 }
 
-pub struct Board<K> {
+pub struct ZoneCache<K> {
     started: Option<Timestamp>,
     entries: HashMap<Box<str>, Arc<Entry>>,
     /// Stands for every ID that the list did not show.
@@ -51,13 +51,13 @@ pub struct Board<K> {
     watchers: BTreeMap<K, (CloudId, Option<Arc<Entry>>)>,
 }
 
-impl<K> Default for Board<K> {
+impl<K> Default for ZoneCache<K> {
     fn default() -> Self {
         Self { started: None, entries: HashMap::new(), gap: Arc::default(), failing: None, watchers: BTreeMap::new() }
     }
 }
 
-impl<K: Ord + Clone> Board<K> {
+impl<K: Ord + Clone> ZoneCache<K> {
     pub fn view(&self, id: &CloudId) -> ZoneView {
         ZoneView { listed: self.started.map(|time| (time, self.entry(id).clone())), failing: self.failing.clone() }
     }
@@ -72,7 +72,7 @@ impl<K: Ord + Clone> Board<K> {
     }
 
     /// All that the last list showed.
-    pub fn requests(&self) -> impl Iterator<Item = &Found> {
+    pub fn requests(&self) -> impl Iterator<Item = &RemoteResource> {
         self.entries.values().filter_map(|entry| entry.request.as_ref())
     }
 
@@ -132,15 +132,15 @@ impl<K: Ord + Clone> Board<K> {
 mod tests {
     use serde_json::{from_value, json};
 
-    use super::{super::error::Class, *};
+    use super::{super::error::ErrorKind, *};
 
     fn poll(states: &[(&str, &str)]) -> Poll {
         let found = |(id, state): &(&str, &str)| from_value(json!({"name": id, "state": {"state": state}})).unwrap();
         Poll { started: Timestamp::MIN, requests: states.iter().map(found).collect(), nodes: Ok(vec![]) }
     }
 
-    fn board_watching(ids: [&'static str; 2]) -> Board<&'static str> {
-        let mut board = Board::default();
+    fn board_watching(ids: [&'static str; 2]) -> ZoneCache<&'static str> {
+        let mut board = ZoneCache::default();
         board.post(Ok(poll(&ids.map(|id| (id, "ACCEPTED")))));
         for name in ids {
             let id = name.parse().unwrap();
@@ -160,7 +160,7 @@ mod tests {
     #[test]
     fn the_third_failure_and_the_recovery_wake_everyone() {
         let mut board = board_watching(["a", "b"]);
-        let woken = [(); 4].map(|()| board.post(Err(CloudError::new(Class::Unclear, "down"))).len());
+        let woken = [(); 4].map(|()| board.post(Err(CloudError::new(ErrorKind::Unclear, "down"))).len());
         assert_eq!(woken, [0, 0, 2, 0]);
         assert_eq!(board.post(Ok(poll(&[("a", "ACCEPTED"), ("b", "ACCEPTED")]))).len(), 2);
     }

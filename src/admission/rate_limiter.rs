@@ -5,8 +5,7 @@ use std::{collections::HashMap, num::NonZeroU32, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use super::Change;
-use crate::api::names::Project;
+use crate::{api::names::Project, cloud::Mutation};
 
 pub struct Limiter {
     interval: Duration,
@@ -28,7 +27,7 @@ impl Limiter {
     }
 
     /// Waits for a turn. Dropping the future gives up the place in the queue, and uses no turn.
-    pub async fn turn(&self, project: &Project, change: Change, namespace: &str) {
+    pub async fn turn(&self, project: &Project, change: Mutation, namespace: &str) {
         let lane = self.lane(project, change);
         let own = {
             let mut namespaces = lane.namespaces.lock();
@@ -49,16 +48,16 @@ impl Limiter {
     }
 
     /// Google says that we are too fast, perhaps because others use the project too.
-    pub fn slow_down(&self, project: &Project, change: Change, pause: Duration) {
+    pub fn slow_down(&self, project: &Project, change: Mutation, pause: Duration) {
         let lane = self.lane(project, change);
         let mut next = lane.next.lock();
         *next = (*next).max(Instant::now() + pause);
     }
 
-    fn lane(&self, project: &Project, change: Change) -> Arc<Lane> {
+    fn lane(&self, project: &Project, change: Mutation) -> Arc<Lane> {
         let new =
             || Arc::new(Lane { next: Mutex::new(Instant::now()), namespaces: Mutex::default(), queue: ().into() });
-        self.lanes.lock().entry((project.clone(), change == Change::Create)).or_insert_with(new).clone()
+        self.lanes.lock().entry((project.clone(), change == Mutation::Create)).or_insert_with(new).clone()
     }
 }
 
@@ -72,11 +71,11 @@ mod tests {
     async fn namespaces_take_turns_at_an_even_pace() {
         let limiter = Limiter::new(NonZeroU32::new(3000).unwrap());
         let project = "p".parse().unwrap();
-        limiter.slow_down(&project, Change::Create, Duration::from_millis(500));
+        limiter.slow_down(&project, Mutation::Create, Duration::from_millis(500));
         let order = Mutex::new(String::new());
         let start = Instant::now();
         join_all(["a", "a", "a", "a", "b", "b"].map(async |namespace| {
-            limiter.turn(&project, Change::Create, namespace).await;
+            limiter.turn(&project, Mutation::Create, namespace).await;
             order.lock().push_str(namespace);
         }))
         .await;
@@ -88,9 +87,9 @@ mod tests {
     async fn a_full_lane_delays_neither_deletes_nor_other_projects() {
         let limiter = Limiter::new(NonZeroU32::MIN);
         let at_once = |project: &str, change| limiter.turn(&project.parse().unwrap(), change, "a").now_or_never();
-        assert!(at_once("p", Change::Create).is_some());
-        assert!(at_once("p", Change::Create).is_none());
-        assert!(at_once("p", Change::Delete).is_some());
-        assert!(at_once("q", Change::Create).is_some());
+        assert!(at_once("p", Mutation::Create).is_some());
+        assert!(at_once("p", Mutation::Create).is_none());
+        assert!(at_once("p", Mutation::Delete).is_some());
+        assert!(at_once("q", Mutation::Create).is_some());
     }
 }

@@ -1,18 +1,4 @@
-//! What the controllers run on: configuration, the API server, leader election, metrics and shutdown.
-
-pub mod access;
-mod backlog;
-pub mod cache;
-pub mod cluster;
-pub mod controller;
-pub mod grants;
-pub mod kube;
-pub mod lanes;
-pub mod leader;
-pub mod metrics;
-pub mod operator;
-pub mod policy;
-pub mod server;
+//! What the process as a whole needs: TLS, signals and timers.
 
 use std::time::Duration;
 
@@ -41,15 +27,4 @@ pub fn termination() -> std::io::Result<impl Future<Output = ()>> {
 /// cannot reach a date years away.
 pub fn time_until(time: Timestamp) -> Duration {
     Duration::try_from(time.duration_since(Timestamp::now())).unwrap_or_default().min(Duration::from_hours(1))
-}
-
-/// An error with its causes, which is where libraries say what went wrong.
-pub fn error_chain(error: &dyn std::error::Error) -> String {
-    let mut text = error.to_string();
-    for cause in std::iter::successors(error.source(), |cause| cause.source()).map(ToString::to_string) {
-        if !text.contains(&cause) {
-            text = format!("{text}: {cause}");
-        }
-    }
-    text
 }

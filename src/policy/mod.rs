@@ -1,8 +1,10 @@
 //! The operator's settings, as decisions see them.
 
+pub mod grants;
+
 use jiff::{SignedDuration, Timestamp};
 
-use super::grants::{Config, Grant};
+use self::grants::{Config, Grant};
 use crate::{
     api::{
         names::{Installation, Project},

@@ -19,16 +19,16 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
-    cluster::ClusterError,
-    kube::{Kube, bounded},
+    client::{KubeClient, with_timeout},
+    cluster::KubeError,
 };
 use crate::api::names::Installation;
 
 /// Until when this process may change the cloud. Always, if there is no election.
 #[derive(Clone, Default)]
-pub struct Mandate(Arc<Mutex<Option<Instant>>>);
+pub struct LeaseDeadline(Arc<Mutex<Option<Instant>>>);
 
-impl Mandate {
+impl LeaseDeadline {
     pub fn holds(&self) -> bool {
         self.0.lock().is_none_or(|until| Instant::now() < until)
     }
@@ -43,18 +43,18 @@ pub struct Election {
     name: String,
     candidate: String,
     duration: Duration,
-    mandate: Mandate,
+    lease_deadline: LeaseDeadline,
 }
 
 impl Election {
-    pub fn new(kube: &Kube, namespace: Option<&str>, installation: &Installation, duration: Duration) -> Self {
-        kube.mandate.set(Instant::now());
+    pub fn new(kube: &KubeClient, namespace: Option<&str>, installation: &Installation, duration: Duration) -> Self {
+        kube.lease_deadline.set(Instant::now());
         Self {
             api: kube.api(namespace.unwrap_or(kube.client.default_namespace())),
             name: format!("tpuq-{}-leader", installation.as_str().replace('_', "-")),
             candidate: kube.instance.to_string(),
             duration,
-            mandate: kube.mandate.clone(),
+            lease_deadline: kube.lease_deadline.clone(),
         }
     }
 
@@ -66,7 +66,7 @@ impl Election {
             match self.try_to_win(&mut seen).await {
                 Ok(None) => return,
                 Ok(Some(expiry)) => next = next.min(expiry),
-                Err(ClusterError::Outdated) => {}
+                Err(KubeError::Conflict) => {}
                 Err(error) => tracing::warn!(%error, lease = self.name, "cannot take part in the election"),
             }
             sleep_until(next).await;
@@ -74,7 +74,7 @@ impl Election {
     }
 
     /// Returns when the present holder's time is up, or `None` if the Lease is now ours.
-    async fn try_to_win(&self, seen: &mut (Option<String>, Instant)) -> Result<Option<Instant>, ClusterError> {
+    async fn try_to_win(&self, seen: &mut (Option<String>, Instant)) -> Result<Option<Instant>, KubeError> {
         let lease = self.read().await?;
         // A Lease that was deleted under its holder is waited out like one that was left to expire.
         if let Some(lease) = lease.as_ref().filter(|lease| lease.metadata.resource_version != seen.0) {
@@ -92,7 +92,7 @@ impl Election {
     /// Renews the Lease, and returns when it is lost.
     pub async fn keep(&self) {
         loop {
-            let until = self.mandate.0.lock().unwrap_or_else(Instant::now);
+            let until = self.lease_deadline.0.lock().unwrap_or_else(Instant::now);
             let renewal = async {
                 sleep(self.duration / 8).await;
                 match self.read().await? {
@@ -102,23 +102,23 @@ impl Election {
             };
             match timeout_at(until, renewal).await {
                 Ok(Ok(true)) => {}
-                Ok(Err::<_, ClusterError>(error)) => tracing::warn!(%error, "cannot renew the Lease"),
-                Ok(Ok(false)) | Err(_) => return self.mandate.set(Instant::now()),
+                Ok(Err::<_, KubeError>(error)) => tracing::warn!(%error, "cannot renew the Lease"),
+                Ok(Ok(false)) | Err(_) => return self.lease_deadline.set(Instant::now()),
             }
         }
     }
 
     /// Lets the next leader start at once.
     pub async fn resign(&self) {
-        self.mandate.set(Instant::now());
+        self.lease_deadline.set(Instant::now());
         let release = async {
             while let Ok(Some(mut lease)) = self.read().await
                 && holder(&lease) == Some(&self.candidate)
             {
                 lease.spec.get_or_insert_default().holder_identity = None;
                 // A renewal that was cut short may land first.
-                let written = bounded(self.api.replace(&self.name, &PostParams::default(), &lease)).await;
-                if !matches!(written, Err(ClusterError::Outdated)) {
+                let written = with_timeout(self.api.replace(&self.name, &PostParams::default(), &lease)).await;
+                if !matches!(written, Err(KubeError::Conflict)) {
                     break;
                 }
             }
@@ -126,11 +126,11 @@ impl Election {
         drop(timeout(Duration::from_secs(2), release).await);
     }
 
-    async fn read(&self) -> Result<Option<Lease>, ClusterError> {
-        bounded(self.api.get_opt(&self.name)).await
+    async fn read(&self) -> Result<Option<Lease>, KubeError> {
+        with_timeout(self.api.get_opt(&self.name)).await
     }
 
-    async fn hold(&self, stored: Option<Lease>) -> Result<(), ClusterError> {
+    async fn hold(&self, stored: Option<Lease>) -> Result<(), KubeError> {
         let (began, now, exists) = (Instant::now(), Some(MicroTime(Timestamp::now())), stored.is_some());
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
         let mut lease = stored.unwrap_or(Lease { metadata, spec: None });
@@ -145,11 +145,11 @@ impl Election {
             ..old
         });
         if exists {
-            bounded(self.api.replace(&self.name, &PostParams::default(), &lease)).await?;
+            with_timeout(self.api.replace(&self.name, &PostParams::default(), &lease)).await?;
         } else {
-            bounded(self.api.create(&PostParams::default(), &lease)).await?;
+            with_timeout(self.api.create(&PostParams::default(), &lease)).await?;
         }
-        self.mandate.set(began + self.duration * 2 / 3);
+        self.lease_deadline.set(began + self.duration * 2 / 3);
         Ok(())
     }
 }

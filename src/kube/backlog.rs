@@ -10,7 +10,7 @@ use std::{
 use parking_lot::Mutex;
 
 use super::{
-    cache::Key,
+    cache::ObjectKey,
     lanes::{Lane, Name, SEATS},
 };
 
@@ -18,25 +18,25 @@ use super::{
 const PAUSE: Duration = Duration::from_millis(5);
 
 pub struct Backlog {
-    wake: Box<dyn Fn(&Key) + Send + Sync>,
+    wake: Box<dyn Fn(&ObjectKey) + Send + Sync>,
     queues: Mutex<HashMap<Name, Queue>>,
 }
 
 #[derive(Default)]
 struct Queue {
-    order: VecDeque<Key>,
-    members: HashSet<Key>,
+    order: VecDeque<ObjectKey>,
+    members: HashSet<ObjectKey>,
     /// Woken, and not yet back.
-    called: HashSet<Key>,
+    called: HashSet<ObjectKey>,
 }
 
 impl Backlog {
-    pub fn new(wake: impl Fn(&Key) + Send + Sync + 'static) -> Arc<Self> {
+    pub fn new(wake: impl Fn(&ObjectKey) + Send + Sync + 'static) -> Arc<Self> {
         Arc::new(Self { wake: Box::new(wake), queues: Mutex::default() })
     }
 
     /// Waits for room in the lane. False if too many are waiting; the object is then woken in its turn.
-    pub async fn admit(self: &Arc<Self>, lane: &Arc<Lane>, key: &Key) -> bool {
+    pub async fn admit(self: &Arc<Self>, lane: &Arc<Lane>, key: &ObjectKey) -> bool {
         let seat = lane.seats.try_acquire();
         let may_wait = {
             let mut queues = self.queues.lock();
@@ -89,7 +89,7 @@ mod tests {
         let (sender, mut woken) = unbounded();
         let backlog = Backlog::new(move |key| sender.unbounded_send(key.clone()).unwrap());
         let lane = Lanes::default().of(&QueuedResource::new("a", QueuedResourceSpec::default()));
-        let keys: Vec<_> = (0..SEATS).map(|index| Key::new("n", &index.to_string(), "")).collect();
+        let keys: Vec<_> = (0..SEATS).map(|index| ObjectKey::new("n", &index.to_string(), "")).collect();
 
         let seats = lane.seats.try_acquire_many(SEATS.try_into().unwrap()).unwrap();
         for key in keys.iter().chain(&keys) {

@@ -18,12 +18,14 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::{
-    cluster::{Cluster, ClusterError, Event},
-    error_chain,
+    cluster::{Cluster, Event, KubeError},
     lanes::{Lanes, Tenant},
-    leader::Mandate,
+    leader::LeaseDeadline,
 };
-use crate::api::{FINALIZER, conditions::clip};
+use crate::{
+    api::{FINALIZER, conditions::clip},
+    text::error_chain,
+};
 
 pub const MANAGER: &str = "tpuq";
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -57,18 +59,18 @@ impl<K> Kind for K where
 }
 
 #[derive(Clone)]
-pub struct Kube {
+pub struct KubeClient {
     pub client: kube::Client,
     /// The API server's URL.
     pub server: Arc<str>,
     /// This process, as Events name it.
     pub instance: Arc<str>,
-    pub mandate: Mandate,
+    pub lease_deadline: LeaseDeadline,
     pub lanes: Arc<Lanes>,
     writes: Arc<Semaphore>,
 }
 
-impl Kube {
+impl KubeClient {
     pub async fn connect() -> anyhow::Result<Self> {
         let fix = "no Kubernetes cluster is configured; set KUBECONFIG, or run in a Pod";
         let mut config = kube::Config::infer().await.context(fix)?;
@@ -82,7 +84,7 @@ impl Kube {
             server: config.cluster_url.to_string().trim_end_matches('/').into(),
             client: config.try_into().context(fix)?,
             instance,
-            mandate: Mandate::default(),
+            lease_deadline: LeaseDeadline::default(),
             lanes: Arc::default(),
             writes: Semaphore::new(WRITES_AT_ONCE).into(),
         })
@@ -101,14 +103,14 @@ impl Kube {
     }
 
     /// Reads do not queue behind writes: one stands between the limiter and each cloud change.
-    pub async fn get<K: Kind>(&self, namespace: &str, name: &str) -> Result<K, ClusterError> {
-        bounded(self.api::<K>(namespace).get(name)).await.map(slim)
+    pub async fn get<K: Kind>(&self, namespace: &str, name: &str) -> Result<K, KubeError> {
+        with_timeout(self.api::<K>(namespace).get(name)).await.map(trim_metadata)
     }
 
     /// Runs a write. `call` is made only when its turn has come, so that a queue of them is small.
-    pub async fn write<T>(&self, call: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, ClusterError> {
+    pub async fn write<T>(&self, call: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, KubeError> {
         let _slot = self.writes.acquire().await;
-        bounded(call()).await
+        with_timeout(call()).await
     }
 
     /// Runs a write in the lane of the object that it is made for.
@@ -116,14 +118,14 @@ impl Kube {
         &self,
         tenant: &impl Tenant,
         call: impl AsyncFnOnce() -> kube::Result<T>,
-    ) -> Result<T, ClusterError> {
+    ) -> Result<T, KubeError> {
         let lane = self.lanes.of(tenant);
         let _slot = lane.writes.acquire().await;
         self.write(call).await
     }
 
     /// Adds or removes our finalizer.
-    pub async fn guard<K: Kind>(&self, object: &K, present: bool) -> Result<K, ClusterError> {
+    pub async fn guard<K: Kind>(&self, object: &K, present: bool) -> Result<K, KubeError> {
         let others = object.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
         let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
         let patch = json!({"metadata": {"resourceVersion": object.meta().resource_version, "finalizers": finalizers}});
@@ -131,7 +133,7 @@ impl Kube {
         let written = self.write(async || api.patch(&object.name_any(), &as_manager(), &Patch::Merge(&patch)).await);
         let written = written.await?;
         // The write that lets an object go is answered with its last stored version, finalizer and all.
-        if !present && crate::api::is_deleting(object) { Err(ClusterError::Gone) } else { Ok(slim(written)) }
+        if !present && crate::api::is_deleting(object) { Err(KubeError::NotFound) } else { Ok(trim_metadata(written)) }
     }
 
     fn api_of<K: Kind>(&self, object: &K) -> Api<K> {
@@ -145,23 +147,23 @@ pub fn scopes(namespaces: &[String]) -> impl Iterator<Item = Option<&str>> {
 }
 
 /// The call is boxed at once, so that its size is not part of every future that may come to make it.
-pub fn bounded<T>(call: impl Future<Output = kube::Result<T>>) -> impl Future<Output = Result<T, ClusterError>> {
+pub fn with_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> impl Future<Output = Result<T, KubeError>> {
     Box::pin(tokio::time::timeout(CALL_TIMEOUT, call)).map(|answer| match answer {
         Ok(Ok(value)) => Ok(value),
         Ok(Err(kube::Error::Api(status))) => Err(match status.code {
-            403 => ClusterError::Forbidden(status.message),
-            404 => ClusterError::Gone,
-            409 => ClusterError::Outdated,
-            400 | 413 | 422 => ClusterError::Invalid(status.message),
-            _ => ClusterError::Failed(status.message),
+            403 => KubeError::Forbidden(status.message),
+            404 => KubeError::NotFound,
+            409 => KubeError::Conflict,
+            400 | 413 | 422 => KubeError::Invalid(status.message),
+            _ => KubeError::Failed(status.message),
         }),
-        Ok(Err(error)) => Err(ClusterError::Failed(error_chain(&error))),
-        Err(_) => Err(ClusterError::Failed(format!("the API server did not answer within {CALL_TIMEOUT:?}"))),
+        Ok(Err(error)) => Err(KubeError::Failed(error_chain(&error))),
+        Err(_) => Err(KubeError::Failed(format!("the API server did not answer within {CALL_TIMEOUT:?}"))),
     })
 }
 
 /// Drops what we never read, which is about half of an object.
-pub fn slim<K: Kind>(mut object: K) -> K {
+pub fn trim_metadata<K: Kind>(mut object: K) -> K {
     let metadata = object.meta_mut();
     metadata.managed_fields = None;
     metadata.annotations.take_if(|annotations| {
@@ -175,22 +177,22 @@ pub fn as_manager() -> PatchParams {
     PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
 }
 
-impl<K: Kind + Tenant + HasStatus<Status: Serialize>> Cluster<K> for Kube {
-    async fn read(&self, object: &K) -> Result<K, ClusterError> {
+impl<K: Kind + Tenant + HasStatus<Status: Serialize>> Cluster<K> for KubeClient {
+    async fn read(&self, object: &K) -> Result<K, KubeError> {
         let stored: K = self.get(&object.namespace().unwrap_or_default(), &object.name_any()).await?;
-        if stored.meta().uid == object.meta().uid { Ok(stored) } else { Err(ClusterError::Gone) }
+        if stored.meta().uid == object.meta().uid { Ok(stored) } else { Err(KubeError::NotFound) }
     }
 
-    async fn confirm(&self, object: &K) -> Result<(), ClusterError> {
-        let stored = bounded(self.api_of(object).get_metadata(&object.name_any())).await?;
-        if !self.mandate.holds() {
-            return Err(ClusterError::Failed("this process no longer holds the Lease".into()));
+    async fn confirm(&self, object: &K) -> Result<(), KubeError> {
+        let stored = with_timeout(self.api_of(object).get_metadata(&object.name_any())).await?;
+        if !self.lease_deadline.holds() {
+            return Err(KubeError::Failed("this process no longer holds the Lease".into()));
         }
         let same = stored.metadata.resource_version == object.meta().resource_version;
-        if same { Ok(()) } else { Err(ClusterError::Outdated) }
+        if same { Ok(()) } else { Err(KubeError::Conflict) }
     }
 
-    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, ClusterError> {
+    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError> {
         let written = self.write_for(object, async || {
             // Replacing the resourceVersion makes the API server check it, and answer 409.
             let operations = json!([
@@ -200,17 +202,17 @@ impl<K: Kind + Tenant + HasStatus<Status: Serialize>> Cluster<K> for Kube {
             let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
             self.api_of(object).patch_status(&object.name_any(), &as_manager(), &patch).await
         });
-        written.await.map(slim)
+        written.await.map(trim_metadata)
     }
 
-    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, ClusterError> {
+    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, KubeError> {
         let lane = self.lanes.of(object);
         let _slot = lane.writes.acquire().await;
         self.guard(object, present).await
     }
 
     // Not kube's recorder, which merges Events that differ only in their text, and does not cut a long one.
-    async fn announce(&self, object: &K, event: Event) {
+    async fn record_event(&self, object: &K, event: Event) {
         tracing::info!(reason = event.reason, "{}", event.note);
         let written = self.write_for(object, async || {
             let event = KubeEvent {

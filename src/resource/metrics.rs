@@ -8,16 +8,14 @@ use crate::{
         resource::{Management, QueuedResource},
         status::{Phase, Status},
     },
-    cloud::wire::State,
-    runtime::{
-        cache::Key,
-        metrics::{Labels, METRICS, phase_labels},
-    },
+    cloud::wire::RequestState,
+    kube::cache::ObjectKey,
+    metrics::{Labels, METRICS, phase_labels},
 };
 
 #[derive(Default)]
-pub struct Ledger {
-    lines: HashMap<Key, Line>,
+pub struct UsageMetrics {
+    lines: HashMap<ObjectKey, Line>,
     /// Chips now held, and since when their time has not been counted.
     held: HashMap<Arc<Labels>, (u32, Instant)>,
 }
@@ -31,7 +29,7 @@ struct Line {
     unreleased: bool,
 }
 
-impl Ledger {
+impl UsageMetrics {
     pub fn note(&mut self, object: &QueuedResource) {
         let blank = Status::default();
         let status = object.status.as_ref().unwrap_or(&blank);
@@ -46,7 +44,7 @@ impl Ledger {
         };
         self.book(&line, 1);
         // What happened before this process first saw the object was another's to count.
-        let Some(old) = self.lines.insert(Key::of(object), line) else { return };
+        let Some(old) = self.lines.insert(ObjectKey::of(object), line) else { return };
         self.book(&old, -1);
         // Its owner, if it has one, counts the rest.
         if status.is_observer() {
@@ -64,7 +62,7 @@ impl Ledger {
         }
     }
 
-    pub fn forget(&mut self, key: &Key) {
+    pub fn forget(&mut self, key: &ObjectKey) {
         if let Some(old) = self.lines.remove(key) {
             self.book(&old, -1);
         }
@@ -76,7 +74,10 @@ impl Ledger {
     }
 
     fn chips(&self, object: &QueuedResource, status: &Status) -> Option<(Arc<Labels>, u32)> {
-        status.state.as_ref().filter(|state| State::of(state) == State::Active && !status.is_observer())?;
+        status
+            .state
+            .as_ref()
+            .filter(|state| RequestState::of(state) == RequestState::Active && !status.is_observer())?;
         let (zone, accelerator) = (&status.intent.as_ref()?.zone, status.accelerator_type.as_ref()?);
         let labels = vec![("zone", zone.to_string()), ("type", accelerator.clone()), tier_label(status)];
         let slices = u32::try_from(object.spec.request.slices().unwrap_or(status.nodes.len())).ok()?;

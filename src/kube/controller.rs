@@ -13,14 +13,12 @@ use parking_lot::Mutex;
 
 use super::{
     backlog::Backlog,
-    cache::{Cache, Feed, Key},
-    cluster::ClusterError,
-    error_chain,
-    kube::{Kind, Kube, slim},
+    cache::{Cache, Feed, ObjectKey},
+    client::{Kind, KubeClient, trim_metadata},
+    cluster::KubeError,
     lanes::{Lanes, Tenant},
-    metrics::METRICS,
-    time_until,
 };
+use crate::{metrics::METRICS, process::time_until, text::error_chain};
 
 /// A page is parsed whole, `managedFields` and all, so its size sets the peak of memory at start-up.
 const PAGE_SIZE: u32 = 100;
@@ -34,7 +32,7 @@ pub trait Reconciler: Send + Sync + 'static {
         &self,
         object: &mut Arc<Self::Kind>,
         memory: &mut Self::Memory,
-    ) -> impl Future<Output = Result<Option<Timestamp>, ClusterError>> + Send;
+    ) -> impl Future<Output = Result<Option<Timestamp>, KubeError>> + Send;
 }
 
 /// Keeps something of its own up to date with a watch.
@@ -42,7 +40,7 @@ pub trait Observer<K>: Send + Sync {
     /// Called for each watch event, and for every object before the first reconcile of any.
     fn seen(&self, object: &K);
 
-    fn forget(&self, key: &Key);
+    fn forget(&self, key: &ObjectKey);
 }
 
 struct Slot<R: Reconciler> {
@@ -59,12 +57,12 @@ struct Runner<R: Reconciler> {
     lanes: Arc<Lanes>,
     backlog: Arc<Backlog>,
     /// Has every known object. The value is `None` before and during a reconcile.
-    slots: Mutex<HashMap<Key, Option<Box<Slot<R>>>>>,
+    slots: Mutex<HashMap<ObjectKey, Option<Box<Slot<R>>>>>,
 }
 
 /// Runs until it is dropped.
 pub async fn run<R: Reconciler>(
-    kube: &Kube,
+    kube: &KubeClient,
     reconciler: Arc<R>,
     observers: Vec<Arc<dyn Observer<R::Kind>>>,
     cache: Cache<R::Kind>,
@@ -78,15 +76,15 @@ pub async fn run<R: Reconciler>(
 }
 
 impl<R: Reconciler> Runner<R> {
-    async fn serve(self: Arc<Self>, kube: &Kube, feed: Feed<R::Kind>) {
+    async fn serve(self: Arc<Self>, kube: &KubeClient, feed: Feed<R::Kind>) {
         let Feed { namespace, writer, wakes } = feed;
         let api = kube.scoped(namespace.as_deref());
         let store = writer.as_reader();
         let events =
             watcher(api, watcher::Config::default().page_size(PAGE_SIZE)).default_backoff().map_ok(
                 |event| match event {
-                    watcher::Event::Apply(object) => watcher::Event::Apply(slim(object)),
-                    watcher::Event::InitApply(object) => watcher::Event::InitApply(slim(object)),
+                    watcher::Event::Apply(object) => watcher::Event::Apply(trim_metadata(object)),
+                    watcher::Event::InitApply(object) => watcher::Event::InitApply(trim_metadata(object)),
                     other => other,
                 },
             );
@@ -126,11 +124,11 @@ impl<R: Reconciler> Runner<R> {
                 return Some(object);
             }
             Ok(watcher::Event::InitApply(object)) => drop(self.register(&object)),
-            Ok(watcher::Event::Delete(object)) => self.forget(&Key::of(&object)),
+            Ok(watcher::Event::Delete(object)) => self.forget(&ObjectKey::of(&object)),
             Ok(watcher::Event::Init) => {}
             // Only now does the store hold the new list, and show which deletions were missed.
             Ok(watcher::Event::InitDone) => {
-                let in_scope = |key: &&Key| namespace.is_none_or(|name| name == key.namespace());
+                let in_scope = |key: &&ObjectKey| namespace.is_none_or(|name| name == key.namespace());
                 let known: Vec<_> = self.slots.lock().keys().filter(in_scope).cloned().collect();
                 for key in known {
                     if self.cache.get(&key).is_some() {
@@ -149,8 +147,8 @@ impl<R: Reconciler> Runner<R> {
         None
     }
 
-    fn register(&self, object: &R::Kind) -> Key {
-        let key = Key::of(object);
+    fn register(&self, object: &R::Kind) -> ObjectKey {
+        let key = ObjectKey::of(object);
         if let Some(slot) = self.slots.lock().entry(key.clone()).or_default() {
             slot.newest.take_if(|ours| !is_newer(&**ours, object));
         }
@@ -158,14 +156,14 @@ impl<R: Reconciler> Runner<R> {
         key
     }
 
-    fn forget(&self, key: &Key) {
+    fn forget(&self, key: &ObjectKey) {
         self.slots.lock().remove(key);
         self.observers.iter().for_each(|observer| observer.forget(key));
         self.cache.note_change(key);
     }
 
     fn reconcile(self: Arc<Self>, woken: &R::Kind) -> BoxFuture<'static, Result<Action, Infallible>> {
-        let (key, lane) = (Key::of(woken), self.lanes.of(woken));
+        let (key, lane) = (ObjectKey::of(woken), self.lanes.of(woken));
         Box::pin(async move {
             self.cache.loaded().await;
             let admitted = self.backlog.admit(&lane, &key).await;
@@ -173,7 +171,7 @@ impl<R: Reconciler> Runner<R> {
         })
     }
 
-    async fn attempt(&self, key: Key) -> Action {
+    async fn attempt(&self, key: ObjectKey) -> Action {
         let Some(cached) = self.cache.get(&key) else { return Action::await_change() };
         let taken = self.slots.lock().get_mut(&key).and_then(Option::take);
         let new = || Box::new(Slot { memory: R::Memory::default(), newest: None, failures: 0 });
@@ -181,7 +179,7 @@ impl<R: Reconciler> Runner<R> {
         let mut object = slot.newest.take().filter(|ours| is_newer(&**ours, &*cached)).unwrap_or(cached);
 
         let attempt = AssertUnwindSafe(self.reconciler.reconcile(&mut object, &mut slot.memory)).catch_unwind();
-        let result = attempt.await.unwrap_or_else(|_| Err(ClusterError::Failed("the reconcile panicked".into())));
+        let result = attempt.await.unwrap_or_else(|_| Err(KubeError::Failed("the reconcile panicked".into())));
         slot.failures = if result.is_ok() { 0 } else { slot.failures.saturating_add(1) };
         let action = next_action(&R::Kind::kind(&()), result, slot.failures);
 
@@ -195,14 +193,14 @@ impl<R: Reconciler> Runner<R> {
     }
 }
 
-fn next_action(kind: &str, result: Result<Option<Timestamp>, ClusterError>, failures: u32) -> Action {
+fn next_action(kind: &str, result: Result<Option<Timestamp>, KubeError>, failures: u32) -> Action {
     let error = match result {
         Ok(Some(time)) => return Action::requeue(time_until(time)),
         Ok(None) => return Action::await_change(),
         Err(error) => error,
     };
     // A 404 can also come from an API server that is starting, so even this is tried again.
-    if !matches!(error, ClusterError::Gone | ClusterError::Outdated) {
+    if !matches!(error, KubeError::NotFound | KubeError::Conflict) {
         METRICS.reconcile_errors.get_or_create(&vec![("kind", kind.into())]).inc();
         tracing::warn!(%error, "the reconcile failed, and will be tried again");
     }

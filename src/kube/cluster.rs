@@ -3,11 +3,11 @@
 use kube::core::object::HasStatus;
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum ClusterError {
+pub enum KubeError {
     #[error("the object has changed")]
-    Outdated,
+    Conflict,
     #[error("the object is gone")]
-    Gone,
+    NotFound,
     #[error("{0}")]
     Forbidden(String),
     #[error("{0}")]
@@ -17,14 +17,14 @@ pub enum ClusterError {
 }
 
 pub trait Cluster<K: HasStatus> {
-    /// Reads the object past any cache. A namesake with another UID counts as [`ClusterError::Gone`].
-    async fn read(&self, object: &K) -> Result<K, ClusterError>;
+    /// Reads the object past any cache. A namesake with another UID counts as [`KubeError::NotFound`].
+    async fn read(&self, object: &K) -> Result<K, KubeError>;
     /// Succeeds if this very version is still the stored one, and this process may still act on it.
-    async fn confirm(&self, object: &K) -> Result<(), ClusterError>;
-    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, ClusterError>;
-    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, ClusterError>;
+    async fn confirm(&self, object: &K) -> Result<(), KubeError>;
+    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError>;
+    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, KubeError>;
     /// Best effort: nothing depends on an Event.
-    async fn announce(&self, object: &K, event: Event);
+    async fn record_event(&self, object: &K, event: Event);
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -19,18 +19,18 @@ use super::{
     shell::{self, Memory, World},
 };
 use crate::{
-    api::{blocking, publish::Report, resource::QueuedResource, set::QueuedResourceSet, set_status::SetPhase},
+    api::{blocking, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, set_status::SetPhase},
+    kube::{
+        cache::{Cache, ObjectKey},
+        client::{KubeClient, MANAGER, as_manager},
+        cluster::KubeError,
+        controller::{Observer, Reconciler},
+    },
+    metrics::{METRICS, phase_labels},
+    policy::Policy,
     publish::{
         Publisher,
         objects::{Addresses, Listing},
-    },
-    runtime::{
-        cache::{Cache, Key},
-        cluster::ClusterError,
-        controller::{Observer, Reconciler},
-        kube::{Kube, MANAGER, as_manager},
-        metrics::{METRICS, phase_labels},
-        policy::Policy,
     },
 };
 
@@ -38,25 +38,25 @@ use crate::{
 type Parent = (String, String);
 
 pub struct Live {
-    kube: Kube,
+    kube: KubeClient,
     policy: Policy,
     sets: Cache<QueuedResourceSet>,
     resources: Cache<QueuedResource>,
     publisher: Arc<Publisher>,
     index: Mutex<Index>,
     /// Each set's phase and requeues, as the metrics have counted them.
-    counted: Mutex<HashMap<Key, (Option<SetPhase>, i64)>>,
+    counted: Mutex<HashMap<ObjectKey, (Option<SetPhase>, i64)>>,
 }
 
 #[derive(Default)]
 struct Index {
-    children: HashMap<Parent, BTreeMap<Key, Arc<Child>>>,
-    parents: HashMap<Key, Parent>,
+    children: HashMap<Parent, BTreeMap<ObjectKey, Arc<Child>>>,
+    parents: HashMap<ObjectKey, Parent>,
 }
 
 impl Live {
     pub fn new(
-        kube: Kube,
+        kube: KubeClient,
         policy: Policy,
         sets: Cache<QueuedResourceSet>,
         resources: Cache<QueuedResource>,
@@ -66,7 +66,7 @@ impl Live {
     }
 
     /// In one step, so that a reconcile never finds a child missing that has only changed.
-    fn file(&self, key: &Key, child: Option<Child>) {
+    fn file(&self, key: &ObjectKey, child: Option<Child>) {
         let mut index = self.index.lock();
         if let Some(parent) = index.parents.remove(key) {
             let mut siblings = index.children.remove(&parent).unwrap_or_default();
@@ -83,7 +83,7 @@ impl Live {
     }
 
     /// With a `resourceVersion` check, so that two would-be owners cannot both succeed.
-    async fn adopt(&self, set: &QueuedResourceSet, child: &Child) -> Result<(), ClusterError> {
+    async fn adopt(&self, set: &QueuedResourceSet, child: &Child) -> Result<(), KubeError> {
         let stored = self.read_child(set, &child.name).await?;
         if Child::of(&stored).is_none_or(|now| now.owner.is_some() || now.set != child.set) {
             return Ok(());
@@ -98,19 +98,19 @@ impl Live {
             .map(drop)
     }
 
-    async fn create(&self, set: &QueuedResourceSet, child: &QueuedResource) -> Result<(), ClusterError> {
+    async fn create(&self, set: &QueuedResourceSet, child: &QueuedResource) -> Result<(), KubeError> {
         let api = self.kube.api(&set.namespace().unwrap_or_default());
         let options = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
         let name = child.name_any();
         match self.kube.write_for(set, async || api.create(&options, child).await).await {
-            Err(ClusterError::Outdated) if Child::of(&self.read_child(set, &name).await?).is_none() => Err(
-                ClusterError::Invalid(format!("{name} exists and is not this set's. Delete it, or rename the set.")),
-            ),
+            Err(KubeError::Conflict) if Child::of(&self.read_child(set, &name).await?).is_none() => {
+                Err(KubeError::Invalid(format!("{name} exists and is not this set's. Delete it, or rename the set.")))
+            }
             result => result.map(drop),
         }
     }
 
-    fn count(&self, key: &Key, now: Option<(Option<SetPhase>, i64)>) {
+    fn count(&self, key: &ObjectKey, now: Option<(Option<SetPhase>, i64)>) {
         let gauge = |phase| METRICS.objects.get_or_create_owned(&phase_labels("QueuedResourceSet", phase));
         let mut counted = self.counted.lock();
         let before = counted.remove(key);
@@ -127,10 +127,10 @@ impl Live {
 
 impl Observer<QueuedResource> for Live {
     fn seen(&self, object: &QueuedResource) {
-        self.file(&Key::of(object), Child::of(object));
+        self.file(&ObjectKey::of(object), Child::of(object));
     }
 
-    fn forget(&self, key: &Key) {
+    fn forget(&self, key: &ObjectKey) {
         self.file(key, None);
     }
 }
@@ -139,10 +139,10 @@ impl Observer<QueuedResourceSet> for Live {
     fn seen(&self, set: &QueuedResourceSet) {
         let status = set.status.as_ref();
         let requeues = status.and_then(|it| it.requeues).unwrap_or_default().max(0);
-        self.count(&Key::of(set), Some((status.and_then(|it| it.phase), requeues)));
+        self.count(&ObjectKey::of(set), Some((status.and_then(|it| it.phase), requeues)));
     }
 
-    fn forget(&self, key: &Key) {
+    fn forget(&self, key: &ObjectKey) {
         self.count(key, None);
         self.publisher.forget(key);
     }
@@ -156,20 +156,20 @@ impl Reconciler for Live {
         &self,
         set: &mut Arc<QueuedResourceSet>,
         memory: &mut Memory,
-    ) -> Result<Option<Timestamp>, ClusterError> {
+    ) -> Result<Option<Timestamp>, KubeError> {
         self.resources.loaded().await;
         // In a namespace whose children could not be listed, it would take every child for missing.
         if self.resources.has_any(&set.namespace().unwrap_or_default()).is_none() {
-            return Err(ClusterError::Failed("the namespace's QueuedResources have not been listed".into()));
+            return Err(KubeError::Failed("the namespace's QueuedResources have not been listed".into()));
         }
         shell::reconcile(self, set, memory).await
     }
 }
 
 impl World for Live {
-    type Cluster = Kube;
+    type Cluster = KubeClient;
 
-    fn cluster(&self) -> &Kube {
+    fn cluster(&self) -> &KubeClient {
         &self.kube
     }
 
@@ -186,8 +186,8 @@ impl World for Live {
         self.index.lock().children.get(&parent).into_iter().flat_map(BTreeMap::values).cloned().collect()
     }
 
-    fn published(&self, set: &QueuedResourceSet) -> Option<Report> {
-        self.publisher.report(&Key::of(set))
+    fn published(&self, set: &QueuedResourceSet) -> Option<PublishResult> {
+        self.publisher.report(&ObjectKey::of(set))
     }
 
     fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]) {
@@ -199,11 +199,11 @@ impl World for Live {
         self.publisher.want(set, set.spec.publish.as_deref(), &status.conditions, addresses, &self.sets);
     }
 
-    async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, ClusterError> {
+    async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
         self.kube.get(&set.namespace().unwrap_or_default(), name).await
     }
 
-    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), ClusterError> {
+    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), KubeError> {
         match effect {
             Effect::Create(child) => self.create(set, child).await,
             Effect::Adopt(child) => self.adopt(set, child).await,

@@ -1,18 +1,21 @@
 //! Puts the controllers together.
 
+mod role_binding;
+pub mod server;
+
 use std::sync::Arc;
 
-use super::{
-    access,
-    cache::{Cache, Feed},
-    controller::{self, Observer},
+use self::server::Probes;
+use crate::{
+    admission::rate_limiter::Limiter,
+    api::resource::QueuedResource,
+    cloud::http::Http,
+    kube::{
+        cache::{Cache, Feed},
+        controller::{self, Observer},
+    },
     metrics::METRICS,
     policy::Policy,
-    server::Probes,
-};
-use crate::{
-    api::resource::QueuedResource,
-    cloud::{http::Http, limiter::Limiter},
     publish::{ForResources, Publisher},
     resource, set,
 };
@@ -33,10 +36,15 @@ impl Operator<'_> {
 
         let (set_cache, set_feeds) = Cache::new(namespaces);
         let publisher = Publisher::new(kube.clone());
-        let sets =
-            set::live::Live::new(kube.clone(), policy.clone(), set_cache.clone(), cache.clone(), publisher.clone());
+        let sets = set::controller::Live::new(
+            kube.clone(),
+            policy.clone(),
+            set_cache.clone(),
+            cache.clone(),
+            publisher.clone(),
+        );
         let resources =
-            resource::live::Live::new(kube.clone(), cloud, policy, limiter, cache.clone(), publisher.clone());
+            resource::controller::Live::new(kube.clone(), cloud, policy, limiter, cache.clone(), publisher.clone());
         let (sets, resources) = (Arc::new(sets), Arc::new(resources));
         let observers: Vec<Arc<dyn Observer<QueuedResource>>> =
             vec![resources.clone(), sets.clone(), Arc::new(ForResources(publisher.clone(), cache.clone()))];
@@ -50,7 +58,7 @@ impl Operator<'_> {
             () = controller::run(kube, resources, observers, cache.clone(), feeds) => {}
             () = controller::run(kube, sets.clone(), vec![sets], set_cache, set_feeds) => {}
             () = publisher.repair(namespaces) => {}
-            () = access::hold(kube, role_binding.unwrap_or_default(), namespaces, in_use), if role_binding.is_some() => {}
+            () = role_binding::hold(kube, role_binding.unwrap_or_default(), namespaces, in_use), if role_binding.is_some() => {}
         }
     }
 }

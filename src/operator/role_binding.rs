@@ -8,17 +8,19 @@ use std::{collections::HashMap, time::Duration};
 
 use k8s_openapi::api::rbac::v1::RoleBinding;
 
-use super::{cluster::ClusterError, kube::Kube};
-use crate::api::{is_deleting, is_guarded};
+use crate::{
+    api::{has_finalizer, is_deleting},
+    kube::{client::KubeClient, cluster::KubeError},
+};
 
-pub async fn hold(kube: &Kube, binding: &str, namespaces: &[String], in_use: impl Fn(&str) -> Option<bool>) {
+pub async fn hold(kube: &KubeClient, binding: &str, namespaces: &[String], in_use: impl Fn(&str) -> Option<bool>) {
     let mut held = HashMap::new();
     loop {
         for namespace in namespaces {
             let Some(wanted) = in_use(namespace).filter(|wanted| held.get(namespace) != Some(wanted)) else { continue };
             match set(kube, binding, namespace, wanted).await {
                 // With no binding, or no right to read it, there is no access left to keep.
-                Ok(()) | Err(ClusterError::Gone | ClusterError::Forbidden(_)) => drop(held.insert(namespace, wanted)),
+                Ok(()) | Err(KubeError::NotFound | KubeError::Forbidden(_)) => drop(held.insert(namespace, wanted)),
                 Err(error) => tracing::warn!(%error, namespace, binding, "cannot update the RoleBinding"),
             }
         }
@@ -26,9 +28,9 @@ pub async fn hold(kube: &Kube, binding: &str, namespaces: &[String], in_use: imp
     }
 }
 
-async fn set(kube: &Kube, name: &str, namespace: &str, wanted: bool) -> Result<(), ClusterError> {
+async fn set(kube: &KubeClient, name: &str, namespace: &str, wanted: bool) -> Result<(), KubeError> {
     let binding: RoleBinding = kube.get(namespace, name).await?;
-    if is_guarded(&binding) != wanted && !(wanted && is_deleting(&binding)) {
+    if has_finalizer(&binding) != wanted && !(wanted && is_deleting(&binding)) {
         kube.guard(&binding, wanted).await?;
     }
     Ok(())

@@ -2,17 +2,17 @@
 
 use std::collections::HashMap;
 
-use crate::{api::status::Intent, runtime::cache::Key};
+use crate::{api::status::Intent, kube::cache::ObjectKey};
 
 #[derive(Default)]
 pub struct Claims {
     /// More than one only if they were stored that way, as by a restore.
-    holders: HashMap<Intent, Vec<Key>>,
-    held: HashMap<Key, Intent>,
+    holders: HashMap<Intent, Vec<ObjectKey>>,
+    held: HashMap<ObjectKey, Intent>,
 }
 
 impl Claims {
-    pub fn other_holder(&self, intent: &Intent, asker: &Key) -> Option<&Key> {
+    pub fn other_holder(&self, intent: &Intent, asker: &ObjectKey) -> Option<&ObjectKey> {
         self.holders.get(intent)?.iter().find(|holder| *holder != asker)
     }
 
@@ -20,7 +20,7 @@ impl Claims {
         self.holders.contains_key(intent)
     }
 
-    pub fn take(&mut self, key: &Key, intent: &Intent) -> bool {
+    pub fn take(&mut self, key: &ObjectKey, intent: &Intent) -> bool {
         let free = self.other_holder(intent, key).is_none();
         if free {
             self.set(key, Some(intent));
@@ -29,7 +29,7 @@ impl Claims {
     }
 
     /// Records what an object's stored status says.
-    pub fn set(&mut self, key: &Key, intent: Option<&Intent>) {
+    pub fn set(&mut self, key: &ObjectKey, intent: Option<&Intent>) {
         if self.held.get(key) == intent {
             return;
         }

@@ -4,19 +4,19 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::wire::Found;
+use super::wire::RemoteResource;
 use crate::api::{
     node::Node,
     request::{Request, RunDuration, Tier, TierFields},
 };
 
 /// No metadata, which can be large and secret.
-pub const TERMS_FIELDS: &str = "name,createTime,state,spot,bestEffort,guaranteed,provisioningModel,reservationName,\
+pub const SPEC_FIELDS: &str = "name,createTime,state,spot,bestEffort,guaranteed,provisioningModel,reservationName,\
     queueingPolicy,runDuration,tpu/nodeSpec(nodeId,node(labels,acceleratorType,acceleratorConfig))";
 
 /// A part that cannot be read is left out.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Terms {
+pub struct RemoteSpec {
     pub tier: Option<Tier>,
     pub accelerator: Option<String>,
     pub run_duration: Option<RunDuration>,
@@ -26,26 +26,26 @@ pub struct Terms {
 /// A request with its terms.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
-pub struct Examined(pub Found);
+pub struct WithSpec(pub RemoteResource);
 
-impl TryFrom<Value> for Examined {
+impl TryFrom<Value> for WithSpec {
     type Error = serde_json::Error;
 
     fn try_from(shown: Value) -> Result<Self, Self::Error> {
         fn part<T: DeserializeOwned>(shown: &Value) -> Option<T> {
             T::deserialize(shown).ok()
         }
-        let found = Found::deserialize(&shown)?;
+        let found = RemoteResource::deserialize(&shown)?;
         let node = &shown["tpu"]["nodeSpec"][0]["node"];
         let (accelerator_type, accelerator_config) = (part(&node["acceleratorType"]), part(&node["acceleratorConfig"]));
         let window = Request { queueing_policy: part(&shown["queueingPolicy"]), ..Request::default() };
-        let terms = Terms {
+        let terms = RemoteSpec {
             // To Google, no tier is on-demand.
             tier: part::<TierFields>(&shown).map(|fields| fields.named().unwrap_or(Tier::OnDemand)),
             accelerator: Node { accelerator_type, accelerator_config, ..Node::default() }.accelerator(),
             run_duration: part(&shown["runDuration"]).filter(|run| *run != RunDuration::default()),
             queue_deadline: found.create_time.and_then(|created| window.queue_deadline(created)),
         };
-        Ok(Self(Found { terms: Some(terms.into()), ..found }))
+        Ok(Self(RemoteResource { terms: Some(terms.into()), ..found }))
     }
 }

@@ -9,46 +9,46 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::{
-    claims::Claims,
-    decide::Surroundings,
+    decide::CachedView,
     identity::Identity,
-    ledger::Ledger,
     memory::Memory,
     metadata,
+    metrics::UsageMetrics,
     orphan::Orphan,
     shell::{self, Metadata, Rested, World},
 };
 use crate::{
+    admission::{claims::Claims, rate_limiter::Limiter},
     api::{
         names::Project,
         resource::{Management, QueuedResource},
         status::Intent,
         time::earliest,
     },
-    cloud::{Change, Location, Target, client::Client, http::Http, limiter::Limiter, poller::Pollers, wire::Found},
-    publish::Publisher,
-    runtime::{
-        cache::{Cache, Key},
-        cluster::ClusterError,
+    cloud::{Location, Mutation, Target, client::Client, http::Http, poller::Pollers, wire::RemoteResource},
+    kube::{
+        cache::{Cache, ObjectKey},
+        client::KubeClient,
+        cluster::KubeError,
         controller::{Observer, Reconciler},
-        kube::Kube,
-        metrics::METRICS,
-        policy::Policy,
-        time_until,
     },
+    metrics::METRICS,
+    policy::Policy,
+    process::time_until,
+    publish::Publisher,
 };
 
 pub struct Live {
-    kube: Kube,
+    kube: KubeClient,
     cloud: Arc<Client<Http>>,
     policy: Policy,
     limiter: Limiter,
     cache: Cache<QueuedResource>,
     publisher: Arc<Publisher>,
-    pollers: Arc<Pollers<Key>>,
-    watching: Mutex<HashMap<Key, Location>>,
+    pollers: Arc<Pollers<ObjectKey>>,
+    watching: Mutex<HashMap<ObjectKey, Location>>,
     claims: Mutex<Claims>,
-    ledger: Mutex<Ledger>,
+    ledger: Mutex<UsageMetrics>,
     quota: Mutex<HashMap<Project, Quota>>,
 }
 
@@ -56,12 +56,12 @@ pub struct Live {
 #[derive(Default)]
 struct Quota {
     freed_at: Option<Timestamp>,
-    waiting: HashSet<Key>,
+    waiting: HashSet<ObjectKey>,
 }
 
 impl Live {
     pub fn new(
-        kube: Kube,
+        kube: KubeClient,
         cloud: Http,
         policy: Policy,
         limiter: Limiter,
@@ -85,7 +85,7 @@ impl Live {
         let claims = self.claims.lock();
         METRICS.orphans.clear();
         self.pollers.each_board(|Location { project, zone, .. }, board| {
-            let is_held = |found: &&Found| {
+            let is_held = |found: &&RemoteResource| {
                 let intent = |id| Intent { project: project.clone(), zone: zone.clone(), queued_resource_id: id };
                 found.id().parse().is_ok_and(|id| claims.is_held(&intent(id)))
             };
@@ -101,7 +101,7 @@ impl Live {
     }
 
     /// Arranges for the object to be woken by what it waits for.
-    fn await_news(&self, key: &Key, rested: Rested, memory: &Memory) {
+    fn await_news(&self, key: &ObjectKey, rested: Rested, memory: &Memory) {
         let Some(target) = rested.target else { return };
         if rested.rest.watch {
             self.watching.lock().insert(key.clone(), target.location.clone());
@@ -120,7 +120,7 @@ impl Live {
         }
     }
 
-    fn unwatch(&self, key: &Key) {
+    fn unwatch(&self, key: &ObjectKey) {
         if let Some(location) = self.watching.lock().remove(key) {
             self.pollers.unwatch(key, &location);
         }
@@ -135,9 +135,9 @@ impl Reconciler for Live {
         &self,
         object: &mut Arc<QueuedResource>,
         memory: &mut Memory,
-    ) -> Result<Option<Timestamp>, ClusterError> {
+    ) -> Result<Option<Timestamp>, KubeError> {
         let rested = shell::reconcile(self, object, memory).await?;
-        let key = Key::of(&**object);
+        let key = ObjectKey::of(&**object);
         self.claims.lock().set(&key, object.claim());
         let wake_at = earliest([rested.rest.retry_at, rested.rest.deadline]);
         self.await_news(&key, rested, memory);
@@ -150,11 +150,11 @@ impl Observer<QueuedResource> for Live {
     fn seen(&self, object: &QueuedResource) {
         self.ledger.lock().note(object);
         if let Some(intent) = object.claim() {
-            self.claims.lock().set(&Key::of(object), Some(intent));
+            self.claims.lock().set(&ObjectKey::of(object), Some(intent));
         }
     }
 
-    fn forget(&self, key: &Key) {
+    fn forget(&self, key: &ObjectKey) {
         self.ledger.lock().forget(key);
         self.claims.lock().set(key, None);
         self.unwatch(key);
@@ -165,10 +165,10 @@ impl Observer<QueuedResource> for Live {
 }
 
 impl World for Live {
-    type Cluster = Kube;
+    type Cluster = KubeClient;
     type Transport = Http;
 
-    fn cluster(&self) -> &Kube {
+    fn cluster(&self) -> &KubeClient {
         &self.kube
     }
 
@@ -188,21 +188,22 @@ impl World for Live {
         uuid::Uuid::new_v4().to_string()
     }
 
-    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> Surroundings {
-        let holder = self.claims.lock().other_holder(&identity.intent(), &Key::of(object)).map(Key::to_string);
+    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> CachedView {
+        let holder =
+            self.claims.lock().other_holder(&identity.intent(), &ObjectKey::of(object)).map(ObjectKey::to_string);
         let quota_freed_at = self.quota.lock().get(&identity.target.location.project).and_then(|quota| quota.freed_at);
         let adopts = object.spec.management() == Management::Adopt;
-        Surroundings {
+        CachedView {
             zone: self.pollers.view(&identity.target),
             holder,
             unread_namespace: adopts.then(|| self.cache.unread_namespace()).flatten().map(Into::into),
             quota_freed_at,
-            published: self.publisher.report(&Key::of(object)),
+            published: self.publisher.report(&ObjectKey::of(object)),
         }
     }
 
     fn claim(&self, object: &QueuedResource, intent: &Intent) -> bool {
-        self.claims.lock().take(&Key::of(object), intent)
+        self.claims.lock().take(&ObjectKey::of(object), intent)
     }
 
     fn quota_freed(&self, project: &Project) {
@@ -212,11 +213,11 @@ impl World for Live {
         quota.waiting.drain().for_each(|key| self.cache.wake(&key));
     }
 
-    fn slow_down(&self, project: &Project, change: Change) {
+    fn slow_down(&self, project: &Project, change: Mutation) {
         self.limiter.slow_down(project, change, self.policy.poll_interval.unsigned_abs());
     }
 
-    async fn turn(&self, object: &QueuedResource, target: &Target, change: Change, until: Option<Timestamp>) -> bool {
+    async fn turn(&self, object: &QueuedResource, target: &Target, change: Mutation, until: Option<Timestamp>) -> bool {
         let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
         tokio::select! {
             biased;
@@ -226,7 +227,7 @@ impl World for Live {
         }
     }
 
-    async fn metadata(&self, object: &QueuedResource) -> Result<Metadata, ClusterError> {
+    async fn metadata(&self, object: &QueuedResource) -> Result<Metadata, KubeError> {
         metadata::resolve(&self.kube, object).await
     }
 }

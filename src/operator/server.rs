@@ -14,18 +14,20 @@ use axum::{
 };
 use kube::{Api, api::ListParams};
 
-use super::{
-    cache::Cache,
-    kube::{Kube, bounded, scopes},
+use crate::{
+    api::resource::QueuedResource,
+    kube::{
+        cache::Cache,
+        client::{KubeClient, scopes, with_timeout},
+    },
     metrics::METRICS,
 };
-use crate::api::resource::QueuedResource;
 
 /// The controller's loop turns every few seconds, even with nothing to do.
 const STUCK_AFTER: Duration = Duration::from_mins(2);
 
 pub struct Probes {
-    pub kube: Kube,
+    pub kube: KubeClient,
     pub namespaces: Vec<String>,
     pub cache: Cache<QueuedResource>,
     /// Set once this process leads. It updates the metrics that depend on the time.
@@ -59,7 +61,7 @@ async fn ready(State(probes): State<Arc<Probes>>) -> impl IntoResponse {
     let mut verdict = Ok(());
     // One is enough: a listed namespace that has been deleted must not stop a roll-out.
     for api in apis {
-        verdict = bounded(api.list_metadata(&ListParams::default().limit(1))).await.map(drop);
+        verdict = with_timeout(api.list_metadata(&ListParams::default().limit(1))).await.map(drop);
         if verdict.is_ok() {
             break;
         }

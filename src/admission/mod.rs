@@ -1,0 +1,4 @@
+//! Who may go next.
+
+pub mod claims;
+pub mod rate_limiter;
