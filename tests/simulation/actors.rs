@@ -4,7 +4,7 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, from_value, json};
 
 use super::{
-    api::Stored,
+    api::{ChildRefusal, Stored},
     oracle::is_live,
     world::{SETTLE, Weather, World, timestamp},
 };
@@ -23,6 +23,13 @@ use crate::{
 
 const ZONES: [&str; 2] = ["a", "b"];
 const CHOSEN: &str = "chosen";
+
+/// What the users of one run apply.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Workload {
+    Resources,
+    Set,
+}
 
 impl World {
     fn one_of<T, const N: usize>(&self, choices: [T; N]) -> T {
@@ -70,24 +77,37 @@ impl World {
         }
         let mut request = json!({"zone": "a", "tpu": {"nodeSpec": [entry]}});
         if self.chance(150) {
-            (request["provisioningModel"], request["runDuration"]) =
-                ("FLEX_START".into(), json!({"maxRunDuration": "70s"}));
+            request["provisioningModel"] = "FLEX_START".into();
+            request["runDuration"] = json!({"maxRunDuration": "70s"});
+        } else if self.chance(100) {
+            request["guaranteed"] = json!({});
         } else {
             request["spot"] = json!({});
         }
-        if self.chance(100) {
-            request["queueingPolicy"] = json!({"validUntilDuration": "45s"});
-        }
+        self.maybe(&mut request, 100, "queueingPolicy", json!({"validUntilDuration": "45s"}));
         request
     }
 
-    fn maybe(&self, spec: &mut Value, chance: u32, field: &str, value: Value) -> bool {
-        self.chance(chance).then(|| spec[field] = value).is_some()
+    /// Sets the field, so many times in a thousand.
+    fn maybe(&self, spec: &mut Value, chance: u32, field: &str, value: Value) {
+        if self.chance(chance) {
+            spec[field] = value;
+        }
     }
 
-    fn maybe_limit(&self, spec: &mut Value) -> bool {
+    fn maybe_limit(&self, spec: &mut Value) {
         let until = timestamp(self.clock.get() + self.up_to(120_000));
-        self.maybe(spec, 100, "maxActiveDuration", "50s".into()) | self.maybe(spec, 80, "activeUntil", json!(until))
+        self.maybe(spec, 100, "maxActiveDuration", "50s".into());
+        self.maybe(spec, 80, "activeUntil", json!(until));
+    }
+
+    fn fallback(&self) -> Value {
+        json!({"timeout": self.one_of(["0s", "0s", "40s", "1h"]), "onTimeout": "FallBackToOnDemand"})
+    }
+
+    fn placements(&self) -> Value {
+        let zones: &[&str] = self.one_of([&["a", "b"], &["a", "b"], &["b", "a"], &["b"]]);
+        zones.iter().map(|zone| json!({"zone": zone})).collect()
     }
 
     fn create<K: Stored>(&self, mut object: K) {
@@ -116,77 +136,94 @@ impl World {
         if self.stored::<QueuedResourceSet>("s").is_some() {
             return;
         }
-        let mut spec = json!({"replicas": self.one_of([1, 1, 2]), "template": {"spec": self.request()}, "stagger": self.one_of(["0s", "30s"])});
-        self.maybe(&mut spec, 600, "placements", ZONES.iter().map(|zone| json!({"zone": zone})).collect());
-        self.maybe(
-            &mut spec,
-            150,
-            "wait",
-            json!({"timeout": self.one_of(["0s", "40s"]), "onTimeout": "FallBackToOnDemand"}),
-        );
+        let mut spec = json!({
+            "replicas": self.one_of([1, 1, 2]),
+            "template": {"spec": self.request()},
+            "stagger": self.one_of(["0s", "30s"]),
+        });
+        self.maybe(&mut spec, 600, "placements", self.placements());
+        self.maybe(&mut spec, 350, "wait", self.fallback());
+        self.maybe(&mut spec, 80, "wait", json!({"timeout": "60s"}));
         self.maybe(&mut spec, 150, "requeue", json!({"limit": 1}));
+        self.maybe(&mut spec, 100, "requeue", json!({"unhealthyAfter": "20s"}));
         self.maybe(&mut spec, 300, "updateStrategy", json!({"type": "Recreate"}));
-        let impatient = self.maybe_limit(&mut spec)
-            | self.maybe(&mut spec, 80, "wait", json!({"timeout": "60s"}))
-            | self.maybe(&mut spec, 100, "requeue", json!({"unhealthyAfter": "20s"}));
-        if impatient {
-            self.disturb();
-        }
+        self.maybe_limit(&mut spec);
         self.log(|| format!("user: apply s {spec}"));
         self.create(QueuedResourceSet::new("s", from_value(spec).unwrap()));
     }
 
-    fn disturb(&self) {
-        self.oracle.borrow_mut().disturbed.insert("s".into());
+    /// Keeps requests in the queue, where most of a set's decisions are made.
+    pub fn sell_out(&self) {
+        self.log(|| "google: every zone is sold out".into());
+        let sold_out = ZoneSettings { capacity_chips: Some(0), ..ZoneSettings::default() };
+        self.cloud.borrow_mut().settings.zones.insert("*".into(), sold_out);
     }
 
-    pub fn act(&self, with_sets: bool) {
-        match self.up_to(19) {
-            0..=4 if !with_sets => self.apply_resource(),
-            0 | 1 => self.apply_set(),
-            2..=4 => drop(self.edit_set()),
-            5..=10 => drop(self.touch_resource()),
-            11..=15 => drop(self.google_acts()),
-            16 | 17 => self.change_a_zone(),
+    pub fn refuse_children(&self) {
+        let refusal = self.one_of([
+            ChildRefusal::InZone("a"),
+            ChildRefusal::OnDemand,
+            ChildRefusal::OfReplica(0),
+            ChildRefusal::BeyondCount(2),
+        ]);
+        self.log(|| format!("cluster: refuses children, {refusal:?}"));
+        self.api.borrow_mut().refusal = Some(refusal);
+    }
+
+    pub fn act(&self, workload: Workload) {
+        match (self.up_to(19), workload) {
+            (0..=4, Workload::Resources) => self.apply_resource(),
+            (0, Workload::Set) => self.apply_set(),
+            (1..=6, Workload::Set) => self.edit_set(),
+            (..=10, _) => self.touch_resource(),
+            (11..=15, _) => self.google_acts(),
+            (16 | 17, _) => self.change_a_zone(),
             _ => self.stranger_creates(),
         }
     }
 
-    fn edit_set(&self) -> Option<()> {
-        let set = self.stored::<QueuedResourceSet>("s")?;
-        self.disturb();
-        let choice = self.up_to(5);
-        self.log(|| format!("user: edit {choice} of s"));
-        if choice == 0 {
-            self.delete(&*set);
-            return None;
+    fn edit_set(&self) {
+        let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
+        let patch = match self.up_to(11) {
+            0 => {
+                self.log(|| "user: delete s".into());
+                return self.delete(&*set);
+            }
+            1 | 2 => json!({"replicas": self.one_of([0, 1, 2, 3])}),
+            3 => json!({"suspend": !set.spec.is_suspended()}),
+            4 => json!({"template": {"spec": self.request()}}),
+            5 => json!({"placements": self.placements()}),
+            6 | 7 => json!({"placements": null, "template": {"spec": {"zone": self.one_of(ZONES)}}}),
+            8 => json!({"wait": self.fallback()}),
+            9 | 10 => json!({"wait": null}),
+            _ => json!({"maxActiveDuration": null, "activeUntil": null}),
+        };
+        self.log(|| format!("user: edit s {patch}"));
+        let mut spec = json!(set.spec);
+        // A new request replaces the old one whole.
+        if patch["template"]["spec"].get("tpu").is_some() {
+            spec["template"] = json!({});
         }
-        self.edit(&*set, |set| match choice {
-            1 | 2 => set.spec.replicas = Some(self.one_of([0, 1, 2, 3])),
-            3 => set.spec.suspend = Some(!set.spec.is_suspended()),
-            4 => set.spec.template.spec.request = from_value(self.request()).unwrap(),
-            _ => (set.spec.max_active_duration, set.spec.active_until, set.spec.wait) = (None, None, None),
-        });
-        None
+        json_patch::merge(&mut spec, &patch);
+        self.edit(&*set, |set| set.spec = from_value(spec).unwrap());
     }
 
-    fn touch_resource(&self) -> Option<()> {
+    fn touch_resource(&self) {
+        let Some(object) = self.pick(self.all::<QueuedResource>()) else { return };
         // Deleting a restored object before the operator has seen it is a known limit.
-        let object =
-            self.pick(self.all::<QueuedResource>()).filter(|it| has_finalizer(&**it) || it.status.is_some())?;
+        if !has_finalizer(&*object) && object.status.is_none() {
+            return;
+        }
         let (choice, is_child) = (self.up_to(7), object.labels().contains_key(crate::set::SET_LABEL));
         if is_child && self.chance(700) {
-            return None;
+            return;
         }
         self.log(|| format!("user: edit {choice} of {}", object.name_any()));
         match choice {
             2..=4 if object.spec.management() == Management::Observe => {
                 self.edit(&*object, |it| it.spec.management = Some(Management::Adopt));
             }
-            0..=3 => {
-                is_child.then(|| self.disturb());
-                self.delete(&*object);
-            }
+            0..=3 => self.delete(&*object),
             4 if !is_child => self.edit(&*object, |it| it.spec.deletion_policy = Some(DeletionPolicy::Retain)),
             5 => self.edit(&*object, |it| it.spec.max_active_duration = self.flip().then(|| "30s".parse().unwrap())),
             _ => {
@@ -195,13 +232,11 @@ impl World {
                 self.store(object);
             }
         }
-        None
     }
 
     /// The cluster is lost, and its objects are put back without status, under new UIDs.
     pub fn restore(&self) {
         self.log(|| "user: restore".into());
-        self.disturb();
         self.collect_garbage();
         let copy =
             |meta: &mut kube::api::ObjectMeta| (meta.uid, meta.generation, meta.owner_references) = (None, None, None);
@@ -233,25 +268,29 @@ impl World {
         self.land(&ApiCall::route(method, &path, query, body).unwrap(), None, "");
     }
 
-    fn google_acts(&self) -> Option<()> {
-        let (name, now) = (self.pick(self.cloud.borrow().requests.keys().cloned())?, self.now());
+    fn google_acts(&self) {
+        let Some(name) = self.pick(self.cloud.borrow().requests.keys().cloned()) else { return };
+        let now = self.now();
         let choice = self.up_to(9);
         self.log(|| format!("google: act {choice} on {name}"));
         let mut cloud = self.cloud.borrow_mut();
-        let request = cloud.requests.get_mut(&name)?;
+        let request = cloud.requests.get_mut(&name).unwrap();
         let admitted = is_live(request) && request.state != crate::emulator::state::EmulatedState::Creating;
         match choice {
             0..=3 if admitted => cloud.suspend(&name, Initiator::Service, None, now),
             4 if admitted => cloud.suspend(&name, Initiator::Service, Some(Failure::new(13, "broken")), now),
             5 => cloud.remove(&name, now),
             6 => request.disguise = request.disguise.is_none().then(|| "NOVEL".into()),
-            7 => request.nodes.last_mut()?.condition.health = self.chance(700).then(|| "TIMEOUT".into()),
+            7 => {
+                if let Some(node) = request.nodes.last_mut() {
+                    node.condition.health = self.chance(700).then(|| "TIMEOUT".into());
+                }
+            }
             _ => {
                 drop(cloud);
                 self.outsider("DELETE", &name, &["queuedResources", &name.id], &[("force", "true")], json!({}));
             }
         }
-        None
     }
 
     fn change_a_zone(&self) {

@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 
 use super::world::World;
-use crate::api::{is_deleting, resource::QueuedResource, set::QueuedResourceSet};
+use crate::api::{is_deleting, request::Tier, resource::QueuedResource, set::QueuedResourceSet};
 
 pub struct Table<K> {
     pub objects: BTreeMap<String, Arc<K>>,
@@ -25,6 +25,16 @@ pub struct Api {
     pub resources: Table<QueuedResource>,
     pub sets: Table<QueuedResourceSet>,
     pub version: u64,
+    pub refusal: Option<ChildRefusal>,
+}
+
+/// Which children the API server refuses, as an admission policy, a taken name or a ResourceQuota would.
+#[derive(Clone, Copy, Debug)]
+pub enum ChildRefusal {
+    InZone(&'static str),
+    OnDemand,
+    OfReplica(i32),
+    BeyondCount(usize),
 }
 
 pub trait Stored: Resource<DynamicType = ()> + Clone + 'static {
@@ -71,6 +81,22 @@ impl World {
         if !is_deleting(object) {
             self.edit(object, |object| object.meta_mut().deletion_timestamp = Some(Time(self.now())));
         }
+    }
+
+    pub fn refuses(&self, replica: i32, zone: &str, tier: Option<Tier>) -> bool {
+        let refusal = self.api.borrow().refusal;
+        match refusal {
+            None => false,
+            Some(ChildRefusal::InZone(refused)) => zone == refused,
+            Some(ChildRefusal::OnDemand) => tier == Some(Tier::OnDemand),
+            Some(ChildRefusal::OfReplica(refused)) => replica == refused,
+            Some(ChildRefusal::BeyondCount(most)) => self.children().len() >= most,
+        }
+    }
+
+    pub fn refuses_child(&self, child: &QueuedResource) -> bool {
+        let replica = child.labels()["tpuq.dev/replica"].parse().unwrap();
+        self.refuses(replica, child.spec.zone.as_ref().unwrap().as_str(), child.spec.request.tier.named())
     }
 
     pub fn collect_garbage(&self) {

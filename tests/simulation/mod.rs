@@ -9,6 +9,7 @@ mod link;
 mod oracle;
 mod process;
 mod run;
+mod set_oracle;
 mod world;
 
 use std::{
@@ -31,7 +32,7 @@ fn the_promises_hold() {
     let seeds = seeds();
     let (next, steps, failures) = (AtomicU64::new(seeds.start), AtomicU64::new(0), Mutex::new(BTreeMap::new()));
     // A long run is worth a few failures, and a short one should end at once.
-    let enough = if seeds.end - seeds.start > 10_000 { 10 } else { 1 };
+    let enough = if seeds.end - seeds.start > 10_000 { 40 } else { 1 };
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end

@@ -10,16 +10,14 @@ use kube::ResourceExt;
 
 use super::{
     api::{Api, Stored, Table},
+    set_oracle::SetHistory,
     world::World,
 };
 use crate::{
     api::{
         conditions::Conditions,
         has_finalizer, is_deleting,
-        request::Tier,
         resource::{Management, QueuedResource},
-        set::{OnTimeout, QueuedResourceSet},
-        set_status::SetPhase,
         status::{Phase, Status},
     },
     cloud::Location,
@@ -28,7 +26,7 @@ use crate::{
         route::ApiCall,
         state::{EmulatedRequest, EmulatedState, Emulator, ResourceName},
     },
-    set::child::Child,
+    set::SET_LABEL,
 };
 
 /// How old a read can be when its status is written: a stale list, or a long wait in the limiter.
@@ -45,8 +43,7 @@ pub struct Oracle {
     pub excused: BTreeSet<String>,
     /// From the UID of an object to that of its restored copy.
     pub successors: BTreeMap<String, String>,
-    /// Sets whose spec, or whose user, has asked for live requests to go.
-    pub disturbed: BTreeSet<String>,
+    pub sets: SetHistory,
     pub last_occupied: BTreeMap<ResourceName, Timestamp>,
     last_usable: BTreeMap<Timestamp, Timestamp>,
 }
@@ -56,7 +53,7 @@ impl Oracle {
         self.broken.get_or_insert(what);
     }
 
-    pub fn heir<'a>(&'a self, uid: &'a String) -> &'a String {
+    pub fn heir<'a>(&'a self, uid: &'a str) -> &'a str {
         self.successors.get(uid).map_or(uid, |next| self.heir(next))
     }
 
@@ -64,13 +61,22 @@ impl Oracle {
         self.activity += u64::from(status == 200);
         if !existed && cloud.requests.contains_key(&call.name) {
             self.owners.insert(call.name.clone(), sender.into());
-        } else if existed
-            && !sender.is_empty()
-            && !call.method.ends_with("create")
-            && self.owners[&call.name].is_empty()
-        {
-            self.fail(format!("no harm: {} reached the stranger's {}", call.method, call.name));
         }
+        if !existed || sender.is_empty() || call.method.ends_with("create") {
+            return;
+        }
+        let owner = self.owners[&call.name].clone();
+        if owner.is_empty() {
+            self.fail(format!("no harm: {} reached the stranger's {}", call.method, call.name));
+        } else if self.are_rivals(&owner, sender) {
+            self.fail(format!("no harm: {} of {sender} reached {}, which is {owner}'s", call.method, call.name));
+        }
+    }
+
+    /// Whether these are two objects of ours, neither of which has given its request up.
+    fn are_rivals(&self, first: &str, second: &str) -> bool {
+        let (first, second) = (self.heir(first), self.heir(second));
+        first != second && !self.excused.contains(first) && !self.excused.contains(second)
     }
 }
 
@@ -88,12 +94,17 @@ pub fn is_usable(request: &EmulatedRequest, now: Timestamp) -> bool {
 
 /// The request that status has recorded, if it is still there.
 pub fn recorded<'a>(cloud: &'a Emulator, status: &Status) -> Option<(&'a ResourceName, &'a EmulatedRequest)> {
-    let id = status.intent.as_ref()?.queued_resource_id.as_str();
-    cloud.requests.iter().find(|(name, request)| name.id == id && Some(request.created) == status.create_time)
+    let intent = status.intent.as_ref()?;
+    let name = ResourceName {
+        project: intent.project.to_string(),
+        zone: intent.zone.to_string(),
+        id: intent.queued_resource_id.to_string(),
+    };
+    cloud.requests.get_key_value(&name).filter(|(_, request)| Some(request.created) == status.create_time)
 }
 
 impl World {
-    fn require(&self, holds: bool, what: impl FnOnce() -> String) {
+    pub fn require(&self, holds: bool, what: impl FnOnce() -> String) {
         if !holds {
             self.oracle.borrow_mut().fail(what());
         }
@@ -157,19 +168,6 @@ impl World {
         }
     }
 
-    /// When a set deletes a child.
-    pub fn judge_dismissal(&self, object: &QueuedResource) {
-        let Some(child) = Child::of(object).filter(Child::is_accepted) else { return };
-        let Some(set) = self.stored::<QueuedResourceSet>(&child.set) else { return };
-        let slots = set.status.iter().flat_map(|status| &status.slots);
-        let lost = slots.filter(|slot| slot.replica == child.replica).any(|slot| {
-            // Or its rival has won and ended already, or its whole attempt had failed.
-            slot.winner.is_some_and(|winner| winner != child.serial) || slot.last_outcome.is_some()
-        });
-        let excused = self.oracle.borrow().disturbed.contains(&child.set);
-        self.require(lost || excused, || format!("no harm: {} is deleted, and no winner is recorded", child.name));
-    }
-
     /// Changes whenever a list of the zone would.
     pub fn zone_digest(&self, location: &Location) -> u64 {
         let mut hasher = DefaultHasher::new();
@@ -184,23 +182,32 @@ impl World {
         hasher.finish()
     }
 
-    fn judge_conditions(&self, name: &str, conditions: &Conditions, expected: &[&str]) {
+    pub fn judge_conditions(&self, name: &str, conditions: &Conditions, expected: &[&str]) {
         let kinds = ["Ready", "Reconciling", "Stalled", "Complete", "Suspended"];
         let shown = kinds.iter().filter_map(|kind| conditions.get(kind).map(|it| (*kind, it.holds())));
         let wanted = expected.iter().map(|text| (text.trim_start_matches('!'), !text.starts_with('!')));
         self.require(shown.eq(wanted), || format!("the conditions of {name} are not {expected:?}"));
     }
 
+    /// Makes the object answer for the request, and returns the UID of the one that did.
+    fn hand_over(&self, request: &ResourceName, object: &QueuedResource) -> Option<String> {
+        let uid = object.uid().unwrap();
+        let owner = self.oracle.borrow_mut().owners.insert(request.clone(), uid.clone())?;
+        let stolen = !owner.is_empty() && self.oracle.borrow().are_rivals(&owner, &uid);
+        self.require(!stolen, || format!("no harm: {} takes the request of {owner}", object.name_any()));
+        Some(owner)
+    }
+
     fn judge_status(&self, object: &QueuedResource, old: &Status, new: &Status) {
         let (name, now, cloud) = (object.name_any(), self.now(), self.cloud.borrow());
         let found = recorded(&cloud, new);
         if let Some((id, request)) = found.filter(|_| old.management != new.management && !new.is_observer()) {
-            self.oracle.borrow_mut().owners.insert(id.clone(), object.uid().unwrap());
+            self.hand_over(id, object);
             let mark_of = request.order.node["labels"]["tpuq-installation"] == "other";
             let shown = cloud.settings.open.shows_labels_when_active;
             self.require(!(mark_of && shown), || format!("no harm: {name} adopts another installation's request"));
         } else if let Some((request, _)) = found.filter(|_| old.create_time != new.create_time && !new.is_observer()) {
-            let owner = self.oracle.borrow_mut().owners.insert(request.clone(), object.uid().unwrap());
+            let owner = self.hand_over(request, object);
             self.require(owner != Some(String::new()), || format!("no harm: {name} takes a stranger's request"));
         }
         self.require(old.outcome.is_none() || old.outcome == new.outcome, || format!("the outcome of {name} changed"));
@@ -266,50 +273,9 @@ impl Stored for QueuedResource {
         });
         if old.is_some_and(|old| old.metadata.uid == new.metadata.uid) {
             world.judge_status(new, before, after);
-        } else if let Some(set) = Child::of(new).and_then(|child| world.stored::<QueuedResourceSet>(&child.set)) {
-            let consent = matches!(set.spec.timeout(), Some((_, OnTimeout::FallBackToOnDemand)));
-            let dear = new.spec.request.tier.named() == Some(Tier::OnDemand);
-            world.require(consent || !dear || world.oracle.borrow().disturbed.contains(&set.name_any()), || {
-                "on-demand without consent".into()
-            });
         }
-    }
-}
-
-impl Stored for QueuedResourceSet {
-    fn table(api: &mut Api) -> &mut Table<Self> {
-        &mut api.sets
-    }
-
-    fn judge(world: &World, old: Option<&Self>, new: Option<&Self>) {
-        world.oracle.borrow_mut().activity += 1;
-        let Some((set, status)) = new.and_then(|set| Some((set, set.status.as_ref()?))) else { return };
-        let name = set.name_any();
-        world.log(|| format!("cluster: {name} {:?} {}", status.phase, serde_json::json!(status.slots)));
-        let expected: &[_] = match status.phase {
-            None => &[],
-            Some(SetPhase::Ready) => &["Ready"],
-            Some(SetPhase::Completed) => &["Complete"],
-            Some(SetPhase::Suspended) => &["Suspended"],
-            Some(SetPhase::Waiting) => &["!Ready", "Reconciling"],
-            Some(SetPhase::Degraded) => &["!Ready", "Stalled"],
-        };
-        world.judge_conditions(&name, &status.conditions, expected);
-        if world.oracle.borrow().disturbed.contains(&name) {
-            return;
-        }
-        for before in old.iter().flat_map(|old| &old.status).flat_map(|status| &status.slots) {
-            let after = status.slots.iter().find(|slot| slot.replica == before.replica);
-            let winner =
-                before.winner.and_then(|it| world.stored(&crate::set::child::child_name(&name, before.replica, it)));
-            let running =
-                winner.is_some_and(|it: std::sync::Arc<QueuedResource>| Child::of(&it).is_some_and(|it| it.is_live()));
-            world.require(!running || after.is_some_and(|it| it.winner == before.winner), || {
-                "no harm: a live winner is dropped".into()
-            });
-            world.require(before.stop.is_none() || after.is_some_and(|it| it.stop.is_some()), || {
-                "no duplicate: a replica that had stopped runs again".into()
-            });
+        if new.labels().contains_key(SET_LABEL) {
+            world.oracle.borrow_mut().sets.record(old, new, world.now());
         }
     }
 }

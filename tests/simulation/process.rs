@@ -363,6 +363,7 @@ impl set::shell::World for Acting {
             Effect::Create(child) if world.stored::<QueuedResource>(&child.name_any()).is_some() => {
                 Err(KubeError::Conflict)
             }
+            Effect::Create(child) if world.refuses_child(child) => Err(KubeError::Forbidden("refused".into())),
             Effect::Create(child) => world.store(*child.clone()).map(drop).ok_or(KubeError::NotFound),
             Effect::Adopt(child) => find(child).map(Arc::unwrap_or_clone).map(|mut stored| {
                 stored
@@ -372,7 +373,7 @@ impl set::shell::World for Acting {
                 world.store(stored);
             }),
             Effect::Delete(child) => find(child).map(|stored| {
-                world.judge_dismissal(&stored);
+                world.judge_child_deletion(&stored);
                 world.delete(&*stored);
             }),
         };

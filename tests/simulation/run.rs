@@ -9,8 +9,10 @@ use std::{
 use kube::ResourceExt;
 
 use super::{
+    actors::Workload,
     oracle::{is_usable, recorded},
     process::{Process, Task},
+    set_oracle::zones,
     world::{LONGEST_OVERLAP, POLL, Weather, World},
 };
 use crate::{
@@ -67,9 +69,15 @@ pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
 impl Run {
     fn story(&mut self) -> Result<(), String> {
         let world = self.world.clone();
-        let with_sets = world.chance(350);
-        if with_sets {
+        let workload = if world.chance(400) { Workload::Set } else { Workload::Resources };
+        if workload == Workload::Set {
             world.apply_set();
+            if world.chance(400) {
+                world.sell_out();
+            }
+            if world.chance(250) {
+                world.refuse_children();
+            }
         } else {
             world.apply_resource();
         }
@@ -82,7 +90,7 @@ impl Run {
                     self.processes.clear();
                     self.starts_at = world.clock.get() + world.up_to(20_000);
                 }
-                _ => world.act(with_sets),
+                _ => world.act(workload),
             }
         }
         if world.chance(60) {
@@ -90,6 +98,11 @@ impl Run {
         }
         world.calm_down();
         self.converge()?;
+        // All that was not refused has come to rest. Now the rest has to follow.
+        if world.api.borrow_mut().refusal.take().is_some() {
+            world.log(|| "cluster: refuses no more".into());
+            self.converge()?;
+        }
         // What is blocked is looked at again only slowly, so its reason may be an old one.
         if world.all::<QueuedResource>().iter().any(|it| {
             it.spec.queued_resource_id.is_some()
@@ -200,10 +213,16 @@ impl Run {
         };
         let status = set.status.clone().unwrap_or_default();
         let limited = set.spec.max_active_duration.is_some() || set.spec.active_until.is_some();
+        let tier = set.spec.template.spec.request.tier.named();
+        let is_refused_everywhere = |replica| zones(&set.spec).iter().all(|zone| world.refuses(replica, zone, tier));
         let fits = |slot: &crate::api::set_status::ReplicaStatus| {
             let mut own = children.iter().filter(|child| child.replica == slot.replica);
             match slot.phase {
                 Some(SetPhase::Ready) => !limited && own.next().is_some_and(Child::is_ready) && own.next().is_none(),
+                // Only a replica that can ask nowhere may be left without a TPU.
+                _ if slot.stop.is_none() && !set.spec.is_suspended() && is_refused_everywhere(slot.replica) => {
+                    status.phase == Some(SetPhase::Degraded)
+                }
                 Some(SetPhase::Waiting) | None => false,
                 _ if slot.stop.is_none() && !set.spec.is_suspended() => false,
                 _ => own.all(|child| !child.may_hold()) && (set.spec.active_until.is_none() || slot.stop.is_some()),
