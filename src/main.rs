@@ -2,6 +2,7 @@
 
 mod admission;
 mod api;
+mod backoff;
 mod cli;
 mod cloud;
 mod emulator;

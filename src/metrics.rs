@@ -1,14 +1,12 @@
 //! Prometheus metrics. No label takes a value that a user can choose freely: zones and accelerator
 //! types appear only once Google has accepted a request for them.
 
-use std::sync::{LazyLock, atomic::AtomicU64};
+use std::sync::atomic::AtomicU64;
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
     registry::Registry,
 };
-
-pub static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 pub type Labels = Vec<(&'static str, String)>;
 
@@ -29,7 +27,7 @@ pub struct Metrics {
 }
 
 impl Metrics {
-    fn new() -> Self {
+    pub fn new() -> Self {
         let mut registry = Registry::with_prefix("tpuq");
         macro_rules! metric {
             ($name:literal, $help:literal) => {

@@ -94,6 +94,6 @@ YAML
   await kube-apiserver kubectl wait --for condition=Established crd --all
   start kube-controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 \
     --leader-elect=false --kube-api-qps 200 --kube-api-burst 400 \
-    --controllers namespace,garbagecollector,serviceaccount,clusterrole-aggregation,deployment,replicaset
+    --controllers namespace,resourcequota,garbagecollector,serviceaccount,clusterrole-aggregation,deployment,replicaset
   await kube-controller-manager kubectl get serviceaccount default
 }

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use crate::{api::status::Intent, kube::cache::ObjectKey};
+use crate::api::{key::ObjectKey, status::Intent};
 
 #[derive(Default)]
 pub struct Claims {
@@ -20,7 +20,8 @@ impl Claims {
         self.holders.contains_key(intent)
     }
 
-    pub fn take(&mut self, key: &ObjectKey, intent: &Intent) -> bool {
+    /// Takes the cloud ID for this object, unless another holds it.
+    pub fn try_take(&mut self, key: &ObjectKey, intent: &Intent) -> bool {
         let free = self.other_holder(intent, key).is_none();
         if free {
             self.set(key, Some(intent));

@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::time::whole_seconds;
+use super::{reason::Reason, time::whole_seconds};
 
 pub const READY: &str = "Ready";
 pub const RECONCILING: &str = "Reconciling";
@@ -32,7 +32,8 @@ pub struct Condition {
     /// True or False.
     pub status: String,
     /// The cause, as one word that programs can rely on.
-    pub reason: String,
+    #[schemars(with = "String")]
+    pub reason: Reason,
     /// The cause, for people.
     pub message: String,
     /// When the status last changed.
@@ -44,7 +45,7 @@ pub struct Condition {
 }
 
 impl Condition {
-    pub fn holds(&self) -> bool {
+    pub fn is_true(&self) -> bool {
         self.status == "True"
     }
 }
@@ -63,24 +64,37 @@ impl Conditions {
     }
 
     pub fn is_false(&self, kind: &str) -> bool {
-        self.get(kind).is_some_and(|condition| !condition.holds())
+        self.get(kind).is_some_and(|condition| !condition.is_true())
     }
 
     /// The condition whose reason and message explain the phase.
-    pub fn leading(&self) -> Option<&Condition> {
+    pub fn primary(&self) -> Option<&Condition> {
         [READY, COMPLETE, SUSPENDED].into_iter().find_map(|kind| self.get(kind))
+    }
+
+    /// The reason for the phase.
+    pub fn reason(&self) -> Option<&Reason> {
+        self.primary().map(|condition| &condition.reason)
     }
 
     pub fn remove(&mut self, kind: &str) {
         self.0.retain(|condition| condition.r#type != kind);
     }
 
+    pub fn set_true(&mut self, kind: &str, reason: Reason, message: &str, now: Timestamp) {
+        self.set(kind, "True", reason, message, now);
+    }
+
+    pub fn set_false(&mut self, kind: &str, reason: Reason, message: &str, now: Timestamp) {
+        self.set(kind, "False", reason, message, now);
+    }
+
     /// Sets a condition, and changes nothing if it already says the same.
-    pub fn set(&mut self, kind: &str, holds: bool, reason: &str, message: &str, now: Timestamp) {
+    fn set(&mut self, kind: &str, status: &str, reason: Reason, message: &str, now: Timestamp) {
         let mut new = Condition {
             r#type: kind.into(),
-            status: if holds { "True" } else { "False" }.into(),
-            reason: reason.into(),
+            status: status.into(),
+            reason,
             message: clip(message, MESSAGE_LIMIT),
             last_transition_time: whole_seconds(now),
             observed_generation: 0,
@@ -99,28 +113,27 @@ impl Conditions {
     }
 
     /// Sets the conditions that follow from a phase. Those that do not hold are removed, not set False.
-    pub fn summarize(&mut self, summary: Summary, reason: &str, message: &str, now: Timestamp) {
-        let ready = match summary {
-            Summary::Ready => Some(true),
-            Summary::Reconciling | Summary::Stalled => Some(false),
-            Summary::Complete | Summary::Suspended => None,
-        };
-        let only = |wanted: Summary| (summary == wanted).then_some(true);
-        for (kind, holds) in [
-            (READY, ready),
-            (RECONCILING, only(Summary::Reconciling)),
-            (STALLED, only(Summary::Stalled)),
-            (COMPLETE, only(Summary::Complete)),
-            (SUSPENDED, only(Summary::Suspended)),
+    pub fn summarize(&mut self, summary: Summary, reason: &Reason, message: &str, now: Timestamp) {
+        match summary {
+            Summary::Ready => self.set_true(READY, reason.clone(), message, now),
+            Summary::Reconciling | Summary::Stalled => self.set_false(READY, reason.clone(), message, now),
+            Summary::Complete | Summary::Suspended => self.remove(READY),
+        }
+        for (kind, holds_for) in [
+            (RECONCILING, Summary::Reconciling),
+            (STALLED, Summary::Stalled),
+            (COMPLETE, Summary::Complete),
+            (SUSPENDED, Summary::Suspended),
         ] {
-            match holds {
-                Some(holds) => self.set(kind, holds, reason, message, now),
-                None => self.remove(kind),
+            if summary == holds_for {
+                self.set_true(kind, reason.clone(), message, now);
+            } else {
+                self.remove(kind);
             }
         }
     }
 
-    pub fn observe(&mut self, generation: i64) {
+    pub fn set_observed_generation(&mut self, generation: i64) {
         for condition in &mut self.0 {
             condition.observed_generation = generation;
         }
@@ -151,9 +164,9 @@ mod tests {
     #[test]
     fn a_new_error_id_is_not_a_change() {
         let mut conditions = Conditions::default();
-        conditions.summarize(Summary::Stalled, "NoQuota", "Limit: 0 [EID: 0x1a]. Ask for more.", Timestamp::MIN);
+        conditions.summarize(Summary::Stalled, &Reason::NoQuota, "Limit: 0 [EID: 0x1a]. Ask for more.", Timestamp::MIN);
         let before = conditions.clone();
-        conditions.summarize(Summary::Stalled, "NoQuota", "Limit: 0 [EID: 0x2b]. Ask for more.", Timestamp::MAX);
+        conditions.summarize(Summary::Stalled, &Reason::NoQuota, "Limit: 0 [EID: 0x2b]. Ask for more.", Timestamp::MAX);
         assert_eq!(conditions, before);
     }
 

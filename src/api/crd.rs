@@ -51,5 +51,7 @@ fn tidy(schema: &mut Value) {
     if let Some(Value::Object(properties)) = fields.get_mut("properties") {
         properties.values_mut().for_each(tidy);
     }
-    fields.get_mut("items").into_iter().for_each(tidy);
+    if let Some(items) = fields.get_mut("items") {
+        tidy(items);
+    }
 }

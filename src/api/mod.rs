@@ -2,10 +2,13 @@
 
 pub mod conditions;
 pub mod crd;
-mod lenient;
+pub mod event;
+pub mod key;
+pub mod lenient;
 pub mod names;
 pub mod node;
 pub mod publish;
+pub mod reason;
 pub mod request;
 pub mod resource;
 mod rules;
@@ -32,7 +35,7 @@ pub fn is_deleting(object: &impl kube::Resource) -> bool {
 }
 
 /// Makes a foreground deletion of the owner wait for this dependent.
-pub fn blocking(owner: OwnerReference) -> OwnerReference {
+pub fn block_owner_deletion(owner: OwnerReference) -> OwnerReference {
     OwnerReference { block_owner_deletion: Some(true), ..owner }
 }
 

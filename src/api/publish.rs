@@ -5,7 +5,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::conditions::{Conditions, PUBLISHED};
+use super::{
+    conditions::{Conditions, PUBLISHED},
+    reason::Reason,
+};
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -51,20 +54,20 @@ pub enum PublishResult {
     /// Nothing is asked for, and nothing is left.
     Off,
     Current,
-    Trouble {
-        reason: &'static str,
+    Failed {
+        reason: Reason,
         message: String,
     },
 }
 
 impl PublishResult {
-    pub fn show(&self, conditions: &mut Conditions, now: Timestamp) {
+    pub fn set_condition(&self, conditions: &mut Conditions, now: Timestamp) {
         match self {
             Self::Off => conditions.remove(PUBLISHED),
             Self::Current => {
-                conditions.set(PUBLISHED, true, "Published", "What is published follows this object.", now);
+                conditions.set_true(PUBLISHED, Reason::Published, "What is published follows this object.", now);
             }
-            Self::Trouble { reason, message } => conditions.set(PUBLISHED, false, reason, message, now),
+            Self::Failed { reason, message } => conditions.set_false(PUBLISHED, reason.clone(), message, now),
         }
     }
 }

@@ -210,11 +210,18 @@ impl Request {
 
     /// Every duration that is set.
     pub fn durations_mut(&mut self) -> impl Iterator<Item = &mut DurationSpec> {
-        let least = self.tier.guaranteed.iter_mut().map(|guaranteed| &mut guaranteed.min_duration);
-        let most = self.run_duration.iter_mut().map(|run| &mut run.max_run_duration);
-        let window =
-            self.queueing_policy.iter_mut().flat_map(|it| [&mut it.valid_until_duration, &mut it.valid_after_duration]);
-        least.chain(most).chain(window).flatten()
+        let mut durations = Vec::new();
+        if let Some(guaranteed) = &mut self.tier.guaranteed {
+            durations.push(&mut guaranteed.min_duration);
+        }
+        if let Some(run) = &mut self.run_duration {
+            durations.push(&mut run.max_run_duration);
+        }
+        if let Some(policy) = &mut self.queueing_policy {
+            durations.push(&mut policy.valid_until_duration);
+            durations.push(&mut policy.valid_after_duration);
+        }
+        durations.into_iter().flatten()
     }
 
     pub fn slices(&self) -> Option<usize> {
@@ -226,6 +233,16 @@ impl Request {
         let policy = self.queueing_policy.as_ref()?;
         let interval_end = policy.valid_interval.as_ref().and_then(|interval| interval.end_time.as_ref());
         policy.valid_until_time.as_ref().or(interval_end).map(TimeSpec::get)
+    }
+
+    /// When Google may first start a request that it accepted at `created`.
+    pub fn window_opens(&self, created: Timestamp) -> Option<Timestamp> {
+        let policy = self.queueing_policy.as_ref()?;
+        if let Some(delay) = &policy.valid_after_duration {
+            return Some(after(created, delay.get()));
+        }
+        let interval_start = policy.valid_interval.as_ref().and_then(|interval| interval.start_time.as_ref());
+        policy.valid_after_time.as_ref().or(interval_start).map(TimeSpec::get)
     }
 
     /// When a request that Google accepted at `created` leaves the queue.

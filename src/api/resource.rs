@@ -61,7 +61,7 @@ pub struct QueuedResourceSpec {
     #[serde(skip)]
     pub unreadable: Option<Box<Unreadable>>,
 }
-lenient!(QueuedResourceSpec);
+lenient!(spec QueuedResourceSpec);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum DeletionPolicy {
@@ -89,14 +89,16 @@ impl QueuedResourceSpec {
     }
 
     fn cannot_read(&self, field: &str) -> bool {
-        self.unreadable.as_ref().is_some_and(|unreadable| unreadable.fields.iter().any(|name| name == field))
+        self.unreadable.as_ref().is_some_and(|unreadable| unreadable.includes(field))
     }
 
     /// When the operator gives the request back, if it has been ACTIVE since `active`.
     pub fn deadline(&self, active: Option<Timestamp>) -> Option<Timestamp> {
-        let used_up = active.zip(self.max_active_duration.as_ref()).map(|(since, span)| after(since, span.get()));
+        if self.management() == Management::Observe {
+            return None;
+        }
+        let used_up = active.zip(self.max_active_duration.as_ref()).map(|(since, limit)| after(since, limit.get()));
         earliest([used_up, self.active_until.as_ref().map(TimeSpec::get)])
-            .filter(|_| self.management() != Management::Observe)
     }
 }
 

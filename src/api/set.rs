@@ -59,7 +59,7 @@ pub struct QueuedResourceSetSpec {
     /// What to do when a replica has waited too long.
     pub wait: Option<Wait>,
     /// When a replica asks again.
-    pub requeue: Option<Requeue>,
+    pub requeue: Option<RequeuePolicy>,
     /// Give a replica's TPU back once it has been ACTIVE for this long, summed over its attempts.
     pub max_active_duration: Option<DurationSpec>,
     /// Give everything back at this time, queued or running.
@@ -73,7 +73,7 @@ pub struct QueuedResourceSetSpec {
     #[serde(skip)]
     pub unreadable: Option<Box<Unreadable>>,
 }
-lenient!(QueuedResourceSetSpec);
+lenient!(spec QueuedResourceSetSpec);
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -141,7 +141,7 @@ pub enum OnTimeout {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
-pub struct Requeue {
+pub struct RequeuePolicy {
     /// The outcomes that start a new attempt: by default Preempted, NoCapacity and Failed.
     #[schemars(length(max = 7))]
     pub when: Option<Vec<OutcomeReason>>,
@@ -183,8 +183,12 @@ impl QueuedResourceSetSpec {
         Some((wait.timeout.as_ref()?, wait.on_timeout.unwrap_or(OnTimeout::Fail)))
     }
 
-    pub fn requeues_on(&self, ending: OutcomeReason) -> bool {
+    pub fn falls_back(&self) -> bool {
+        self.timeout().is_some_and(|(_, action)| action == OnTimeout::FallBackToOnDemand)
+    }
+
+    pub fn requeues_on(&self, outcome: OutcomeReason) -> bool {
         let default = [OutcomeReason::Preempted, OutcomeReason::NoCapacity, OutcomeReason::Failed];
-        self.requeue.as_ref().and_then(|requeue| requeue.when.as_deref()).unwrap_or(&default).contains(&ending)
+        self.requeue.as_ref().and_then(|requeue| requeue.when.as_deref()).unwrap_or(&default).contains(&outcome)
     }
 }

@@ -7,7 +7,8 @@ use serde_with::skip_serializing_none;
 
 use super::{
     conditions::{Conditions, Summary},
-    lenient::{Unreadable, lenient},
+    lenient::{UnknownFields, Unreadable, lenient},
+    reason::Reason,
     status::Outcome,
 };
 
@@ -44,7 +45,7 @@ pub struct SetStatus {
     #[serde(skip)]
     pub unreadable: Option<Box<Unreadable>>,
 }
-lenient!(SetStatus);
+lenient!(status SetStatus);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum SetPhase {
@@ -53,6 +54,18 @@ pub enum SetPhase {
     Waiting,
     Ready,
     Completed,
+}
+
+impl From<SetPhase> for Reason {
+    fn from(phase: SetPhase) -> Self {
+        match phase {
+            SetPhase::Suspended => Self::Suspended,
+            SetPhase::Degraded => Self::Degraded,
+            SetPhase::Waiting => Self::Waiting,
+            SetPhase::Ready => Self::Ready,
+            SetPhase::Completed => Self::Completed,
+        }
+    }
 }
 
 impl SetPhase {
@@ -111,6 +124,9 @@ pub struct ReplicaStatus {
     pub stop: Option<Stop>,
     /// True from when Recreate gives its TPU back until the new one is Ready.
     pub updating: Option<bool>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
 
 #[skip_serializing_none]
@@ -132,18 +148,9 @@ pub struct Race {
     /// When a twin last joined.
     #[schemars(with = "Option<String>")]
     pub twin_time: Option<Timestamp>,
-}
-
-impl Race {
-    /// In order of preference.
-    pub fn serials(&self) -> impl Iterator<Item = i64> {
-        self.entrants.iter().chain(&self.others).chain(&self.twins).copied().filter(|serial| *serial != 0)
-    }
-
-    pub fn retain(&mut self, keep: impl Fn(i64) -> bool) {
-        self.entrants.iter_mut().chain(&mut self.twins).filter(|serial| !keep(**serial)).for_each(|serial| *serial = 0);
-        self.others.retain(|serial| keep(*serial));
-    }
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
 }
 
 #[skip_serializing_none]
@@ -156,6 +163,15 @@ pub struct Stop {
     pub record: Option<i64>,
     /// The wait.timeout that ran out.
     pub timeout_seconds: Option<i64>,
+    #[serde(flatten)]
+    #[schemars(skip)]
+    pub unknown: UnknownFields,
+}
+
+impl Stop {
+    pub fn new(reason: StopReason) -> Self {
+        Self { reason, record: None, timeout_seconds: None, unknown: UnknownFields::new() }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

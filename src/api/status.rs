@@ -9,6 +9,7 @@ use super::{
     conditions::{Conditions, Summary},
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
+    reason::Reason,
     request::{RunDuration, Tier},
     resource::Management,
 };
@@ -71,7 +72,7 @@ pub struct Status {
     #[serde(skip)]
     pub unreadable: Option<Box<Unreadable>>,
 }
-lenient!(Status);
+lenient!(status Status);
 
 impl Status {
     pub fn is_observer(&self) -> bool {
@@ -80,7 +81,20 @@ impl Status {
 
     /// The cloud ID that no other object may use while this one does.
     pub fn claim(&self) -> Option<&Intent> {
-        self.intent.as_ref().filter(|_| self.release_time.is_none() && !self.is_observer())
+        if self.release_time.is_some() || self.is_observer() {
+            return None;
+        }
+        self.intent.as_ref()
+    }
+
+    /// Whether it has been Ready, and has not ended since.
+    pub fn has_been_ready(&self) -> bool {
+        matches!(self.phase, Some(Phase::Ready | Phase::Unhealthy))
+    }
+
+    /// An outcome is final even if this version cannot read which one it was.
+    pub fn has_ended(&self) -> bool {
+        self.outcome.is_some() || self.unreadable.as_ref().is_some_and(|unreadable| unreadable.includes("outcome"))
     }
 }
 
@@ -117,6 +131,27 @@ impl Phase {
     }
 }
 
+impl From<Phase> for Reason {
+    fn from(phase: Phase) -> Self {
+        match phase {
+            Phase::Pending => Self::Pending,
+            Phase::Blocked => Self::Blocked,
+            Phase::Queued => Self::Queued,
+            Phase::Provisioning => Self::Provisioning,
+            Phase::Ready => Self::Ready,
+            Phase::Unhealthy => Self::Unhealthy,
+            Phase::Deleting => Self::Deleting,
+            Phase::Completed => Self::Completed,
+            Phase::Released => Self::Released,
+            Phase::Preempted => Self::Preempted,
+            Phase::Expired => Self::Expired,
+            Phase::NoCapacity => Self::NoCapacity,
+            Phase::Rejected => Self::Rejected,
+            Phase::Failed => Self::Failed,
+        }
+    }
+}
+
 /// The phases in which a request ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum OutcomeReason {
@@ -130,6 +165,11 @@ pub enum OutcomeReason {
 }
 
 impl OutcomeReason {
+    /// Whether it means that the work is done.
+    pub fn is_complete(self) -> bool {
+        self.phase().summary() == Summary::Complete
+    }
+
     pub fn phase(self) -> Phase {
         match self {
             Self::Completed => Phase::Completed,
@@ -218,14 +258,6 @@ pub struct NodeStatus {
     pub external_ips: Vec<String>,
     /// Maintenance that Google has announced.
     pub upcoming_maintenance: Option<Box<Maintenance>>,
-}
-
-impl NodeStatus {
-    /// READY and not reported unhealthy. Many runtimes report no health at all.
-    pub fn is_usable(&self) -> bool {
-        self.state.as_deref() == Some("READY")
-            && matches!(self.health.as_deref(), None | Some("HEALTHY" | "HEALTH_UNSPECIFIED"))
-    }
 }
 
 #[skip_serializing_none]

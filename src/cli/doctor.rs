@@ -17,7 +17,7 @@ use crate::{
     cloud::{Location, client::Client, http::Http},
     kube::{
         client::{KubeClient, scopes, with_timeout},
-        cluster::KubeError,
+        error::KubeError,
     },
     text::error_chain,
 };

@@ -23,7 +23,7 @@ use crate::{
     cloud::wire::{RemoteResource, RequestState},
     kube::{
         client::{KubeClient, scopes, with_timeout},
-        cluster::KubeError,
+        error::KubeError,
     },
     resource::{
         identity::{Mark, generated_id, mark_of},
@@ -146,7 +146,7 @@ impl Orphans {
     fn row<'a>(&'a self, found: &'a RemoteResource, orphan: Orphan) -> Result<Row<'a>> {
         let (project, id) = (&self.scope.project, found.id());
         let zone = found.zone().with_context(|| format!("{:?} names no zone", found.name))?;
-        let accelerator = found.terms.as_ref().and_then(|terms| terms.accelerator.as_deref());
+        let accelerator = found.spec.as_ref().and_then(|terms| terms.accelerator.as_deref());
         let acting_as =
             |flag: &'static str| self.scope.impersonate.iter().flat_map(move |account| [flag, account.as_str()]);
         // Neither form lets an ID that starts with a dash pass for a flag.

@@ -4,7 +4,7 @@ use std::{
     net::SocketAddr,
     num::NonZeroU32,
     path::{Path, PathBuf},
-    sync::{Arc, OnceLock},
+    sync::Arc,
     time::Duration,
 };
 
@@ -14,13 +14,9 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::{LogFormat, duration, google::Google, namespace};
 use crate::{
-    admission::rate_limiter::Limiter,
     api::names::{Installation, Project},
-    kube::{cache::Cache, client::KubeClient, leader::Election},
-    operator::{
-        Operator,
-        server::{self, Probes},
-    },
+    kube::{client::KubeClient, leader::Election},
+    operator::{Operator, server},
     policy::{Policy, grants::Config},
     process,
 };
@@ -90,24 +86,15 @@ impl Run {
             tracing::warn!("--settle-time is below --tpu-timeout, so a create that lands late can leak its TPU");
         }
 
-        let (cache, feeds) = Cache::new(&self.namespace);
-        let probes = Arc::new(Probes {
-            kube: kube.clone(),
-            namespaces: self.namespace.clone(),
-            cache,
-            leading: OnceLock::new(),
-        });
+        let operator = Arc::new(Operator::new(kube.clone(), self.namespace.clone()));
         if let Some(address) = self.listen {
             let listener = super::listen(address).await?;
             tracing::info!("serving metrics and probes on http://{}", listener.local_addr()?);
-            tokio::spawn(server::serve(listener, probes.clone()));
+            tokio::spawn(server::serve(listener, operator.clone()));
         }
         let election = self
             .leader_elect
             .then(|| Election::new(&kube, self.lease_namespace.as_deref(), &self.installation_id, self.lease_duration));
-        let limiter = Limiter::new(self.creates_per_minute);
-        let operator =
-            Operator { probes: &probes, feeds, cloud, limiter, role_binding: self.hold_role_binding.as_deref() };
         let lead = async {
             let policy = Policy {
                 installation: self.installation_id.clone(),
@@ -116,17 +103,18 @@ impl Run {
                 allow_adoption: self.allow_adoption,
                 poll_interval: self.poll_interval,
                 settle_time: self.settle_time,
+                calls_per_minute: self.creates_per_minute,
                 leader_since: Timestamp::now(),
             };
-            operator.lead(policy).await;
+            operator.lead(policy, cloud, self.hold_role_binding.as_deref()).await;
             bail!("a controller stopped")
         };
         let work = async {
             let Some(election) = &election else { return lead.await };
-            election.win().await;
+            election.acquire().await;
             tokio::select! {
                 result = lead => result,
-                () = election.keep() => bail!("the Lease was lost; stopping, so as to start again as a standby"),
+                () = election.renew_until_lost() => bail!("the Lease was lost; stopping, so as to start again as a standby"),
             }
         };
         // There is nothing to drain: stopping at any point is as safe as a crash at that point has to be.
@@ -135,7 +123,7 @@ impl Run {
             () = termination => Ok(()),
         };
         if let Some(election) = &election {
-            election.resign().await;
+            election.release().await;
         }
         result
     }

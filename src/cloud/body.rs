@@ -71,8 +71,8 @@ impl CreateBody {
             // It can only be STANDARD, which is what v2 gives when no tier is named.
             request.tier.provisioning_model = None;
         }
-        for span in request.durations_mut() {
-            *span = span.in_seconds();
+        for duration in request.durations_mut() {
+            *duration = duration.in_seconds();
         }
         if let Some(spec) = request.node_spec_mut() {
             spec.parent = Some(target.location.to_string());
@@ -92,7 +92,9 @@ impl CreateBody {
         let mut json = json!(request);
         // Google's JSON carries int64 as strings, and the boot disk has all of those.
         if let Some(Value::Object(disk)) = json.pointer_mut("/tpu/nodeSpec/0/node/bootDiskConfig") {
-            disk.values_mut().filter(|value| value.is_number()).for_each(|value| *value = value.to_string().into());
+            for number in disk.values_mut().filter(|value| value.is_number()) {
+                *number = number.to_string().into();
+            }
         }
         Self { version, json }
     }

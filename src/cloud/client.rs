@@ -48,14 +48,14 @@ impl<T: Transport> Client<T> {
     /// `None` only when Google itself says that there is no such request.
     pub async fn request(&self, target: &Target) -> Result<Option<RemoteResource>, CloudError> {
         let call = Call::get("queuedResources.get", &target.location, &["queuedResources", target.id.as_str()]);
-        self.find(call, REQUEST_FIELDS).await?.map(|found| of_target(found, target)).transpose()
+        self.find(call, REQUEST_FIELDS).await?.map(|remote| of_target(remote, target)).transpose()
     }
 
-    /// [`Self::request`], with the terms. v2 hides some of those.
-    pub async fn examine(&self, target: &Target) -> Result<Option<RemoteResource>, CloudError> {
+    /// [`Self::request`], with what it asked for. v2 hides some of that.
+    pub async fn request_with_spec(&self, target: &Target) -> Result<Option<RemoteResource>, CloudError> {
         let call = Call::get("queuedResources.get", &target.location, &["queuedResources", target.id.as_str()]);
-        let examined = self.find(Call { version: Version::V2Alpha1, ..call }, SPEC_FIELDS).await?;
-        examined.map(|WithSpec(found)| of_target(found, target)).transpose()
+        let read = self.find(Call { version: Version::V2Alpha1, ..call }, SPEC_FIELDS).await?;
+        read.map(|WithSpec(remote)| of_target(remote, target)).transpose()
     }
 
     pub async fn node(&self, location: &Location, id: &str) -> Result<Option<RemoteNode>, CloudError> {
@@ -70,11 +70,11 @@ impl<T: Transport> Client<T> {
         self.list(Call::get("queuedResources.list", location, &["queuedResources"]), REQUEST_FIELDS).await.map(readable)
     }
 
-    /// [`Self::requests`] for a person: with the terms, and with no item left out.
+    /// [`Self::requests`] for a person: with what each asked for, and with no item left out.
     pub async fn inventory(&self, location: &Location) -> Result<Vec<RemoteResource>, CloudError> {
         let call =
             Call { version: Version::V2Alpha1, ..Call::get("queuedResources.list", location, &["queuedResources"]) };
-        let items = self.list(call, SPEC_FIELDS).await?.into_iter().map(|item| item.map(|WithSpec(found)| found));
+        let items = self.list(call, SPEC_FIELDS).await?.into_iter().map(|item| item.map(|WithSpec(remote)| remote));
         items.collect::<Option<_>>().ok_or_else(|| malformed("a request in it cannot be read"))
     }
 
@@ -166,7 +166,9 @@ impl<T: Transport> Client<T> {
         while tokens.len() < MOST_PAGES && tokens.insert(token.clone()) {
             let mut call = first.clone();
             call.query.push(("pageSize", PAGE_SIZE));
-            call.query.extend((!token.is_empty()).then_some(("pageToken", token.as_str())));
+            if !token.is_empty() {
+                call.query.push(("pageToken", token.as_str()));
+            }
             let page: Page = self.read(call, &fields).await?;
             if !page.unreachable.is_empty() {
                 let zones: Vec<_> = page.unreachable.iter().map(|name| last_segment(name)).collect();
@@ -197,8 +199,8 @@ fn readable<R>(items: Vec<Option<R>>) -> Vec<R> {
     items.into_iter().flatten().collect()
 }
 
-fn of_target(found: RemoteResource, target: &Target) -> Result<RemoteResource, CloudError> {
-    if found.id() == target.id.as_str() { Ok(found) } else { Err(malformed("it describes another request")) }
+fn of_target(remote: RemoteResource, target: &Target) -> Result<RemoteResource, CloudError> {
+    if remote.id() == target.id.as_str() { Ok(remote) } else { Err(malformed("it describes another request")) }
 }
 
 pub(super) fn malformed(why: &str) -> CloudError {

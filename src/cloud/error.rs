@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{conditions::clip, status::RpcError};
+use crate::api::{conditions::clip, reason::Reason, status::RpcError};
 
 pub(super) const TEXT_LIMIT: usize = 2048;
 
@@ -105,28 +105,33 @@ impl CloudError {
         Self::from_operation(&ErrorBody { code: error.code, message: error.message.clone(), ..ErrorBody::default() })
     }
 
+    /// The same text, with the reason and hint of another kind.
+    pub fn as_kind(&self, kind: ErrorKind) -> Self {
+        Self { kind, text: self.text.clone() }
+    }
+
     pub fn needs_user_action(&self) -> bool {
         use ErrorKind::{ApiDisabled, BillingDisabled, Denied, NoCredentials, NoQuota, UnknownZone};
         matches!(self.kind, NoQuota | Denied | ApiDisabled | BillingDisabled | UnknownZone | NoCredentials)
     }
 
     /// The reason that conditions and Events give.
-    pub fn reason(&self) -> &'static str {
+    pub fn reason(&self) -> Reason {
         match self.kind {
-            ErrorKind::Unavailable | ErrorKind::Unclear | ErrorKind::Failed => "CloudUnavailable",
-            ErrorKind::QuotaInUse => "QuotaInUse",
-            ErrorKind::WrongState => "WrongState",
-            ErrorKind::RateLimited => "RateLimited",
-            ErrorKind::Exists => "AlreadyExists",
-            ErrorKind::NotFound => "NotFound",
-            ErrorKind::NoQuota => "NoQuota",
-            ErrorKind::Denied => "PermissionDenied",
-            ErrorKind::ApiDisabled => "ApiDisabled",
-            ErrorKind::BillingDisabled => "BillingDisabled",
-            ErrorKind::UnknownZone => "ZoneUnavailable",
-            ErrorKind::NoCredentials => "NoCredentials",
-            ErrorKind::NoCapacity => "NoCapacity",
-            ErrorKind::Invalid => "Rejected",
+            ErrorKind::Unavailable | ErrorKind::Unclear | ErrorKind::Failed => Reason::CloudUnavailable,
+            ErrorKind::QuotaInUse => Reason::QuotaInUse,
+            ErrorKind::WrongState => Reason::WrongState,
+            ErrorKind::RateLimited => Reason::RateLimited,
+            ErrorKind::Exists => Reason::AlreadyExists,
+            ErrorKind::NotFound => Reason::NotFound,
+            ErrorKind::NoQuota => Reason::NoQuota,
+            ErrorKind::Denied => Reason::PermissionDenied,
+            ErrorKind::ApiDisabled => Reason::ApiDisabled,
+            ErrorKind::BillingDisabled => Reason::BillingDisabled,
+            ErrorKind::UnknownZone => Reason::ZoneUnavailable,
+            ErrorKind::NoCredentials => Reason::NoCredentials,
+            ErrorKind::NoCapacity => Reason::NoCapacity,
+            ErrorKind::Invalid => Reason::Rejected,
         }
     }
 

@@ -13,7 +13,7 @@ use super::{
     client::{Call, Transport, malformed},
     error::{CloudError, ErrorKind},
 };
-use crate::{metrics::METRICS, text::error_chain};
+use crate::{metrics::Metrics, text::error_chain};
 
 const LARGEST_REPLY: usize = 64 << 20;
 const LARGE_REPLY: usize = 1 << 20;
@@ -24,11 +24,13 @@ pub struct Http {
     endpoint: Url,
     auth: Option<Auth>,
     timeout: Duration,
-    gates: Mutex<HashMap<Location, Arc<Gate>>>,
+    zone_limits: Mutex<HashMap<Location, Arc<ZoneLimits>>>,
+    /// Commands count nothing.
+    metrics: Option<Arc<Metrics>>,
 }
 
 /// Bounds what one zone can take up, so that one that hangs or floods holds up only itself.
-struct Gate {
+struct ZoneLimits {
     gets: Semaphore,
     large_replies: Semaphore,
 }
@@ -37,12 +39,16 @@ impl Http {
     pub fn new(endpoint: Url, auth: Option<Auth>, timeout: Duration) -> anyhow::Result<Self> {
         let client = client_for(&endpoint, auth.is_some())
             .context("--tpu-endpoint: use https, or add --no-credentials for an emulator on plain HTTP")?;
-        Ok(Self { client, endpoint, auth, timeout, gates: Mutex::default() })
+        Ok(Self { client, endpoint, auth, timeout, zone_limits: Mutex::default(), metrics: None })
     }
 
-    fn gate(&self, location: &Location) -> Arc<Gate> {
-        let new = || Arc::new(Gate { gets: Semaphore::new(GETS_PER_ZONE), large_replies: Semaphore::new(1) });
-        self.gates.lock().entry(location.clone()).or_insert_with(new).clone()
+    pub fn with_metrics(self, metrics: Arc<Metrics>) -> Self {
+        Self { metrics: Some(metrics), ..self }
+    }
+
+    fn limits(&self, location: &Location) -> Arc<ZoneLimits> {
+        let new = || Arc::new(ZoneLimits { gets: Semaphore::new(GETS_PER_ZONE), large_replies: Semaphore::new(1) });
+        self.zone_limits.lock().entry(location.clone()).or_insert_with(new).clone()
     }
 
     fn url(&self, call: &Call<'_>) -> Url {
@@ -56,7 +62,7 @@ impl Http {
         url
     }
 
-    async fn exchange(&self, call: &Call<'_>, gate: &Gate) -> Result<(u16, Vec<u8>), CloudError> {
+    async fn exchange(&self, call: &Call<'_>, limits: &ZoneLimits) -> Result<(u16, Vec<u8>), CloudError> {
         let impersonate = call.location.impersonate.as_deref();
         let mut request = self.client.request(call.method.clone(), self.url(call)).query(&call.query);
         if let Some(auth) = &self.auth {
@@ -80,7 +86,7 @@ impl Http {
                 return Err(malformed("it is longer than 64 MiB"));
             }
             if body.len() > LARGE_REPLY && large.is_none() {
-                large = Some(gate.large_replies.acquire().await);
+                large = Some(limits.large_replies.acquire().await);
             }
             body.extend_from_slice(&chunk);
         }
@@ -90,19 +96,22 @@ impl Http {
 
 impl Transport for Http {
     async fn send(&self, call: Call<'_>) -> Result<(u16, Vec<u8>), CloudError> {
-        let gate = self.gate(call.location);
+        let limits = self.limits(call.location);
         // A change never waits here: the object was read just now to check that it is still wanted.
         // Nor does a list, on which the whole zone depends.
         let _slot = if call.method == http::Method::GET && call.path.len() > 1 {
-            Some(gate.gets.acquire().await)
+            Some(limits.gets.acquire().await)
         } else {
             None
         };
         let late = || CloudError::new(ErrorKind::Unclear, format!("Google did not answer within {:?}", self.timeout));
-        let result = Box::pin(timeout(self.timeout, self.exchange(&call, &gate))).await.unwrap_or_else(|_| Err(late()));
+        let result =
+            Box::pin(timeout(self.timeout, self.exchange(&call, &limits))).await.unwrap_or_else(|_| Err(late()));
         let code = result.as_ref().map_or_else(|_| "none".into(), |(status, _)| status.to_string());
         tracing::debug!(method = call.name, location = %call.location, code, "cloud call");
-        METRICS.cloud_calls.get_or_create(&vec![("method", call.name.into()), ("code", code)]).inc();
+        if let Some(metrics) = &self.metrics {
+            metrics.cloud_calls.get_or_create(&vec![("method", call.name.into()), ("code", code)]).inc();
+        }
         result
     }
 }

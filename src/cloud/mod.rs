@@ -1,4 +1,4 @@
-//! Google's side: wire types, the client, error classes, rate limits and the zone poller.
+//! All that knows Google: wire types, states, error texts, the client, and the zone pollers and their cache.
 
 pub mod auth;
 pub mod body;

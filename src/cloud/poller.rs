@@ -6,6 +6,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use futures::{FutureExt, future::BoxFuture};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::time::MissedTickBehavior;
@@ -13,91 +14,111 @@ use tokio::time::MissedTickBehavior;
 use super::{
     Location, Target,
     client::{Client, Transport},
-    error::CloudError,
-    http::Http,
+    error::{CloudError, ErrorKind},
     wire::RequestState,
-    zone_cache::{Entry, Poll, ZoneCache, ZoneView},
+    zone_cache::{ZoneCache, ZoneEntry, ZoneList, ZoneView},
 };
-use crate::metrics::METRICS;
+use crate::{api::key::ObjectKey, metrics::Metrics};
 
 /// Lists the requests of a zone, and its nodes if any request is ACTIVE.
-pub async fn poll(cloud: &Client<impl Transport>, zone: &Location, started: Timestamp) -> Result<Poll, CloudError> {
+pub async fn list_zone(
+    cloud: &Client<impl Transport>,
+    zone: &Location,
+    started: Timestamp,
+) -> Result<ZoneList, CloudError> {
     let requests = cloud.requests(zone).await?;
-    let any_active = requests.iter().any(|found| found.state() == RequestState::Active);
+    let any_active = requests.iter().any(|remote| remote.state() == RequestState::Active);
     let nodes = if any_active { cloud.nodes(zone).await } else { Ok(vec![]) };
-    Ok(Poll { started, requests, nodes })
+    Ok(ZoneList { started, requests, nodes })
 }
 
-/// Steps of the golden ratio spread any number of zones about evenly over the interval.
-fn phase(interval: Duration, ordinal: usize) -> Duration {
-    interval / 1000 * (1000 - u32::try_from(ordinal * 618 % 1000).unwrap_or_default())
-}
+type ListFuture = BoxFuture<'static, Result<ZoneList, CloudError>>;
 
-pub struct Pollers<K> {
-    cloud: Arc<Client<Http>>,
+pub struct ZonePollers {
     interval: Duration,
-    wake: Box<dyn Fn(K) + Send + Sync>,
-    boards: Mutex<HashMap<Location, ZoneCache<K>>>,
-    /// When each zone was last listed in full, or its poller started.
-    read_at: Mutex<HashMap<Location, Instant>>,
+    list: Box<dyn Fn(Location) -> ListFuture + Send + Sync>,
+    wake: Box<dyn Fn(&ObjectKey) + Send + Sync>,
+    state: Mutex<PollersState>,
 }
 
-impl<K: Ord + Clone + Send + 'static> Pollers<K> {
-    pub fn new(cloud: Arc<Client<Http>>, interval: Duration, wake: impl Fn(K) + Send + Sync + 'static) -> Arc<Self> {
-        Arc::new(Self { cloud, interval, wake: Box::new(wake), boards: Mutex::default(), read_at: Mutex::default() })
+#[derive(Default)]
+struct PollersState {
+    zones: HashMap<Location, PolledZone>,
+    watchers: HashMap<ObjectKey, Location>,
+}
+
+struct PolledZone {
+    cache: ZoneCache<ObjectKey>,
+    /// When the zone was last listed in full, or its poller started.
+    read_at: Instant,
+}
+
+impl ZonePollers {
+    pub fn new<F: Future<Output = Result<ZoneList, CloudError>> + Send + 'static>(
+        interval: Duration,
+        list: impl Fn(Location) -> F + Send + Sync + 'static,
+        wake: impl Fn(&ObjectKey) + Send + Sync + 'static,
+    ) -> Arc<Self> {
+        let list = Box::new(move |location| list(location).boxed());
+        Arc::new(Self { interval, list, wake: Box::new(wake), state: Mutex::default() })
     }
 
     pub fn view(&self, target: &Target) -> ZoneView {
-        self.boards.lock().get(&target.location).map(|board| board.view(&target.id)).unwrap_or_default()
+        self.state.lock().zones.get(&target.location).map(|zone| zone.cache.view(&target.id)).unwrap_or_default()
     }
 
     /// Starts the zone's poller if this is its first watcher.
-    pub fn watch(self: &Arc<Self>, watcher: K, target: &Target, seen: Option<Arc<Entry>>) {
-        let mut boards = self.boards.lock();
-        let ordinal = boards.len();
-        let board = boards.entry(target.location.clone()).or_insert_with(|| {
-            self.read_at.lock().insert(target.location.clone(), Instant::now());
-            tokio::spawn(self.clone().run(target.location.clone(), ordinal));
-            ZoneCache::default()
+    pub fn watch(self: &Arc<Self>, key: &ObjectKey, target: &Target, seen: Option<Arc<ZoneEntry>>) {
+        let mut state = self.state.lock();
+        state.unwatch(key);
+        state.watchers.insert(key.clone(), target.location.clone());
+        let offset = offset(self.interval, state.zones.len());
+        let zone = state.zones.entry(target.location.clone()).or_insert_with(|| {
+            tokio::spawn(self.clone().supervise(target.location.clone(), offset));
+            PolledZone { cache: ZoneCache::default(), read_at: Instant::now() }
         });
-        board.watch(watcher, target.id.clone(), seen);
+        zone.cache.watch(key.clone(), target.id.clone(), seen);
     }
 
-    pub fn unwatch(&self, watcher: &K, location: &Location) {
-        if let Some(board) = self.boards.lock().get_mut(location) {
-            board.unwatch(watcher);
+    pub fn unwatch(&self, key: &ObjectKey) {
+        self.state.lock().unwatch(key);
+    }
+
+    pub fn for_each_zone(&self, mut visit: impl FnMut(&Location, &ZoneCache<ObjectKey>)) {
+        for (location, zone) in &self.state.lock().zones {
+            visit(location, &zone.cache);
         }
     }
 
-    pub fn each_board(&self, mut visit: impl FnMut(&Location, &ZoneCache<K>)) {
-        self.boards.lock().iter().for_each(|(location, board)| visit(location, board));
-    }
-
-    pub fn refresh_metrics(&self) {
-        let read_at = self.read_at.lock();
-        METRICS.zone_read_age.clear();
-        for (location, time) in read_at.iter() {
+    pub fn refresh_metrics(&self, metrics: &Metrics) {
+        let state = self.state.lock();
+        metrics.zone_read_age.clear();
+        for (location, zone) in &state.zones {
             let labels = vec![("project", location.project.to_string()), ("zone", location.zone.to_string())];
-            let age = METRICS.zone_read_age.get_or_create(&labels);
-            age.set(age.get().max(time.elapsed().as_secs_f64()));
+            // A zone that is read as several accounts has one series, with the oldest read.
+            let age = metrics.zone_read_age.get_or_create(&labels);
+            age.set(age.get().max(zone.read_at.elapsed().as_secs_f64()));
         }
     }
 
-    /// It polls at once, and from then on out of step with the other zones. In step, all their news
-    /// would reach the API server in one burst.
-    async fn run(self: Arc<Self>, location: Location, ordinal: usize) {
-        let second = tokio::time::Instant::now() + phase(self.interval, ordinal);
-        let mut ticks = tokio::time::interval_at(second, self.interval);
+    /// Starts the poller again if it dies. Each death counts as a failed poll, so status says so if it repeats.
+    async fn supervise(self: Arc<Self>, location: Location, offset: Duration) {
+        while let Err(error) = tokio::spawn(self.clone().poll(location.clone(), offset)).await {
+            tracing::error!(%location, %error, "the zone's poller has died, and is started again");
+            self.record(&location, Err(CloudError::new(ErrorKind::Unclear, "tpuq failed while it listed the zone")));
+            tokio::time::sleep(self.interval).await;
+            if self.retire_if_unwatched(&location) {
+                return;
+            }
+        }
+    }
+
+    /// Polls at once, again after `offset`, and then at the interval, for as long as the zone has a watcher.
+    async fn poll(self: Arc<Self>, location: Location, offset: Duration) {
+        let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + offset, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            let poll = poll(&self.cloud, &location, Timestamp::now()).await;
-            if let Some(error) = poll.as_ref().map_or_else(Some, |poll| poll.nodes.as_ref().err()) {
-                tracing::warn!(%location, %error, "cannot list the zone");
-            } else {
-                self.read_at.lock().insert(location.clone(), Instant::now());
-            }
-            let woken = self.boards.lock().get_mut(&location).map(|board| board.post(poll));
-            woken.into_iter().flatten().for_each(&self.wake);
+            self.record(&location, (self.list)(location.clone()).await);
             ticks.tick().await;
             if self.retire_if_unwatched(&location) {
                 return;
@@ -105,13 +126,77 @@ impl<K: Ord + Clone + Send + 'static> Pollers<K> {
         }
     }
 
-    fn retire_if_unwatched(&self, location: &Location) -> bool {
-        let mut boards = self.boards.lock();
-        let unwatched = !boards.get(location).is_some_and(ZoneCache::is_watched);
-        if unwatched {
-            boards.remove(location);
-            self.read_at.lock().remove(location);
+    fn record(&self, location: &Location, result: Result<ZoneList, CloudError>) {
+        let mut state = self.state.lock();
+        let Some(zone) = state.zones.get_mut(location) else { return };
+        match &result {
+            Ok(ZoneList { nodes: Ok(_), .. }) => zone.read_at = Instant::now(),
+            Ok(ZoneList { nodes: Err(error), .. }) | Err(error) => {
+                tracing::warn!(%location, %error, "cannot list the zone");
+            }
         }
-        unwatched
+        for key in zone.cache.update(result) {
+            (self.wake)(&key);
+        }
+    }
+
+    fn retire_if_unwatched(&self, location: &Location) -> bool {
+        let mut state = self.state.lock();
+        let watched = state.zones.get(location).is_some_and(|zone| zone.cache.is_watched());
+        if !watched {
+            state.zones.remove(location);
+        }
+        !watched
+    }
+}
+
+impl PollersState {
+    fn unwatch(&mut self, key: &ObjectKey) {
+        if let Some(location) = self.watchers.remove(key)
+            && let Some(zone) = self.zones.get_mut(&location)
+        {
+            zone.cache.unwatch(key);
+        }
+    }
+}
+
+/// Zones are polled out of step, or all their news would reach the API server in one burst. Steps of the golden
+/// ratio spread any number of zones about evenly over the interval.
+fn offset(interval: Duration, earlier_zones: usize) -> Duration {
+    interval / 1000 * (1000 - u32::try_from(earlier_zones * 618 % 1000).unwrap_or_default())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicBool, Ordering};
+
+    use futures::{StreamExt, channel::mpsc::unbounded};
+
+    use super::{super::zone_cache::FAILURES_TO_REPORT, *};
+
+    #[tokio::test]
+    async fn a_poller_that_dies_is_reported_and_started_again() {
+        let broken = Arc::new(AtomicBool::new(true));
+        let list = {
+            let broken = broken.clone();
+            move |_| {
+                assert!(!broken.load(Ordering::Relaxed), "a fault in the poller");
+                std::future::ready(Ok(ZoneList { started: Timestamp::now(), requests: vec![], nodes: Ok(vec![]) }))
+            }
+        };
+        let (wake, mut woken) = unbounded();
+        let pollers = ZonePollers::new(Duration::from_millis(1), list, move |_| drop(wake.unbounded_send(())));
+        let location = Location { project: "p".parse().unwrap(), zone: "z".parse().unwrap(), impersonate: None };
+        let target = Target { location, id: "id".parse().unwrap() };
+        pollers.watch(&ObjectKey::new("n", "a", "u"), &target, None);
+        let patience = Duration::from_secs(30);
+
+        tokio::time::timeout(patience, woken.next()).await.unwrap();
+        assert!(pollers.view(&target).failing.is_some_and(|(_, failures)| failures >= FAILURES_TO_REPORT));
+
+        broken.store(false, Ordering::Relaxed);
+        tokio::time::timeout(patience, woken.next()).await.unwrap();
+        let view = pollers.view(&target);
+        assert!(view.failing.is_none() && view.listed.is_some());
     }
 }

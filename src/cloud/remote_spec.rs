@@ -23,7 +23,7 @@ pub struct RemoteSpec {
     pub queue_deadline: Option<Timestamp>,
 }
 
-/// A request with its terms.
+/// A request with its spec.
 #[derive(Deserialize)]
 #[serde(try_from = "Value")]
 pub struct WithSpec(pub RemoteResource);
@@ -35,17 +35,17 @@ impl TryFrom<Value> for WithSpec {
         fn part<T: DeserializeOwned>(shown: &Value) -> Option<T> {
             T::deserialize(shown).ok()
         }
-        let found = RemoteResource::deserialize(&shown)?;
+        let remote = RemoteResource::deserialize(&shown)?;
         let node = &shown["tpu"]["nodeSpec"][0]["node"];
         let (accelerator_type, accelerator_config) = (part(&node["acceleratorType"]), part(&node["acceleratorConfig"]));
         let window = Request { queueing_policy: part(&shown["queueingPolicy"]), ..Request::default() };
-        let terms = RemoteSpec {
+        let spec = RemoteSpec {
             // To Google, no tier is on-demand.
             tier: part::<TierFields>(&shown).map(|fields| fields.named().unwrap_or(Tier::OnDemand)),
             accelerator: Node { accelerator_type, accelerator_config, ..Node::default() }.accelerator(),
             run_duration: part(&shown["runDuration"]).filter(|run| *run != RunDuration::default()),
-            queue_deadline: found.create_time.and_then(|created| window.queue_deadline(created)),
+            queue_deadline: remote.create_time.and_then(|created| window.queue_deadline(created)),
         };
-        Ok(Self(RemoteResource { terms: Some(terms.into()), ..found }))
+        Ok(Self(RemoteResource { spec: Some(spec.into()), ..remote }))
     }
 }

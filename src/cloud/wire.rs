@@ -11,7 +11,7 @@ use super::{
 };
 use crate::api::{
     conditions::clip,
-    status::{CloudState, Maintenance, NodeStatus},
+    status::{CloudState, Maintenance, NodeStatus, RpcError},
 };
 
 pub const INSTALLATION_LABEL: &str = "tpuq-installation";
@@ -28,8 +28,8 @@ pub struct RemoteResource {
     pub installation: Option<Box<str>>,
     pub object: Option<Box<str>>,
     pub slices: usize,
-    /// Only if they were asked for.
-    pub terms: Option<Box<RemoteSpec>>,
+    /// Only if it was asked for.
+    pub spec: Option<Box<RemoteSpec>>,
 }
 
 /// The states that decisions tell apart, in the order in which a request passes through them.
@@ -47,7 +47,40 @@ pub enum RequestState {
     Unknown,
 }
 
+/// Who ended a request.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum EndedBy {
+    User,
+    Google,
+}
+
+impl EndedBy {
+    pub fn of(state: &CloudState) -> Option<Self> {
+        match state.state_initiator.as_deref()? {
+            "USER" => Some(Self::User),
+            "SERVICE" => Some(Self::Google),
+            _ => None,
+        }
+    }
+}
+
+/// READY and not reported unhealthy. Many runtimes report no health at all.
+pub fn is_usable(node: &NodeStatus) -> bool {
+    node.state.as_deref() == Some("READY")
+        && matches!(node.health.as_deref(), None | Some("HEALTHY" | "HEALTH_UNSPECIFIED"))
+}
+
 impl RequestState {
+    /// It has no TPU yet.
+    pub fn is_queued(self) -> bool {
+        self < Self::Provisioning
+    }
+
+    /// Google is changing it, and takes no delete meanwhile.
+    pub fn is_in_transition(self) -> bool {
+        matches!(self, Self::Creating | Self::Suspending | Self::Deleting)
+    }
+
     /// It will never run, and holds quota until it is deleted.
     pub fn is_dead(self) -> bool {
         matches!(self, Self::Suspended | Self::Failed)
@@ -74,13 +107,32 @@ impl RemoteResource {
         last_segment(&self.name)
     }
 
-    /// Which a list of all zones shows nowhere else.
+    /// From its name, the only place where a list of all zones shows it.
     pub fn zone(&self) -> Option<&str> {
         self.name.rsplit('/').nth(2)
     }
 
     pub fn state(&self) -> RequestState {
         RequestState::of(&self.state)
+    }
+
+    /// Why it has failed, if Google says.
+    pub fn failure(&self) -> Option<CloudError> {
+        self.failure_data().filter(|error| !error.message.is_empty()).map(CloudError::from_failed_data)
+    }
+
+    /// Errors about an invalid argument quote it.
+    pub fn failure_may_quote_input(&self) -> bool {
+        const INVALID_ARGUMENT: i32 = 3;
+        self.failure_data().is_some_and(|error| error.code == INVALID_ARGUMENT)
+    }
+
+    pub fn failure_text_mut(&mut self) -> Option<&mut String> {
+        Some(&mut self.state.failed_data.as_mut()?.error.as_mut()?.message)
+    }
+
+    fn failure_data(&self) -> Option<&RpcError> {
+        self.state.failed_data.as_ref()?.error.as_ref()
     }
 }
 
@@ -132,7 +184,7 @@ impl From<RawRequest> for RemoteResource {
             installation: node.labels.remove(INSTALLATION_LABEL),
             object: node.labels.remove(OBJECT_LABEL),
             slices,
-            terms: None,
+            spec: None,
         }
     }
 }
@@ -179,8 +231,11 @@ impl From<RawNode> for RemoteNode {
         let has_vms = matches!(raw.state.as_deref(), Some("READY" | "RESTARTING" | "REIMAGING"));
         // All or none: with a gap, the position in the list would no longer be the worker's number.
         let addresses = |pick: fn(&RawEndpoint) -> Option<&String>| {
+            if !has_vms {
+                return vec![];
+            }
             let each = raw.network_endpoints.iter().map(|endpoint| pick(endpoint).filter(|ip| !ip.is_empty()).cloned());
-            each.collect::<Option<Vec<_>>>().filter(|_| has_vms).unwrap_or_default()
+            each.collect::<Option<Vec<_>>>().unwrap_or_default()
         };
         let status = NodeStatus {
             name: last_segment(&raw.name).into(),

@@ -18,7 +18,7 @@ pub const FAILURES_TO_REPORT: u32 = 3;
 
 /// The result of listing a zone.
 #[derive(Clone)]
-pub struct Poll {
+pub struct ZoneList {
     pub started: Timestamp,
     pub requests: Vec<RemoteResource>,
     pub nodes: Result<Vec<RemoteNode>, CloudError>,
@@ -26,7 +26,7 @@ pub struct Poll {
 
 /// What a poll showed of one cloud ID.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Entry {
+pub struct ZoneEntry {
     pub request: Option<RemoteResource>,
     /// `None` when the nodes could not be listed.
     pub nodes: Option<Vec<RemoteNode>>,
@@ -36,19 +36,19 @@ pub struct Entry {
 #[derive(Clone, Debug, Default)]
 pub struct ZoneView {
     /// The last list that succeeded, and when it began.
-    pub listed: Option<(Timestamp, Arc<Entry>)>,
+    pub listed: Option<(Timestamp, Arc<ZoneEntry>)>,
     /// The last error, and how many polls in a row have failed.
     pub failing: Option<(CloudError, u32)>,
 }
 
 pub struct ZoneCache<K> {
     started: Option<Timestamp>,
-    entries: HashMap<Box<str>, Arc<Entry>>,
+    entries: HashMap<Box<str>, Arc<ZoneEntry>>,
     /// Stands for every ID that the list did not show.
-    gap: Arc<Entry>,
+    gap: Arc<ZoneEntry>,
     failing: Option<(CloudError, u32)>,
     /// Each watcher's cloud ID, and the entry that it last acted on.
-    watchers: BTreeMap<K, (CloudId, Option<Arc<Entry>>)>,
+    watchers: BTreeMap<K, (CloudId, Option<Arc<ZoneEntry>>)>,
 }
 
 impl<K> Default for ZoneCache<K> {
@@ -63,7 +63,7 @@ impl<K: Ord + Clone> ZoneCache<K> {
     }
 
     /// With no `seen` entry, the next list wakes the watcher whatever it shows.
-    pub fn watch(&mut self, watcher: K, id: CloudId, seen: Option<Arc<Entry>>) {
+    pub fn watch(&mut self, watcher: K, id: CloudId, seen: Option<Arc<ZoneEntry>>) {
         self.watchers.insert(watcher, (id, seen));
     }
 
@@ -81,40 +81,41 @@ impl<K: Ord + Clone> ZoneCache<K> {
     }
 
     /// Takes in a poll, and returns the watchers whose view it changed.
-    pub fn post(&mut self, poll: Result<Poll, CloudError>) -> Vec<K> {
+    pub fn update(&mut self, poll: Result<ZoneList, CloudError>) -> Vec<K> {
         let failures = self.failing.take().map_or(0, |(_, count)| count);
         let listed = poll.is_ok();
-        let error = poll.and_then(|poll| self.replace(poll)).err();
-        self.failing = error.map(|error| (error, failures.saturating_add(1)));
+        if let Err(error) = poll.and_then(|list| self.replace(list)) {
+            self.failing = Some((error, failures.saturating_add(1)));
+        }
         let sync_changed = match &self.failing {
             Some((_, count)) => *count == FAILURES_TO_REPORT,
             None => failures > 0,
         };
-        let has_news = |id: &CloudId, seen: &Option<Arc<Entry>>| {
+        let has_news = |id: &CloudId, seen: &Option<Arc<ZoneEntry>>| {
             listed && !seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, self.entry(id)))
         };
         let woken = self.watchers.iter().filter(|(_, (id, seen))| sync_changed || has_news(id, seen));
         woken.map(|(watcher, _)| watcher.clone()).collect()
     }
 
-    fn entry(&self, id: &CloudId) -> &Arc<Entry> {
+    fn entry(&self, id: &CloudId) -> &Arc<ZoneEntry> {
         self.entries.get(id.as_str()).unwrap_or(&self.gap)
     }
 
-    fn replace(&mut self, poll: Poll) -> Result<(), CloudError> {
-        let blank = Entry { request: None, nodes: poll.nodes.is_ok().then(Vec::new) };
-        let mut entries: HashMap<Box<str>, Entry> = HashMap::with_capacity(poll.requests.len());
-        for found in poll.requests {
-            entries.insert(found.id().into(), Entry { request: Some(found), ..blank.clone() });
+    /// Fails if the nodes could not be listed. The requests are taken in all the same.
+    fn replace(&mut self, poll: ZoneList) -> Result<(), CloudError> {
+        let blank = ZoneEntry { request: None, nodes: poll.nodes.is_ok().then(Vec::new) };
+        let mut entries: HashMap<Box<str>, ZoneEntry> = HashMap::with_capacity(poll.requests.len());
+        for remote in poll.requests {
+            entries.insert(remote.id().into(), ZoneEntry { request: Some(remote), ..blank.clone() });
         }
-        let result = poll.nodes.map(|nodes| {
-            for node in nodes {
-                let entry = entries.entry(node.request.clone()).or_insert_with(|| blank.clone());
-                let nodes = entry.nodes.get_or_insert_default();
-                nodes.reserve_exact(1);
-                nodes.push(node);
-            }
-        });
+        let result = poll.nodes.as_ref().map(drop).map_err(CloudError::clone);
+        for node in poll.nodes.unwrap_or_default() {
+            let entry = entries.entry(node.request.clone()).or_insert_with(|| blank.clone());
+            let nodes = entry.nodes.get_or_insert_default();
+            nodes.reserve_exact(1);
+            nodes.push(node);
+        }
         // An entry that did not change keeps its allocation, so that watchers compare by address.
         let shared = entries.into_iter().map(|(id, entry)| {
             let old = self.entries.get(&id).filter(|old| ***old == entry);
@@ -134,34 +135,34 @@ mod tests {
 
     use super::{super::error::ErrorKind, *};
 
-    fn poll(states: &[(&str, &str)]) -> Poll {
-        let found = |(id, state): &(&str, &str)| from_value(json!({"name": id, "state": {"state": state}})).unwrap();
-        Poll { started: Timestamp::MIN, requests: states.iter().map(found).collect(), nodes: Ok(vec![]) }
+    fn poll(states: &[(&str, &str)]) -> ZoneList {
+        let remote = |(id, state): &(&str, &str)| from_value(json!({"name": id, "state": {"state": state}})).unwrap();
+        ZoneList { started: Timestamp::MIN, requests: states.iter().map(remote).collect(), nodes: Ok(vec![]) }
     }
 
-    fn board_watching(ids: [&'static str; 2]) -> ZoneCache<&'static str> {
-        let mut board = ZoneCache::default();
-        board.post(Ok(poll(&ids.map(|id| (id, "ACCEPTED")))));
+    fn cache_watching(ids: [&'static str; 2]) -> ZoneCache<&'static str> {
+        let mut cache = ZoneCache::default();
+        cache.update(Ok(poll(&ids.map(|id| (id, "ACCEPTED")))));
         for name in ids {
             let id = name.parse().unwrap();
-            let seen = board.view(&id).listed.map(|(_, entry)| entry);
-            board.watch(name, id, seen);
+            let seen = cache.view(&id).listed.map(|(_, entry)| entry);
+            cache.watch(name, id, seen);
         }
-        board
+        cache
     }
 
     #[test]
     fn a_poll_wakes_only_those_whose_view_changed() {
-        let mut board = board_watching(["a", "b"]);
-        assert!(board.post(Ok(poll(&[("a", "ACCEPTED"), ("b", "ACCEPTED"), ("c", "ACTIVE")]))).is_empty());
-        assert_eq!(board.post(Ok(poll(&[("a", "ACCEPTED"), ("b", "ACTIVE")]))), ["b"]);
+        let mut cache = cache_watching(["a", "b"]);
+        assert!(cache.update(Ok(poll(&[("a", "ACCEPTED"), ("b", "ACCEPTED"), ("c", "ACTIVE")]))).is_empty());
+        assert_eq!(cache.update(Ok(poll(&[("a", "ACCEPTED"), ("b", "ACTIVE")]))), ["b"]);
     }
 
     #[test]
     fn the_third_failure_and_the_recovery_wake_everyone() {
-        let mut board = board_watching(["a", "b"]);
-        let woken = [(); 4].map(|()| board.post(Err(CloudError::new(ErrorKind::Unclear, "down"))).len());
+        let mut cache = cache_watching(["a", "b"]);
+        let woken = [(); 4].map(|()| cache.update(Err(CloudError::new(ErrorKind::Unclear, "down"))).len());
         assert_eq!(woken, [0, 0, 2, 0]);
-        assert_eq!(board.post(Ok(poll(&[("a", "ACCEPTED"), ("b", "ACCEPTED")]))).len(), 2);
+        assert_eq!(cache.update(Ok(poll(&[("a", "ACCEPTED"), ("b", "ACCEPTED")]))).len(), 2);
     }
 }

@@ -1,140 +1,116 @@
 //! The watched objects of one kind, across the namespaces that the operator serves.
 
 use std::{
-    collections::HashMap,
-    fmt,
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering},
+    },
     time::{Duration, Instant},
 };
 
 use futures::{
-    FutureExt,
+    Stream, StreamExt,
     channel::mpsc::{UnboundedReceiver, UnboundedSender, unbounded},
 };
-use kube::runtime::reflector::{ObjectRef, Store, store::Writer};
+use kube::runtime::{
+    Controller,
+    reflector::{ObjectRef, Store, store::Writer},
+    watcher,
+};
 use parking_lot::Mutex;
-use tokio::sync::{Notify, watch};
 
-use super::client::{Kind, scopes};
+use super::{
+    client::{Kind, KubeClient, scopes, trim_metadata},
+    watch::watch,
+};
+use crate::api::key::ObjectKey;
 
-/// One object. A later one of the same name is another.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct ObjectKey(Arc<str>);
+const HEARTBEAT: Duration = Duration::from_secs(5);
 
-impl ObjectKey {
-    pub fn of(object: &impl kube::Resource) -> Self {
-        let meta = object.meta();
-        let [namespace, name, uid] = [&meta.namespace, &meta.name, &meta.uid].map(|part| part.as_deref());
-        Self::new(namespace.unwrap_or_default(), name.unwrap_or_default(), uid.unwrap_or_default())
-    }
+/// Keeps something of its own, such as an index, up to date with a watch.
+pub trait Observer<K>: Send + Sync {
+    /// Called for each new version of an object, and for every object before the first reconcile of any.
+    fn on_apply(&self, object: &K);
 
-    pub fn new(namespace: &str, name: &str, uid: &str) -> Self {
-        Self(format!("{namespace}/{name}/{uid}").into())
-    }
-
-    fn part(&self, index: usize) -> &str {
-        self.0.split('/').nth(index).unwrap_or_default()
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.part(0)
-    }
-
-    pub fn name(&self) -> &str {
-        self.part(1)
-    }
-
-    pub fn uid(&self) -> &str {
-        self.part(2)
-    }
-
-    fn reference<K: Kind>(&self) -> ObjectRef<K> {
-        ObjectRef::new(self.name()).within(self.namespace())
-    }
-}
-
-impl fmt::Display for ObjectKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.namespace(), self.name())
-    }
-}
-
-/// The filling end of one watch.
-pub struct Feed<K: Kind> {
-    /// `None` for all namespaces.
-    pub namespace: Option<String>,
-    pub writer: Writer<K>,
-    pub wakes: UnboundedReceiver<ObjectRef<K>>,
-}
-
-struct Scope<K: Kind> {
-    namespace: Option<String>,
-    store: Store<K>,
-    wake: UnboundedSender<ObjectRef<K>>,
-}
-
-impl<K: Kind> Scope<K> {
-    fn is_listed(&self) -> bool {
-        matches!(self.store.wait_until_ready().now_or_never(), Some(Ok(())))
-    }
+    fn on_delete(&self, key: &ObjectKey);
 }
 
 #[derive(Clone)]
 pub struct Cache<K: Kind> {
-    scopes: Arc<[Scope<K>]>,
+    shards: Arc<[Shard<K>]>,
     /// How many watches have yet to load.
-    loading: watch::Sender<usize>,
-    listeners: Arc<Mutex<HashMap<ObjectKey, Arc<Notify>>>>,
-    pulse: Arc<Mutex<Option<Instant>>>,
+    loading: tokio::sync::watch::Sender<usize>,
+    last_heartbeat: Arc<Mutex<Option<Instant>>>,
+}
+
+/// The objects of one watch.
+struct Shard<K: Kind> {
+    /// `None` for all namespaces.
+    namespace: Option<String>,
+    store: Store<K>,
+    listed: Arc<AtomicBool>,
+    wake: UnboundedSender<ObjectRef<K>>,
+}
+
+impl<K: Kind> Shard<K> {
+    fn is_listed(&self) -> bool {
+        self.listed.load(Ordering::Acquire)
+    }
 }
 
 impl<K: Kind> Cache<K> {
-    /// With no namespaces, it covers the cluster.
-    pub fn new(namespaces: &[String]) -> (Self, Vec<Feed<K>>) {
-        let (scopes, feeds): (Vec<_>, Vec<_>) = scopes(namespaces)
-            .map(|namespace| {
-                let namespace = namespace.map(String::from);
-                let (writer, (wake, wakes)) = (Writer::default(), unbounded());
-                let scope = Scope { namespace: namespace.clone(), store: writer.as_reader(), wake };
-                (scope, Feed { namespace, writer, wakes })
-            })
-            .unzip();
-        let loading = watch::Sender::new(feeds.len());
-        (Self { scopes: scopes.into(), loading, listeners: Arc::default(), pulse: Arc::default() }, feeds)
+    /// A cache, and the reflectors that fill it: one for each namespace, or with none, one for the cluster.
+    pub fn new(namespaces: &[String]) -> (Self, Vec<Reflector<K>>) {
+        let loading = tokio::sync::watch::Sender::new(scopes(namespaces).count());
+        let last_heartbeat = Arc::<Mutex<_>>::default();
+        let (mut shards, mut reflectors) = (Vec::new(), Vec::new());
+        for namespace in scopes(namespaces) {
+            let namespace = namespace.map(String::from);
+            let writer = Writer::default();
+            let listed = Arc::<AtomicBool>::default();
+            let (wake, wakes) = unbounded();
+            shards.push(Shard {
+                namespace: namespace.clone(),
+                store: writer.as_reader(),
+                listed: listed.clone(),
+                wake,
+            });
+            let sink =
+                EventSink { writer, listed, loading: Some(loading.clone()), observers: vec![], subscribers: vec![] };
+            reflectors.push(Reflector { namespace, sink, wakes, last_heartbeat: last_heartbeat.clone() });
+        }
+        (Self { shards: shards.into(), loading, last_heartbeat }, reflectors)
     }
 
-    fn scope(&self, namespace: &str) -> Option<&Scope<K>> {
-        self.scopes.iter().find(|scope| scope.namespace.as_deref().is_none_or(|name| name == namespace))
+    pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
+        let object = self.shard(key.namespace())?.store.get(&reference(key))?;
+        (object.meta().uid.as_deref() == Some(key.uid())).then_some(object)
+    }
+
+    /// Whether the namespace's objects are known. They are not if the operator may not list them.
+    pub fn is_listed(&self, namespace: &str) -> bool {
+        self.shard(namespace).is_some_and(Shard::is_listed)
     }
 
     /// Whether the watch that covers a namespace has any object. `None` until that is known.
     pub fn has_any(&self, namespace: &str) -> Option<bool> {
-        self.scope(namespace).filter(|scope| scope.is_listed()).map(|scope| !scope.store.is_empty())
+        self.shard(namespace).filter(|shard| shard.is_listed()).map(|shard| !shard.store.is_empty())
     }
 
-    /// A listed namespace whose objects are not known, as when the operator may not read it.
-    pub fn unread_namespace(&self) -> Option<&str> {
-        self.scopes.iter().find(|scope| !scope.is_listed())?.namespace.as_deref()
-    }
-
-    pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
-        let object = self.scope(key.namespace())?.store.get(&key.reference())?;
-        (object.meta().uid.as_deref() == Some(key.uid())).then_some(object)
+    /// A namespace that the operator was told to serve, and whose objects are not known.
+    pub fn unlisted_namespace(&self) -> Option<&str> {
+        self.shards.iter().find(|shard| !shard.is_listed())?.namespace.as_deref()
     }
 
     /// Asks for a reconcile.
     pub fn wake(&self, key: &ObjectKey) {
-        self.wake_named(key.namespace(), key.name());
-    }
-
-    pub fn wake_named(&self, namespace: &str, name: &str) {
-        if let Some(scope) = self.scope(namespace) {
+        if let Some(shard) = self.shard(key.namespace()) {
             // It fails only during shutdown.
-            drop(scope.wake.unbounded_send(ObjectRef::new(name).within(namespace)));
+            drop(shard.wake.unbounded_send(reference(key)));
         }
     }
 
-    pub async fn loaded(&self) {
+    pub async fn wait_until_loaded(&self) {
         drop(self.loading.subscribe().wait_for(|loading| *loading == 0).await);
     }
 
@@ -142,37 +118,129 @@ impl<K: Kind> Cache<K> {
         *self.loading.borrow() == 0
     }
 
-    /// How long ago the controller's loop last turned. `None` before it starts.
+    /// How long ago the controller's loop last ran. `None` before it starts.
     pub fn idle_for(&self) -> Option<Duration> {
-        self.pulse.lock().map(|time| time.elapsed())
+        self.last_heartbeat.lock().map(|time| time.elapsed())
     }
 
-    pub(super) fn note_pulse(&self) {
-        *self.pulse.lock() = Some(Instant::now());
+    fn shard(&self, namespace: &str) -> Option<&Shard<K>> {
+        self.shards.iter().find(|shard| shard.namespace.as_deref().is_none_or(|name| name == namespace))
+    }
+}
+
+fn reference<K: Kind>(key: &ObjectKey) -> ObjectRef<K> {
+    ObjectRef::new(key.name()).within(key.namespace())
+}
+
+/// One watch that has not started yet.
+pub struct Reflector<K: Kind> {
+    namespace: Option<String>,
+    sink: EventSink<K>,
+    wakes: UnboundedReceiver<ObjectRef<K>>,
+    last_heartbeat: Arc<Mutex<Option<Instant>>>,
+}
+
+impl<K: Kind> Reflector<K> {
+    pub fn add_observer(&mut self, observer: Arc<dyn Observer<K>>) {
+        self.sink.observers.push(observer);
     }
 
-    pub(super) fn note_loaded(&self) {
-        self.loading.send_modify(|loading| *loading = loading.saturating_sub(1));
+    /// The old and the new version of each object that changes, for a controller of another kind to watch. Unlike
+    /// kube's shared store, it includes deletions. The observers have seen each change first.
+    pub fn subscribe(&mut self) -> impl Stream<Item = Arc<K>> + use<K> {
+        let (sender, receiver) = unbounded();
+        self.sink.subscribers.push(sender);
+        receiver
     }
 
-    /// Ends when the object's spec is edited or its deletion begins.
-    pub async fn edited(&self, object: &K) {
-        struct Listening<'a>(&'a Mutex<HashMap<ObjectKey, Arc<Notify>>>, ObjectKey);
-        impl Drop for Listening<'_> {
-            fn drop(&mut self) {
-                self.0.lock().remove(&self.1);
+    /// A controller that fills the cache, and reconciles an object when it changes or is woken.
+    pub fn into_controller(self, kube: &KubeClient) -> Controller<K> {
+        let Self { namespace, mut sink, wakes, last_heartbeat } = self;
+        let store = sink.writer.as_reader();
+        let events = watch(kube.scoped(namespace.as_deref()), watcher::Config::default());
+        let changed = events.flat_map(move |event| futures::stream::iter(sink.apply(event)));
+        // It wakes nothing. That it is polled at all shows that the controller's loop runs.
+        let heartbeat = futures::stream::unfold(last_heartbeat, |last_heartbeat| async {
+            *last_heartbeat.lock() = Some(Instant::now());
+            tokio::time::sleep(HEARTBEAT).await;
+            Some((None, last_heartbeat))
+        });
+        Controller::for_shared_stream(changed, store)
+            .reconcile_on(wakes)
+            .reconcile_on(heartbeat.filter_map(std::future::ready))
+    }
+}
+
+/// Where the events of one watch go.
+struct EventSink<K: Kind> {
+    writer: Writer<K>,
+    listed: Arc<AtomicBool>,
+    /// Until this watch has loaded.
+    loading: Option<tokio::sync::watch::Sender<usize>>,
+    observers: Vec<Arc<dyn Observer<K>>>,
+    subscribers: Vec<UnboundedSender<Arc<K>>>,
+}
+
+impl<K: Kind> EventSink<K> {
+    /// Returns the objects to reconcile.
+    fn apply(&mut self, event: watcher::Result<watcher::Event<K>>) -> Vec<Arc<K>> {
+        let event = match event {
+            Ok(watcher::Event::Apply(object)) => watcher::Event::Apply(trim_metadata(object)),
+            Ok(watcher::Event::InitApply(object)) => watcher::Event::InitApply(trim_metadata(object)),
+            Ok(event) => event,
+            // A namespace that we may not read holds nothing that we could act on, so nobody waits for it.
+            Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 403 => {
+                self.finish_loading();
+                return vec![];
+            }
+            Err(_) => return vec![],
+        };
+        let before = self.affected_by(&event);
+        self.writer.apply_watcher_event(&event);
+        let after = self.affected_by(&event);
+        self.notify(&before, &after);
+        if matches!(event, watcher::Event::InitDone) {
+            self.listed.store(true, Ordering::Release);
+            self.finish_loading();
+        }
+        after
+    }
+
+    /// The stored objects that the event replaces or has replaced. A new list takes effect only when it is complete.
+    fn affected_by(&self, event: &watcher::Event<K>) -> Vec<Arc<K>> {
+        let store = self.writer.as_reader();
+        match event {
+            watcher::Event::Apply(object) | watcher::Event::Delete(object) => {
+                store.get(&ObjectRef::from_obj(object)).into_iter().collect()
+            }
+            watcher::Event::InitDone => store.state(),
+            watcher::Event::Init | watcher::Event::InitApply(_) => vec![],
+        }
+    }
+
+    fn notify(&self, before: &[Arc<K>], after: &[Arc<K>]) {
+        let store = self.writer.as_reader();
+        for old in before {
+            let still_exists = store.get(&ObjectRef::from_obj(old)).is_some_and(|new| new.meta().uid == old.meta().uid);
+            if !still_exists {
+                let key = ObjectKey::of(&**old);
+                self.observers.iter().for_each(|observer| observer.on_delete(&key));
             }
         }
-        let listening = Listening(&self.listeners, ObjectKey::of(object));
-        let changed = self.listeners.lock().entry(listening.1.clone()).or_default().clone();
-        while self.get(&listening.1).is_some_and(|cached| cached.meta().generation <= object.meta().generation) {
-            changed.notified().await;
+        for new in after {
+            self.observers.iter().for_each(|observer| observer.on_apply(new));
+        }
+        for subscriber in &self.subscribers {
+            for object in before.iter().chain(after) {
+                // It fails only during shutdown.
+                drop(subscriber.unbounded_send(object.clone()));
+            }
         }
     }
 
-    pub(super) fn note_change(&self, key: &ObjectKey) {
-        if let Some(listener) = self.listeners.lock().get(key) {
-            listener.notify_one();
+    fn finish_loading(&mut self) {
+        if let Some(loading) = self.loading.take() {
+            loading.send_modify(|count| *count = count.saturating_sub(1));
         }
     }
 }

@@ -4,34 +4,22 @@ use std::{fmt::Debug, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::FutureExt;
-use jiff::Timestamp;
-use k8s_openapi::{
-    NamespaceResourceScope, api::events::v1::Event as KubeEvent, apimachinery::pkg::apis::meta::v1::MicroTime,
-};
+use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Resource, ResourceExt,
-    api::{ObjectMeta, Patch, PatchParams, PostParams},
-    core::object::HasStatus,
+    api::{Patch, PatchParams},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 use tokio::sync::Semaphore;
 
-use super::{
-    cluster::{Cluster, Event, KubeError},
-    lanes::{Lanes, Tenant},
-    leader::LeaseDeadline,
-};
-use crate::{
-    api::{FINALIZER, conditions::clip},
-    text::error_chain,
-};
+use super::{error::KubeError, leader::LeaseDeadline};
+use crate::api::{FINALIZER, conditions::clip, is_deleting};
 
 pub const MANAGER: &str = "tpuq";
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
+/// Each call at once takes a connection of its own, with its buffers.
 const WRITES_AT_ONCE: usize = 16;
-/// The API server refuses a longer note.
-const NOTE_LIMIT: usize = 1024;
 
 /// A namespaced kind with a fixed type.
 pub trait Kind:
@@ -66,7 +54,6 @@ pub struct KubeClient {
     /// This process, as Events name it.
     pub instance: Arc<str>,
     pub lease_deadline: LeaseDeadline,
-    pub lanes: Arc<Lanes>,
     writes: Arc<Semaphore>,
 }
 
@@ -85,7 +72,6 @@ impl KubeClient {
             client: config.try_into().context(fix)?,
             instance,
             lease_deadline: LeaseDeadline::default(),
-            lanes: Arc::default(),
             writes: Semaphore::new(WRITES_AT_ONCE).into(),
         })
     }
@@ -107,57 +93,51 @@ impl KubeClient {
         with_timeout(self.api::<K>(namespace).get(name)).await.map(trim_metadata)
     }
 
-    /// Runs a write. `call` is made only when its turn has come, so that a queue of them is small.
+    /// Runs a write. It takes a closure, so that a write which waits for a connection holds no request body yet.
     pub async fn write<T>(&self, call: impl AsyncFnOnce() -> kube::Result<T>) -> Result<T, KubeError> {
         let _slot = self.writes.acquire().await;
         with_timeout(call()).await
     }
 
-    /// Runs a write in the lane of the object that it is made for.
-    pub async fn write_for<T>(
-        &self,
-        tenant: &impl Tenant,
-        call: impl AsyncFnOnce() -> kube::Result<T>,
-    ) -> Result<T, KubeError> {
-        let lane = self.lanes.of(tenant);
-        let _slot = lane.writes.acquire().await;
-        self.write(call).await
+    pub async fn add_finalizer<K: Kind>(&self, object: &K) -> Result<K, KubeError> {
+        let mut finalizers = other_finalizers(object);
+        finalizers.push(FINALIZER);
+        self.set_finalizers(object, finalizers).await
     }
 
-    /// Adds or removes our finalizer.
-    pub async fn guard<K: Kind>(&self, object: &K, present: bool) -> Result<K, KubeError> {
-        let others = object.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER);
-        let finalizers: Vec<_> = others.chain(present.then_some(FINALIZER)).collect();
+    pub async fn remove_finalizer<K: Kind>(&self, object: &K) -> Result<K, KubeError> {
+        let written = self.set_finalizers(object, other_finalizers(object)).await?;
+        // The write that lets an object go is answered with its last stored version, finalizer and all.
+        if is_deleting(object) { Err(KubeError::NotFound) } else { Ok(written) }
+    }
+
+    async fn set_finalizers<K: Kind>(&self, object: &K, finalizers: Vec<&str>) -> Result<K, KubeError> {
         let patch = json!({"metadata": {"resourceVersion": object.meta().resource_version, "finalizers": finalizers}});
         let api = self.api_of(object);
-        let written = self.write(async || api.patch(&object.name_any(), &as_manager(), &Patch::Merge(&patch)).await);
-        let written = written.await?;
-        // The write that lets an object go is answered with its last stored version, finalizer and all.
-        if !present && crate::api::is_deleting(object) { Err(KubeError::NotFound) } else { Ok(trim_metadata(written)) }
+        let written = self.write(async || api.patch(&object.name_any(), &patch_params(), &Patch::Merge(&patch)).await);
+        written.await.map(trim_metadata)
     }
 
-    fn api_of<K: Kind>(&self, object: &K) -> Api<K> {
+    pub fn api_of<K: Kind>(&self, object: &K) -> Api<K> {
         self.api(object.meta().namespace.as_deref().unwrap_or_default())
     }
 }
 
+fn other_finalizers(object: &impl Resource) -> Vec<&str> {
+    object.finalizers().iter().map(String::as_str).filter(|name| *name != FINALIZER).collect()
+}
+
 /// The scopes that cover these namespaces: each of them, or with none, the whole cluster.
 pub fn scopes(namespaces: &[String]) -> impl Iterator<Item = Option<&str>> {
-    namespaces.iter().map(|name| Some(name.as_str())).chain(namespaces.is_empty().then_some(None))
+    let scopes =
+        if namespaces.is_empty() { vec![None] } else { namespaces.iter().map(|name| Some(name.as_str())).collect() };
+    scopes.into_iter()
 }
 
 /// The call is boxed at once, so that its size is not part of every future that may come to make it.
 pub fn with_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> impl Future<Output = Result<T, KubeError>> {
     Box::pin(tokio::time::timeout(CALL_TIMEOUT, call)).map(|answer| match answer {
-        Ok(Ok(value)) => Ok(value),
-        Ok(Err(kube::Error::Api(status))) => Err(match status.code {
-            403 => KubeError::Forbidden(status.message),
-            404 => KubeError::NotFound,
-            409 => KubeError::Conflict,
-            400 | 413 | 422 => KubeError::Invalid(status.message),
-            _ => KubeError::Failed(status.message),
-        }),
-        Ok(Err(error)) => Err(KubeError::Failed(error_chain(&error))),
+        Ok(result) => result.map_err(KubeError::from),
         Err(_) => Err(KubeError::Failed(format!("the API server did not answer within {CALL_TIMEOUT:?}"))),
     })
 }
@@ -166,75 +146,14 @@ pub fn with_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> impl Futu
 pub fn trim_metadata<K: Kind>(mut object: K) -> K {
     let metadata = object.meta_mut();
     metadata.managed_fields = None;
-    metadata.annotations.take_if(|annotations| {
+    if let Some(annotations) = &mut metadata.annotations {
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
-        annotations.is_empty()
-    });
+    }
+    // An emptied map keeps its allocation.
+    metadata.annotations.take_if(|annotations| annotations.is_empty());
     object
 }
 
-pub fn as_manager() -> PatchParams {
+pub fn patch_params() -> PatchParams {
     PatchParams { field_manager: Some(MANAGER.into()), ..PatchParams::default() }
-}
-
-impl<K: Kind + Tenant + HasStatus<Status: Serialize>> Cluster<K> for KubeClient {
-    async fn read(&self, object: &K) -> Result<K, KubeError> {
-        let stored: K = self.get(&object.namespace().unwrap_or_default(), &object.name_any()).await?;
-        if stored.meta().uid == object.meta().uid { Ok(stored) } else { Err(KubeError::NotFound) }
-    }
-
-    async fn confirm(&self, object: &K) -> Result<(), KubeError> {
-        let stored = with_timeout(self.api_of(object).get_metadata(&object.name_any())).await?;
-        if !self.lease_deadline.holds() {
-            return Err(KubeError::Failed("this process no longer holds the Lease".into()));
-        }
-        let same = stored.metadata.resource_version == object.meta().resource_version;
-        if same { Ok(()) } else { Err(KubeError::Conflict) }
-    }
-
-    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError> {
-        let written = self.write_for(object, async || {
-            // Replacing the resourceVersion makes the API server check it, and answer 409.
-            let operations = json!([
-                {"op": "replace", "path": "/metadata/resourceVersion", "value": object.meta().resource_version},
-                {"op": "add", "path": "/status", "value": status},
-            ]);
-            let patch = Patch::<()>::Json(serde_json::from_value(operations).map_err(kube::Error::SerdeError)?);
-            self.api_of(object).patch_status(&object.name_any(), &as_manager(), &patch).await
-        });
-        written.await.map(trim_metadata)
-    }
-
-    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, KubeError> {
-        let lane = self.lanes.of(object);
-        let _slot = lane.writes.acquire().await;
-        self.guard(object, present).await
-    }
-
-    // Not kube's recorder, which merges Events that differ only in their text, and does not cut a long one.
-    async fn record_event(&self, object: &K, event: Event) {
-        tracing::info!(reason = event.reason, "{}", event.note);
-        let written = self.write_for(object, async || {
-            let event = KubeEvent {
-                metadata: ObjectMeta {
-                    name: Some(format!("{}.{:016x}", object.uid().unwrap_or_default(), fastrand::u64(..))),
-                    ..ObjectMeta::default()
-                },
-                event_time: Some(MicroTime(Timestamp::now())),
-                regarding: Some(object.object_ref(&())),
-                type_: Some(if event.warning { "Warning" } else { "Normal" }.into()),
-                action: Some("Reconcile".into()),
-                reason: Some(event.reason),
-                note: Some(clip(&event.note, NOTE_LIMIT)),
-                reporting_controller: Some(MANAGER.into()),
-                reporting_instance: Some(self.instance.to_string()),
-                ..KubeEvent::default()
-            };
-            self.api(&object.namespace().unwrap_or_default()).create(&PostParams::default(), &event).await
-        });
-        // A namespace that is being deleted takes no new Events.
-        if let Err(error) = written.await {
-            tracing::debug!(%error, "cannot record the Event");
-        }
-    }
 }

@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
     client::{KubeClient, with_timeout},
-    cluster::KubeError,
+    error::KubeError,
 };
 use crate::api::names::Installation;
 
@@ -36,6 +36,12 @@ impl LeaseDeadline {
     fn set(&self, until: Instant) {
         *self.0.lock() = Some(until);
     }
+}
+
+/// When a candidate last saw the Lease change, by its own clock.
+struct LastChange {
+    version: Option<String>,
+    at: Instant,
 }
 
 pub struct Election {
@@ -59,11 +65,11 @@ impl Election {
     }
 
     /// Returns once this process leads.
-    pub async fn win(&self) {
-        let mut seen = (None, Instant::now());
+    pub async fn acquire(&self) {
+        let mut seen = LastChange { version: None, at: Instant::now() };
         loop {
             let mut next = Instant::now() + (self.duration / 15).min(Duration::from_secs(1));
-            match self.try_to_win(&mut seen).await {
+            match self.try_acquire(&mut seen).await {
                 Ok(None) => return,
                 Ok(Some(expiry)) => next = next.min(expiry),
                 Err(KubeError::Conflict) => {}
@@ -74,30 +80,35 @@ impl Election {
     }
 
     /// Returns when the present holder's time is up, or `None` if the Lease is now ours.
-    async fn try_to_win(&self, seen: &mut (Option<String>, Instant)) -> Result<Option<Instant>, KubeError> {
+    async fn try_acquire(&self, seen: &mut LastChange) -> Result<Option<Instant>, KubeError> {
         let lease = self.read().await?;
-        // A Lease that was deleted under its holder is waited out like one that was left to expire.
-        if let Some(lease) = lease.as_ref().filter(|lease| lease.metadata.resource_version != seen.0) {
-            *seen = (lease.metadata.resource_version.clone(), Instant::now());
+        if let Some(lease) = &lease
+            && lease.metadata.resource_version != seen.version
+        {
+            *seen = LastChange { version: lease.metadata.resource_version.clone(), at: Instant::now() };
         }
-        let theirs = lease.as_ref().and_then(|it| it.spec.as_ref()?.lease_duration_seconds?.try_into().ok());
-        let expiry = seen.1 + theirs.map_or(self.duration, Duration::from_secs) * 9 / 10;
-        let taken = lease.as_ref().map_or(seen.0.is_some(), |it| holder(it).is_some_and(|who| who != self.candidate));
+        let holders_seconds = lease.as_ref().and_then(|it| it.spec.as_ref()?.lease_duration_seconds?.try_into().ok());
+        let expiry = seen.at + holders_seconds.map_or(self.duration, Duration::from_secs) * 9 / 10;
+        let taken = match &lease {
+            Some(lease) => holder(lease).is_some_and(|holder| holder != self.candidate),
+            // A Lease that was deleted under its holder is waited out like one that was left to expire.
+            None => seen.version.is_some(),
+        };
         if taken && Instant::now() < expiry {
             return Ok(Some(expiry));
         }
-        self.hold(lease).await.map(|()| None)
+        self.write_as_holder(lease).await.map(|()| None)
     }
 
     /// Renews the Lease, and returns when it is lost.
-    pub async fn keep(&self) {
+    pub async fn renew_until_lost(&self) {
         loop {
             let until = self.lease_deadline.0.lock().unwrap_or_else(Instant::now);
             let renewal = async {
                 sleep(self.duration / 8).await;
                 match self.read().await? {
                     Some(lease) if holder(&lease) != Some(&self.candidate) => Ok(false),
-                    lease => self.hold(lease).await.map(|()| true),
+                    lease => self.write_as_holder(lease).await.map(|()| true),
                 }
             };
             match timeout_at(until, renewal).await {
@@ -109,7 +120,7 @@ impl Election {
     }
 
     /// Lets the next leader start at once.
-    pub async fn resign(&self) {
+    pub async fn release(&self) {
         self.lease_deadline.set(Instant::now());
         let release = async {
             while let Ok(Some(mut lease)) = self.read().await
@@ -130,8 +141,10 @@ impl Election {
         with_timeout(self.api.get_opt(&self.name)).await
     }
 
-    async fn hold(&self, stored: Option<Lease>) -> Result<(), KubeError> {
-        let (began, now, exists) = (Instant::now(), Some(MicroTime(Timestamp::now())), stored.is_some());
+    async fn write_as_holder(&self, stored: Option<Lease>) -> Result<(), KubeError> {
+        let began = Instant::now();
+        let now = Some(MicroTime(Timestamp::now()));
+        let exists = stored.is_some();
         let metadata = ObjectMeta { name: Some(self.name.clone()), ..ObjectMeta::default() };
         let mut lease = stored.unwrap_or(Lease { metadata, spec: None });
         let ours = holder(&lease) == Some(&self.candidate);

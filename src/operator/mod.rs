@@ -3,62 +3,89 @@
 mod role_binding;
 pub mod server;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use self::server::Probes;
+use futures::{FutureExt, future::select_all};
+
 use crate::{
-    admission::rate_limiter::Limiter,
     api::resource::QueuedResource,
     cloud::http::Http,
-    kube::{
-        cache::{Cache, Feed},
-        controller::{self, Observer},
-    },
-    metrics::METRICS,
+    kube::{cache::Cache, client::KubeClient, runner::Runner},
+    metrics::Metrics,
     policy::Policy,
-    publish::{ForResources, Publisher},
-    resource, set,
+    publish::{Publisher, ResourcePublisher},
+    resource::controller::ResourceContext,
+    set::{controller::SetContext, index::parent_of},
 };
 
-pub struct Operator<'a> {
-    pub probes: &'a Probes,
-    pub feeds: Vec<Feed<QueuedResource>>,
-    pub cloud: Http,
-    pub limiter: Limiter,
-    pub role_binding: Option<&'a str>,
+/// One process, whether it leads or stands by.
+pub struct Operator {
+    kube: KubeClient,
+    /// Empty for all.
+    namespaces: Vec<String>,
+    metrics: Arc<Metrics>,
+    leading: OnceLock<Leading>,
 }
 
-impl Operator<'_> {
+/// What the probes and metrics need of a leader.
+struct Leading {
+    resources: Arc<ResourceContext>,
+    cache: Cache<QueuedResource>,
+}
+
+impl Operator {
+    pub fn new(kube: KubeClient, namespaces: Vec<String>) -> Self {
+        Self { kube, namespaces, metrics: Arc::new(Metrics::new()), leading: OnceLock::new() }
+    }
+
     /// Runs until it is dropped. It lists everything anew, so nothing from before an election is trusted.
-    pub async fn lead(self, policy: Policy) {
-        let Self { probes, feeds, cloud, limiter, role_binding } = self;
-        let Probes { kube, cache, namespaces, .. } = probes;
-
-        let (set_cache, set_feeds) = Cache::new(namespaces);
+    pub async fn lead(&self, policy: Policy, cloud: Http, held_role_binding: Option<&str>) {
+        let Self { kube, namespaces, metrics, .. } = self;
+        let (resource_cache, resource_reflectors) = Cache::new(namespaces);
+        let (set_cache, set_reflectors) = Cache::new(namespaces);
         let publisher = Publisher::new(kube.clone());
-        let sets = set::controller::Live::new(
+        let resources = Arc::new(ResourceContext::new(
             kube.clone(),
+            cloud.with_metrics(metrics.clone()),
             policy.clone(),
-            set_cache.clone(),
-            cache.clone(),
+            resource_cache.clone(),
             publisher.clone(),
-        );
-        let resources =
-            resource::controller::Live::new(kube.clone(), cloud, policy, limiter, cache.clone(), publisher.clone());
-        let (sets, resources) = (Arc::new(sets), Arc::new(resources));
-        let observers: Vec<Arc<dyn Observer<QueuedResource>>> =
-            vec![resources.clone(), sets.clone(), Arc::new(ForResources(publisher.clone(), cache.clone()))];
+            metrics.clone(),
+        ));
+        let sets = Arc::new(SetContext::new(
+            kube.clone(),
+            policy,
+            set_cache.clone(),
+            resource_cache.clone(),
+            publisher.clone(),
+            metrics.clone(),
+        ));
+        let resource_runner = Runner::new(resources.clone(), resource_cache.clone(), metrics.clone());
+        let set_runner = Runner::new(sets.clone(), set_cache, metrics.clone());
+        let resource_publisher =
+            Arc::new(ResourcePublisher { publisher: publisher.clone(), cache: resource_cache.clone() });
 
-        let measured = resources.clone();
-        probes.leading.get_or_init(|| Box::new(move || measured.refresh_metrics()));
-        METRICS.leader.set(1);
-        tracing::info!("leading");
-        let in_use = |namespace: &str| cache.has_any(namespace);
-        tokio::select! {
-            () = controller::run(kube, resources, observers, cache.clone(), feeds) => {}
-            () = controller::run(kube, sets.clone(), vec![sets], set_cache, set_feeds) => {}
-            () = publisher.repair(namespaces) => {}
-            () = role_binding::hold(kube, role_binding.unwrap_or_default(), namespaces, in_use), if role_binding.is_some() => {}
+        let mut tasks = vec![resources.wake_admitted().boxed_local(), publisher.repair(namespaces).boxed_local()];
+        // Both kinds have one watch, and so one controller, for each namespace or for the cluster.
+        for (mut resource_reflector, mut set_reflector) in resource_reflectors.into_iter().zip(set_reflectors) {
+            resource_reflector.add_observer(resource_runner.clone());
+            resource_reflector.add_observer(resource_publisher.clone());
+            resource_reflector.add_observer(sets.children.clone());
+            set_reflector.add_observer(set_runner.clone());
+
+            let set_controller = set_reflector
+                .into_controller(kube)
+                .watches_shared_stream(resource_reflector.subscribe(), |child| parent_of(&child));
+            tasks.push(set_runner.clone().run(set_controller).boxed_local());
+            tasks.push(resource_runner.clone().run(resource_reflector.into_controller(kube)).boxed_local());
         }
+        if let Some(binding) = held_role_binding {
+            tasks.push(role_binding::hold(kube, binding, namespaces, &resource_cache).boxed_local());
+        }
+
+        self.leading.get_or_init(|| Leading { resources: resources.clone(), cache: resource_cache.clone() });
+        metrics.leader.set(1);
+        tracing::info!("leading");
+        select_all(tasks).await;
     }
 }

@@ -9,18 +9,21 @@ use std::{collections::HashMap, time::Duration};
 use k8s_openapi::api::rbac::v1::RoleBinding;
 
 use crate::{
-    api::{has_finalizer, is_deleting},
-    kube::{client::KubeClient, cluster::KubeError},
+    api::{has_finalizer, is_deleting, resource::QueuedResource},
+    kube::{cache::Cache, client::KubeClient, error::KubeError},
 };
 
-pub async fn hold(kube: &KubeClient, binding: &str, namespaces: &[String], in_use: impl Fn(&str) -> Option<bool>) {
+pub async fn hold(kube: &KubeClient, binding: &str, namespaces: &[String], objects: &Cache<QueuedResource>) {
     let mut held = HashMap::new();
     loop {
         for namespace in namespaces {
-            let Some(wanted) = in_use(namespace).filter(|wanted| held.get(namespace) != Some(wanted)) else { continue };
-            match set(kube, binding, namespace, wanted).await {
+            let Some(in_use) = objects.has_any(namespace) else { continue };
+            if held.get(namespace) == Some(&in_use) {
+                continue;
+            }
+            match update(kube, binding, namespace, in_use).await {
                 // With no binding, or no right to read it, there is no access left to keep.
-                Ok(()) | Err(KubeError::NotFound | KubeError::Forbidden(_)) => drop(held.insert(namespace, wanted)),
+                Ok(()) | Err(KubeError::NotFound | KubeError::Forbidden(_)) => drop(held.insert(namespace, in_use)),
                 Err(error) => tracing::warn!(%error, namespace, binding, "cannot update the RoleBinding"),
             }
         }
@@ -28,10 +31,12 @@ pub async fn hold(kube: &KubeClient, binding: &str, namespaces: &[String], in_us
     }
 }
 
-async fn set(kube: &KubeClient, name: &str, namespace: &str, wanted: bool) -> Result<(), KubeError> {
+async fn update(kube: &KubeClient, name: &str, namespace: &str, in_use: bool) -> Result<(), KubeError> {
     let binding: RoleBinding = kube.get(namespace, name).await?;
-    if has_finalizer(&binding) != wanted && !(wanted && is_deleting(&binding)) {
-        kube.guard(&binding, wanted).await?;
+    if in_use && !has_finalizer(&binding) && !is_deleting(&binding) {
+        kube.add_finalizer(&binding).await?;
+    } else if !in_use && has_finalizer(&binding) {
+        kube.remove_finalizer(&binding).await?;
     }
     Ok(())
 }

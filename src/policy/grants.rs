@@ -4,13 +4,10 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::{
-    api::{
-        names::Project,
-        node::Node,
-        request::{Request, Tier},
-    },
-    cloud::Location,
+use crate::api::{
+    names::{Project, Zone},
+    node::Node,
+    request::{Request, Tier},
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -104,7 +101,7 @@ impl Grant {
     }
 
     /// What the request uses that was not granted.
-    pub fn refusal(&self, request: &Request, location: &Location) -> Option<String> {
+    pub fn refusal(&self, request: &Request, zone: &Zone) -> Option<String> {
         let node = request.node()?;
         let reservations = [
             request.tier.reservation_name.as_deref(),
@@ -113,7 +110,7 @@ impl Grant {
         let reserved = request.tier.named() == Some(Tier::Reserved);
         let unlisted = reservations.into_iter().flatten().filter(|_| self.reservations.is_none());
         self.account_refusal(node)
-            .or_else(|| self.reservation_refusal(reservations, location).filter(|_| reserved))
+            .or_else(|| self.reservation_refusal(reservations, zone).filter(|_| reserved))
             .or_else(|| resource_paths(node).chain(unlisted).find_map(|path| self.path_refusal(path)))
     }
 
@@ -135,10 +132,10 @@ impl Grant {
             .then(|| format!("{named}; set node.serviceAccount.email to one of [{}]", allowed.join(", ")))
     }
 
-    fn reservation_refusal(&self, [of_request, of_node]: [Option<&str>; 2], location: &Location) -> Option<String> {
+    fn reservation_refusal(&self, [of_request, of_node]: [Option<&str>; 2], zone: &Zone) -> Option<String> {
         let allowed = self.reservations.as_ref()?;
         // A reserved request that names no reservation takes from any.
-        let any = format!("{location}/reservations/-");
+        let any = format!("projects/{}/locations/{zone}/reservations/-", self.project);
         let barred =
             [of_request.unwrap_or(&any)].into_iter().chain(of_node).find(|it| !allowed.iter().any(|ok| ok == it))?;
         Some(format!("the reservation {barred}; set reservationName to one of [{}]", allowed.join(", ")))
@@ -181,8 +178,7 @@ mod tests {
     fn refusal(mut grant: Value, mut request: Value, node: &Value) -> Option<String> {
         (grant["namespaces"], grant["project"], grant["sharedProjects"]) = (json!(["*"]), json!("p"), json!(["host"]));
         request["tpu"] = json!({"nodeSpec": [{"node": node}]});
-        let location = Location { project: "p".parse().unwrap(), zone: "z".parse().unwrap(), impersonate: None };
-        from_value::<Grant>(grant).unwrap().refusal(&from_value(request).unwrap(), &location)
+        from_value::<Grant>(grant).unwrap().refusal(&from_value(request).unwrap(), &"z".parse().unwrap())
     }
 
     #[test]

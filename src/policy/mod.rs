@@ -1,17 +1,16 @@
-//! The operator's settings, as decisions see them.
+//! The operator's settings and grants, as decisions see them. No I/O.
 
 pub mod grants;
+
+use std::num::NonZeroU32;
 
 use jiff::{SignedDuration, Timestamp};
 
 use self::grants::{Config, Grant};
-use crate::{
-    api::{
-        names::{Installation, Project},
-        request::Request,
-        time::after,
-    },
-    cloud::Location,
+use crate::api::{
+    names::{Installation, Project, Zone},
+    request::Request,
+    time::after,
 };
 
 #[derive(Clone, Debug)]
@@ -24,6 +23,8 @@ pub struct Policy {
     pub allow_adoption: bool,
     pub poll_interval: SignedDuration,
     pub settle_time: SignedDuration,
+    /// For the creates of each project, and apart from them for its deletes.
+    pub calls_per_minute: NonZeroU32,
     /// Calls of an earlier process may land for `settle_time` after this.
     pub leader_since: Timestamp,
 }
@@ -50,15 +51,14 @@ impl Policy {
     }
 
     /// Why this request may not be made. It never bears on a request that an object already owns.
-    pub fn refusal(&self, namespace: &str, location: &Location, request: &Request) -> Option<String> {
-        let project = &location.project;
+    pub fn refusal(&self, namespace: &str, project: &Project, zone: &Zone, request: &Request) -> Option<String> {
         if !self.serves(namespace, project) {
             return Some(format!(
                 "The namespace {namespace} may not use the project {project}. Use another, or ask for a grant in the \
                  operator's --config."
             ));
         }
-        let used = self.grant(namespace, project)?.refusal(request, location)?;
+        let used = self.grant(namespace, project)?.refusal(request, zone)?;
         Some(format!("The namespace {namespace} was not granted {used}."))
     }
 }
@@ -74,6 +74,7 @@ impl Policy {
             allow_adoption: true,
             poll_interval: SignedDuration::from_secs(10),
             settle_time: SignedDuration::from_secs(60),
+            calls_per_minute: NonZeroU32::new(60).unwrap(),
             leader_since,
         }
     }

@@ -1,7 +1,7 @@
 //! Publishes addresses, for both kinds.
 //!
-//! It works beside the controllers and not inside a reconcile, because a reconcile can wait minutes in
-//! a limiter, and a lost address must go at once.
+//! It works beside the controllers and not inside a reconcile, because a reconcile can wait long for
+//! Google, and a lost address must go at once.
 
 pub mod objects;
 mod sync;
@@ -13,11 +13,7 @@ use k8s_openapi::api::{
     core::v1::{ConfigMap, Service},
     discovery::v1::EndpointSlice,
 };
-use kube::{
-    Api, ResourceExt,
-    core::PartialObjectMeta,
-    runtime::{WatchStreamExt, watcher},
-};
+use kube::{Api, ResourceExt, core::PartialObjectMeta, runtime::watcher};
 use objects::{Addresses, Listing, OWNER_LABEL, Plan};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -26,14 +22,14 @@ use crate::{
     api::{
         conditions::{Conditions, PUBLISHED},
         is_deleting,
+        key::ObjectKey,
         publish::{Publish, PublishResult},
         resource::QueuedResource,
         status::Phase,
     },
     kube::{
-        cache::{Cache, ObjectKey},
+        cache::{Cache, Observer},
         client::{Kind, KubeClient, scopes},
-        controller::Observer,
     },
 };
 
@@ -43,10 +39,10 @@ pub struct Publisher {
     kube: KubeClient,
     syncs: Semaphore,
     /// By the owner's UID. Dropping an entry ends its worker.
-    owners: Mutex<HashMap<String, Owner>>,
+    owners: Mutex<HashMap<String, Publication>>,
 }
 
-struct Owner {
+struct Publication {
     plan: watch::Sender<Arc<Plan>>,
     report: Option<PublishResult>,
 }
@@ -57,7 +53,7 @@ impl Publisher {
     }
 
     /// Says what an object should have published. It is woken when its report changes.
-    pub fn want<K: Kind>(
+    pub fn update<K: Kind>(
         self: &Arc<Self>,
         object: &K,
         publish: Option<&Publish>,
@@ -77,12 +73,12 @@ impl Publisher {
             let (sender, plans) = watch::channel(plan.clone());
             let (key, cache) = (ObjectKey::of(object), cache.clone());
             tokio::spawn(self.clone().work(key.clone(), plans, move || cache.wake(&key)));
-            Owner { plan: sender, report: None }
+            Publication { plan: sender, report: None }
         });
         entry.plan.send_if_modified(|current| std::mem::replace(current, plan.clone()) != plan);
     }
 
-    pub fn report(&self, key: &ObjectKey) -> Option<PublishResult> {
+    pub fn result(&self, key: &ObjectKey) -> Option<PublishResult> {
         self.owners.lock().get(key.uid())?.report.clone()
     }
 
@@ -124,7 +120,7 @@ impl Publisher {
 
     fn watch<K: Kind>(&self, namespace: Option<&str>) -> BoxFuture<'_, ()> {
         let api: Api<PartialObjectMeta<K>> = self.kube.scoped(namespace);
-        let events = watcher(api, watcher::Config::default().labels(OWNER_LABEL)).default_backoff();
+        let events = crate::kube::watch::watch(api, watcher::Config::default().labels(OWNER_LABEL));
         // After a gap in the watch, anything may have been deleted.
         let relisted = move || self.owners.lock().values().for_each(|owner| owner.plan.send_modify(|_| {}));
         let each = events.for_each(move |event| async move {
@@ -144,8 +140,7 @@ impl Publisher {
                     }
                 }
                 Ok(watcher::Event::InitDone) => relisted(),
-                Ok(_) => {}
-                Err(error) => tracing::warn!(%error, kind = %K::kind(&()), "cannot watch what is published"),
+                Ok(_) | Err(_) => {}
             }
         });
         each.boxed()
@@ -153,18 +148,21 @@ impl Publisher {
 }
 
 /// Publishes for each `QueuedResource` as soon as the watch shows its status.
-pub struct ForResources(pub Arc<Publisher>, pub Cache<QueuedResource>);
+pub struct ResourcePublisher {
+    pub publisher: Arc<Publisher>,
+    pub cache: Cache<QueuedResource>,
+}
 
-impl Observer<QueuedResource> for ForResources {
-    fn seen(&self, object: &QueuedResource) {
+impl Observer<QueuedResource> for ResourcePublisher {
+    fn on_apply(&self, object: &QueuedResource) {
         let Some(status) = &object.status else { return };
         let ready = status.phase == Some(Phase::Ready);
         let addresses =
             || Addresses { ready, replicas: Listing::of(0, status).filter(|_| ready).into_iter().collect() };
-        self.0.want(object, object.spec.publish.as_deref(), &status.conditions, addresses, &self.1);
+        self.publisher.update(object, object.spec.publish.as_deref(), &status.conditions, addresses, &self.cache);
     }
 
-    fn forget(&self, key: &ObjectKey) {
-        self.0.forget(key);
+    fn on_delete(&self, key: &ObjectKey) {
+        self.publisher.forget(key);
     }
 }

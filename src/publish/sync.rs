@@ -11,10 +11,10 @@ use kube::{
 
 use super::objects::{OWNER_LABEL, Plan};
 use crate::{
-    api::publish::PublishResult,
+    api::{publish::PublishResult, reason::Reason},
     kube::{
         client::{Kind, KubeClient, with_timeout},
-        cluster::KubeError,
+        error::KubeError,
     },
 };
 
@@ -67,13 +67,13 @@ impl Fault {
     pub fn report(&self) -> Option<PublishResult> {
         let (reason, message) = match self {
             Self::NameTaken(what) => (
-                "NameTaken",
+                Reason::NameTaken,
                 format!("The {what} exists and is not this object's. Delete it, or publish under another name."),
             ),
             Self::Cluster(KubeError::Conflict | KubeError::NotFound) => return None,
-            Self::Cluster(error) => ("CannotPublish", error.to_string()),
+            Self::Cluster(error) => (Reason::CannotPublish, error.to_string()),
         };
-        Some(PublishResult::Trouble { reason, message })
+        Some(PublishResult::Failed { reason, message })
     }
 }
 

@@ -1,174 +1,150 @@
-//! The world of a running operator: the API server, Google, the pollers and the limiter.
+//! The controller in a running operator: the shell, connected to the API server, Google, the pollers and admission.
 
-use std::{
-    collections::{HashMap, HashSet},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::{
-    decide::CachedView,
-    identity::Identity,
-    memory::Memory,
-    metadata,
-    metrics::UsageMetrics,
-    orphan::Orphan,
-    shell::{self, Metadata, Rested, World},
+    memory::ResourceMemory,
+    metadata::{self, ResolvedMetadata},
+    metrics::{UsageMetrics, count_orphans},
+    shell::{self, ResourceEnvironment},
 };
 use crate::{
-    admission::{claims::Claims, rate_limiter::Limiter},
-    api::{
-        names::Project,
-        resource::{Management, QueuedResource},
-        status::Intent,
-        time::earliest,
+    admission::Admission,
+    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource},
+    cloud::{
+        Target,
+        client::Client,
+        http::Http,
+        poller::{ZonePollers, list_zone},
+        zone_cache::{ZoneEntry, ZoneView},
     },
-    cloud::{Location, Mutation, Target, client::Client, http::Http, poller::Pollers, wire::RemoteResource},
     kube::{
-        cache::{Cache, ObjectKey},
+        cache::{Cache, Observer},
         client::KubeClient,
-        cluster::KubeError,
-        controller::{Observer, Reconciler},
+        error::KubeError,
+        runner::Reconciler,
     },
-    metrics::METRICS,
+    metrics::Metrics,
     policy::Policy,
     process::time_until,
     publish::Publisher,
 };
 
-pub struct Live {
+pub struct ResourceContext {
     kube: KubeClient,
     cloud: Arc<Client<Http>>,
     policy: Policy,
-    limiter: Limiter,
     cache: Cache<QueuedResource>,
     publisher: Arc<Publisher>,
-    pollers: Arc<Pollers<ObjectKey>>,
-    watching: Mutex<HashMap<ObjectKey, Location>>,
-    claims: Mutex<Claims>,
-    ledger: Mutex<UsageMetrics>,
-    quota: Mutex<HashMap<Project, Quota>>,
+    pollers: Arc<ZonePollers>,
+    admission: Mutex<Admission>,
+    /// Signalled when the next object is due at another time.
+    admission_changed: Notify,
+    metrics: Arc<Metrics>,
+    usage: Mutex<UsageMetrics>,
 }
 
-/// Lets an object that found its quota in use ask again the moment that we free some.
-#[derive(Default)]
-struct Quota {
-    freed_at: Option<Timestamp>,
-    waiting: HashSet<ObjectKey>,
-}
-
-impl Live {
+impl ResourceContext {
     pub fn new(
         kube: KubeClient,
         cloud: Http,
         policy: Policy,
-        limiter: Limiter,
         cache: Cache<QueuedResource>,
         publisher: Arc<Publisher>,
+        metrics: Arc<Metrics>,
     ) -> Self {
         let cloud = Arc::new(Client(cloud));
-        let woken = cache.clone();
-        let pollers = Pollers::new(cloud.clone(), policy.poll_interval.unsigned_abs(), move |key| woken.wake(&key));
-        let (watching, claims, ledger, quota) = Default::default();
-        Self { kube, cloud, policy, limiter, cache, publisher, pollers, watching, claims, ledger, quota }
+        let list = {
+            let cloud = cloud.clone();
+            move |location| {
+                let cloud = cloud.clone();
+                async move { list_zone(&cloud, &location, Timestamp::now()).await }
+            }
+        };
+        let wake = {
+            let cache = cache.clone();
+            move |key: &ObjectKey| cache.wake(key)
+        };
+        Self {
+            pollers: ZonePollers::new(policy.poll_interval.unsigned_abs(), list, wake),
+            admission: Mutex::new(Admission::new(policy.calls_per_minute, fastrand::u64(..))),
+            admission_changed: Notify::new(),
+            usage: Mutex::new(UsageMetrics::new(metrics.clone())),
+            kube,
+            cloud,
+            policy,
+            cache,
+            publisher,
+            metrics,
+        }
     }
 
-    pub fn refresh_metrics(&self) {
-        self.ledger.lock().settle();
-        self.pollers.refresh_metrics();
-        self.count_orphans();
-    }
-
-    fn count_orphans(&self) {
-        let claims = self.claims.lock();
-        METRICS.orphans.clear();
-        self.pollers.each_board(|Location { project, zone, .. }, board| {
-            let is_held = |found: &&RemoteResource| {
-                let intent = |id| Intent { project: project.clone(), zone: zone.clone(), queued_resource_id: id };
-                found.id().parse().is_ok_and(|id| claims.is_held(&intent(id)))
+    /// Wakes each waiting object in its turn. Runs until it is dropped.
+    pub async fn wake_admitted(&self) {
+        loop {
+            let (due, next_due) = {
+                let mut admission = self.admission.lock();
+                (admission.take_due(Timestamp::now()), admission.next_due())
             };
-            let unheld = board.requests().filter(|found| !is_held(found));
-            let orphans: Vec<_> = unheld.filter_map(|found| Orphan::of(found, &self.policy.installation)).collect();
-            for kind in [Orphan::Live, Orphan::Dead] {
-                let labels =
-                    vec![("project", project.to_string()), ("zone", zone.to_string()), ("state", kind.as_str().into())];
-                let count = orphans.iter().filter(|orphan| **orphan == kind).count();
-                METRICS.orphans.get_or_create(&labels).set(count.try_into().unwrap_or(i64::MAX));
-            }
-        });
-    }
-
-    /// Arranges for the object to be woken by what it waits for.
-    fn await_news(&self, key: &ObjectKey, rested: Rested, memory: &Memory) {
-        let Some(target) = rested.target else { return };
-        if rested.rest.watch {
-            self.watching.lock().insert(key.clone(), target.location.clone());
-            self.pollers.watch(key.clone(), &target, rested.seen);
-        } else {
-            self.unwatch(key);
-        }
-        if memory.quota_full_at.is_some() && rested.rest.retry_at.is_some() {
-            let mut projects = self.quota.lock();
-            let quota = projects.entry(target.location.project).or_default();
-            if quota.freed_at >= memory.quota_full_at {
+            for key in &due {
                 self.cache.wake(key);
-            } else {
-                quota.waiting.insert(key.clone());
             }
+            let pause = time_until(next_due.unwrap_or(Timestamp::MAX));
+            drop(tokio::time::timeout(pause, self.admission_changed.notified()).await);
         }
     }
 
-    fn unwatch(&self, key: &ObjectKey) {
-        if let Some(location) = self.watching.lock().remove(key) {
-            self.pollers.unwatch(key, &location);
-        }
+    /// Updates the metrics that depend on the time or on the last lists.
+    pub fn refresh_metrics(&self) {
+        self.usage.lock().accrue();
+        self.pollers.refresh_metrics(&self.metrics);
+        count_orphans(&self.metrics, &self.pollers, &self.admission.lock().claims, &self.policy.installation);
     }
 }
 
-impl Reconciler for Live {
-    type Kind = QueuedResource;
-    type Memory = Memory;
+impl Reconciler for ResourceContext {
+    type Object = QueuedResource;
+    type Memory = ResourceMemory;
+
+    /// With the zone in it, a zone that hangs holds up no other.
+    fn group(object: &QueuedResource) -> String {
+        format!("{:?}", (object.namespace(), &object.spec.project, &object.spec.zone))
+    }
 
     async fn reconcile(
         &self,
         object: &mut Arc<QueuedResource>,
-        memory: &mut Memory,
+        memory: &mut ResourceMemory,
     ) -> Result<Option<Timestamp>, KubeError> {
-        let rested = shell::reconcile(self, object, memory).await?;
-        let key = ObjectKey::of(&**object);
-        self.claims.lock().set(&key, object.claim());
-        let wake_at = earliest([rested.rest.retry_at, rested.rest.deadline]);
-        self.await_news(&key, rested, memory);
-        Ok(wake_at)
+        shell::reconcile(self, object, memory).await
     }
 }
 
-impl Observer<QueuedResource> for Live {
-    // Only a reconcile gives a claim up, since an event can be older than a claim that was just taken.
-    fn seen(&self, object: &QueuedResource) {
-        self.ledger.lock().note(object);
+impl Observer<QueuedResource> for ResourceContext {
+    fn on_apply(&self, object: &QueuedResource) {
+        self.usage.lock().update(object);
         if let Some(intent) = object.claim() {
-            self.claims.lock().set(&ObjectKey::of(object), Some(intent));
+            self.admission.lock().claims.set(&ObjectKey::of(object), Some(intent));
         }
     }
 
-    fn forget(&self, key: &ObjectKey) {
-        self.ledger.lock().forget(key);
-        self.claims.lock().set(key, None);
-        self.unwatch(key);
-        for quota in self.quota.lock().values_mut() {
-            quota.waiting.remove(key);
-        }
+    fn on_delete(&self, key: &ObjectKey) {
+        self.usage.lock().remove(key);
+        self.with_admission(|admission| admission.forget(key));
+        self.pollers.unwatch(key);
     }
 }
 
-impl World for Live {
-    type Cluster = KubeClient;
+impl ResourceEnvironment for ResourceContext {
+    type Kube = KubeClient;
     type Transport = Http;
 
-    fn cluster(&self) -> &KubeClient {
+    fn kube(&self) -> &KubeClient {
         &self.kube
     }
 
@@ -188,46 +164,37 @@ impl World for Live {
         uuid::Uuid::new_v4().to_string()
     }
 
-    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> CachedView {
-        let holder =
-            self.claims.lock().other_holder(&identity.intent(), &ObjectKey::of(object)).map(ObjectKey::to_string);
-        let quota_freed_at = self.quota.lock().get(&identity.target.location.project).and_then(|quota| quota.freed_at);
-        let adopts = object.spec.management() == Management::Adopt;
-        CachedView {
-            zone: self.pollers.view(&identity.target),
-            holder,
-            unread_namespace: adopts.then(|| self.cache.unread_namespace()).flatten().map(Into::into),
-            quota_freed_at,
-            published: self.publisher.report(&ObjectKey::of(object)),
+    fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        let mut admission = self.admission.lock();
+        let due_before = admission.next_due();
+        let result = change(&mut admission);
+        if admission.next_due() != due_before {
+            self.admission_changed.notify_one();
         }
+        result
     }
 
-    fn claim(&self, object: &QueuedResource, intent: &Intent) -> bool {
-        self.claims.lock().take(&ObjectKey::of(object), intent)
+    fn zone_view(&self, target: &Target) -> ZoneView {
+        self.pollers.view(target)
     }
 
-    fn quota_freed(&self, project: &Project) {
-        let mut projects = self.quota.lock();
-        let quota = projects.entry(project.clone()).or_default();
-        quota.freed_at = Some(Timestamp::now());
-        quota.waiting.drain().for_each(|key| self.cache.wake(&key));
+    fn watch_zone(&self, key: &ObjectKey, target: &Target, seen: Option<Arc<ZoneEntry>>) {
+        self.pollers.watch(key, target, seen);
     }
 
-    fn slow_down(&self, project: &Project, change: Mutation) {
-        self.limiter.slow_down(project, change, self.policy.poll_interval.unsigned_abs());
+    fn unwatch_zone(&self, key: &ObjectKey) {
+        self.pollers.unwatch(key);
     }
 
-    async fn turn(&self, object: &QueuedResource, target: &Target, change: Mutation, until: Option<Timestamp>) -> bool {
-        let namespace = object.metadata.namespace.as_deref().unwrap_or_default();
-        tokio::select! {
-            biased;
-            () = self.limiter.turn(&target.location.project, change, namespace) => true,
-            () = self.cache.edited(object) => false,
-            () = tokio::time::sleep(until.map(time_until).unwrap_or_default()), if until.is_some() => false,
-        }
+    fn unlisted_namespace(&self) -> Option<String> {
+        self.cache.unlisted_namespace().map(Into::into)
     }
 
-    async fn metadata(&self, object: &QueuedResource) -> Result<Metadata, KubeError> {
+    fn published(&self, key: &ObjectKey) -> Option<PublishResult> {
+        self.publisher.result(key)
+    }
+
+    async fn metadata(&self, object: &QueuedResource) -> Result<ResolvedMetadata, KubeError> {
         metadata::resolve(&self.kube, object).await
     }
 }

@@ -104,13 +104,13 @@ pub enum Mark {
 }
 
 /// Whether any installation's mark shows on it.
-pub fn has_a_mark(found: &RemoteResource) -> bool {
-    found.installation.is_some() || mark_in(found.id()).is_some()
+pub fn has_a_mark(remote: &RemoteResource) -> bool {
+    remote.installation.is_some() || mark_in(remote.id()).is_some()
 }
 
-pub fn mark_of(found: &RemoteResource, installation: &Installation) -> Mark {
-    let in_id = mark_in(found.id()).map(|seen| seen == mark(installation));
-    match (in_id, found.installation.as_deref().map(|label| label == installation.as_str())) {
+pub fn mark_of(remote: &RemoteResource, installation: &Installation) -> Mark {
+    let in_id = mark_in(remote.id()).map(|seen| seen == mark(installation));
+    match (in_id, remote.installation.as_deref().map(|label| label == installation.as_str())) {
         (Some(false), _) | (_, Some(false)) => Mark::Foreign,
         (None, None) => Mark::Unmarked,
         _ => Mark::Ours,

@@ -7,27 +7,28 @@ use jiff::Timestamp;
 use crate::cloud::{
     Mutation,
     error::{CloudError, ErrorKind},
-    wire::{self, RemoteNode, RemoteResource},
+    wire::{Operation, RemoteNode, RemoteResource},
 };
 
 /// Kept from one reconcile to the next.
 #[derive(Clone, Debug, Default)]
-pub struct Memory {
-    /// A list that began before this says nothing: we have read or changed the request since.
-    pub touched_at: Option<Timestamp>,
+pub struct ResourceMemory {
+    /// When we last read or changed the request ourselves. A list that began before this says nothing.
+    pub last_contact: Option<Timestamp>,
     /// When a create or delete last ended without a clear answer.
     pub unclear_at: Option<Timestamp>,
     /// The `requestId` of the last call, if its answer was unclear.
     pub unanswered: Option<(Mutation, String)>,
     /// The last create and the last delete that Google accepted, unless they went on to fail.
-    pub create: Option<Accepted>,
-    pub delete: Option<Accepted>,
+    pub create: Option<AcceptedCall>,
+    pub delete: Option<AcceptedCall>,
     pub delete_refusal: Option<CloudError>,
     /// Status has recorded a reset, and Google has surely not been asked for it yet.
     pub reset_owed: bool,
     /// When the create was sent that found its quota in use.
-    pub quota_full_at: Option<Timestamp>,
-    pub failed_looks: u32,
+    pub quota_refused_at: Option<Timestamp>,
+    /// How many reads in a row have failed.
+    pub failed_reads: u32,
     /// No cloud call is due before this, whatever else wakes the object.
     pub retry_at: Option<Timestamp>,
     /// How many times in a row the object has backed off.
@@ -35,18 +36,19 @@ pub struct Memory {
     pub generation: Option<i64>,
 }
 
+/// A create or delete that Google has taken on.
 #[derive(Clone, Debug)]
-pub struct Accepted {
+pub struct AcceptedCall {
     pub operation: String,
-    pub progress: Progress,
+    pub state: OperationState,
     /// By our clock.
-    pub at: Timestamp,
-    /// By Google's, if it said.
-    pub began: Option<Timestamp>,
+    pub answered_at: Timestamp,
+    /// By Google's clock, if it said.
+    pub operation_create_time: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Progress {
+pub enum OperationState {
     Running,
     Succeeded,
     /// Google no longer knows the operation.
@@ -57,7 +59,7 @@ pub enum Progress {
 #[derive(Clone, Debug, Default)]
 pub struct Observations {
     /// A GET of the request. It is dropped when anything happens that could outdate it.
-    pub look: Option<Look>,
+    pub lookup: Option<Lookup>,
     /// GETs of the nodes that a list left out.
     pub nodes: Option<Result<Vec<RemoteNode>, CloudError>>,
     pub operation_read: bool,
@@ -68,38 +70,52 @@ pub struct Observations {
 }
 
 #[derive(Clone, Debug)]
-pub struct Look {
+pub struct Lookup {
     pub started: Timestamp,
     /// An error can never be taken for absence.
-    pub found: Result<Option<RemoteResource>, CloudError>,
+    pub result: Result<Option<RemoteResource>, CloudError>,
+}
+
+/// A change that was sent, and Google's answer.
+pub struct Exchange {
+    pub mutation: Mutation,
+    pub request_id: String,
+    pub sent_at: Timestamp,
+    pub answered_at: Timestamp,
+    pub answer: Result<Operation, CloudError>,
 }
 
 impl Observations {
-    pub fn refusal(&self, of: Mutation) -> Option<&CloudError> {
-        self.tried.as_ref().filter(|(change, _)| *change == of)?.1.as_ref().err()
-    }
-
-    pub fn has_tried(&self, wanted: Mutation) -> bool {
-        self.tried.as_ref().is_some_and(|(change, _)| *change == wanted)
-    }
-}
-
-impl Memory {
-    /// An edit or a deletion deserves a prompt answer.
-    pub fn note_generation(&mut self, generation: Option<i64>) {
-        if self.generation != generation {
-            (self.generation, self.retry_at, self.retries) = (generation, None, 0);
+    pub fn refusal(&self, mutation: Mutation) -> Option<&CloudError> {
+        match &self.tried {
+            Some((tried, Err(error))) if *tried == mutation => Some(error),
+            _ => None,
         }
     }
 
-    pub fn note_look(&mut self, pass: &mut Observations, look: Look) {
-        self.failed_looks = if look.found.is_ok() { 0 } else { self.failed_looks.saturating_add(1) };
-        pass.look = Some(look);
+    pub fn has_tried(&self, mutation: Mutation) -> bool {
+        self.tried.as_ref().is_some_and(|(tried, _)| *tried == mutation)
+    }
+}
+
+impl ResourceMemory {
+    /// An edit or a deletion ends the back-off: it deserves a prompt answer.
+    pub fn record_generation(&mut self, generation: Option<i64>) {
+        if self.generation != generation {
+            self.generation = generation;
+            self.retry_at = None;
+            self.retries = 0;
+        }
     }
 
-    pub fn note_rest(&mut self, retry_at: Option<Timestamp>) {
+    pub fn record_read<T>(&mut self, result: &Result<T, CloudError>) {
+        self.failed_reads = if result.is_ok() { 0 } else { self.failed_reads.saturating_add(1) };
+    }
+
+    pub fn record_requeue(&mut self, retry_at: Option<Timestamp>) {
         if retry_at.is_none() {
-            (self.retries, self.failed_looks) = (0, 0);
+            self.retries = 0;
+            self.failed_reads = 0;
         } else if retry_at != self.retry_at {
             self.retries = self.retries.saturating_add(1);
         }
@@ -107,75 +123,72 @@ impl Memory {
     }
 
     /// A `requestId` is used again only after an unclear answer: Google may replay a clear refusal.
-    pub fn request_id(&self, change: Mutation) -> Option<String> {
-        self.unanswered.as_ref().filter(|(kind, _)| *kind == change).map(|(_, id)| id.clone())
+    pub fn request_id_to_repeat(&self, mutation: Mutation) -> Option<String> {
+        let (unanswered, request_id) = self.unanswered.as_ref()?;
+        (*unanswered == mutation).then(|| request_id.clone())
     }
 
-    pub fn note_answer(&mut self, pass: &mut Observations, call: Sent, answer: Result<wire::Operation, CloudError>) {
-        let Sent { change, request_id, at, answered } = call;
+    pub fn record_exchange(&mut self, observations: &mut Observations, exchange: Exchange) {
+        let Exchange { mutation, request_id, sent_at, answered_at, answer } = exchange;
         let answer = answer.and_then(|operation| operation.failure().map_or(Ok(operation), Err));
-        let kind = answer.as_ref().err().map(|error| error.kind);
-        let unclear = kind == Some(ErrorKind::Unclear) && change != Mutation::Reset;
-        self.unanswered = unclear.then_some((change, request_id));
-        if unclear {
-            self.unclear_at = Some(answered);
+        let error_kind = answer.as_ref().err().map(|error| error.kind);
+        self.unanswered = None;
+        if error_kind == Some(ErrorKind::Unclear) && mutation != Mutation::Reset {
+            self.unanswered = Some((mutation, request_id));
+            self.unclear_at = Some(answered_at);
         }
-        let accepted = answer.as_ref().ok().map(|operation| Accepted {
+        let accepted = answer.as_ref().ok().map(|operation| AcceptedCall {
             operation: operation.name.clone(),
-            progress: if operation.done { Progress::Succeeded } else { Progress::Running },
-            at: answered,
-            began: operation.create_time(),
+            state: if operation.done { OperationState::Succeeded } else { OperationState::Running },
+            answered_at,
+            operation_create_time: operation.create_time(),
         });
-        match change {
+        match mutation {
             Mutation::Create => {
                 self.create = accepted;
-                self.quota_full_at = (kind == Some(ErrorKind::QuotaInUse)).then_some(at);
+                self.quota_refused_at = (error_kind == Some(ErrorKind::QuotaInUse)).then_some(sent_at);
             }
             Mutation::Delete => {
                 self.delete = accepted;
-                self.delete_refusal = answer.as_ref().err().cloned().or(self.delete_refusal.take());
+                if let Err(error) = &answer {
+                    self.delete_refusal = Some(error.clone());
+                }
             }
-            Mutation::Reset => self.reset_owed = matches!(kind, Some(ErrorKind::RateLimited | ErrorKind::Unavailable)),
+            Mutation::Reset => {
+                self.reset_owed = matches!(error_kind, Some(ErrorKind::RateLimited | ErrorKind::Unavailable));
+            }
         }
-        pass.look = None;
-        pass.tried = Some((change, answer.map(drop)));
+        observations.lookup = None;
+        observations.tried = Some((mutation, answer.map(drop)));
     }
 
-    pub fn accepted(&mut self, change: Mutation) -> &mut Option<Accepted> {
-        if change == Mutation::Create { &mut self.create } else { &mut self.delete }
+    pub fn accepted_call(&mut self, mutation: Mutation) -> &mut Option<AcceptedCall> {
+        if mutation == Mutation::Create { &mut self.create } else { &mut self.delete }
     }
 
-    pub fn note_operation(
+    pub fn record_operation(
         &mut self,
-        pass: &mut Observations,
-        of: Mutation,
-        read: Result<Option<wire::Operation>, CloudError>,
+        observations: &mut Observations,
+        mutation: Mutation,
+        read: Result<Option<Operation>, CloudError>,
     ) {
-        pass.operation_read = true;
-        let (progress, failure) = match read {
-            Ok(Some(operation)) if operation.done => (Progress::Succeeded, operation.failure()),
-            Ok(None) => (Progress::Forgotten, None),
+        observations.operation_read = true;
+        let (state, failure) = match read {
+            Ok(Some(operation)) if operation.done => (OperationState::Succeeded, operation.failure()),
+            Ok(None) => (OperationState::Forgotten, None),
             // One that we may not read is no more use than one that is gone: the request itself decides.
-            Err(error) if error.kind == ErrorKind::Denied => (Progress::Forgotten, None),
+            Err(error) if error.kind == ErrorKind::Denied => (OperationState::Forgotten, None),
             Ok(Some(_)) | Err(_) => return,
         };
-        pass.look = None;
-        let Some(accepted) = self.accepted(of).take() else { return };
+        observations.lookup = None;
+        let Some(call) = self.accepted_call(mutation).take() else { return };
         match failure {
-            None => *self.accepted(of) = Some(Accepted { progress, ..accepted }),
-            Some(error) if of == Mutation::Create => {
-                self.quota_full_at = (error.kind == ErrorKind::QuotaInUse).then_some(accepted.at);
-                pass.tried = Some((of, Err(error)));
+            None => *self.accepted_call(mutation) = Some(AcceptedCall { state, ..call }),
+            Some(error) if mutation == Mutation::Create => {
+                self.quota_refused_at = (error.kind == ErrorKind::QuotaInUse).then_some(call.answered_at);
+                observations.tried = Some((mutation, Err(error)));
             }
             Some(error) => self.delete_refusal = Some(error),
         }
     }
-}
-
-/// A change that was sent.
-pub struct Sent {
-    pub change: Mutation,
-    pub request_id: String,
-    pub at: Timestamp,
-    pub answered: Timestamp,
 }

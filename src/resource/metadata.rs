@@ -5,16 +5,18 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 
-use super::shell::Metadata;
 use crate::{
     api::{
         node::{KeyRef, LONGEST_METADATA},
         resource::QueuedResource,
     },
-    kube::{client::KubeClient, cluster::KubeError},
+    kube::{client::KubeClient, error::KubeError},
 };
 
-pub async fn resolve(kube: &KubeClient, object: &QueuedResource) -> Result<Metadata, KubeError> {
+/// Values by metadata key, or what is missing, in words for status.
+pub type ResolvedMetadata = Result<BTreeMap<String, String>, String>;
+
+pub async fn resolve(kube: &KubeClient, object: &QueuedResource) -> Result<ResolvedMetadata, KubeError> {
     let namespace = object.namespace().unwrap_or_default();
     let mut values = BTreeMap::new();
     for source in object.spec.request.node().into_iter().flat_map(|node| node.metadata_from.iter().flatten()) {
@@ -56,7 +58,7 @@ async fn from_secret(kube: &KubeClient, namespace: &str, from: &KeyRef) -> Resul
 }
 
 /// Google may quote the value that it objects to.
-pub fn redact(text: &str, metadata: &Result<Metadata, KubeError>) -> String {
+pub fn redact(text: &str, metadata: &Result<ResolvedMetadata, KubeError>) -> String {
     let Ok(Ok(values)) = metadata else {
         return "Google's text is withheld, as it may quote a metadataFrom value that can no longer be read".into();
     };

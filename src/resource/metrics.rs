@@ -1,27 +1,33 @@
-//! Turns what the watch shows of each object into metrics.
+//! Turns what the watch shows of each object, and the pollers of each zone, into metrics.
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
+use super::orphan::Orphan;
 use crate::{
+    admission::claims::Claims,
     api::{
+        key::ObjectKey,
+        names::Installation,
         node::chips_in,
         resource::{Management, QueuedResource},
-        status::{Phase, Status},
+        status::{Intent, Phase, Status},
     },
-    cloud::wire::RequestState,
-    kube::cache::ObjectKey,
-    metrics::{Labels, METRICS, phase_labels},
+    cloud::{
+        Location,
+        poller::ZonePollers,
+        wire::{RemoteResource, RequestState},
+    },
+    metrics::{Labels, Metrics, phase_labels},
 };
 
-#[derive(Default)]
 pub struct UsageMetrics {
-    lines: HashMap<ObjectKey, Line>,
-    /// Chips now held, and since when their time has not been counted.
-    held: HashMap<Arc<Labels>, (u32, Instant)>,
+    metrics: Arc<Metrics>,
+    objects: HashMap<ObjectKey, Contribution>,
+    held: HashMap<Arc<Labels>, HeldChips>,
 }
 
-#[derive(Clone, PartialEq)]
-struct Line {
+/// What one object adds to the gauges, and which of its events have been counted.
+struct Contribution {
     phase: Option<Phase>,
     chips: Option<(Arc<Labels>, u32)>,
     waiting: bool,
@@ -29,79 +35,121 @@ struct Line {
     unreleased: bool,
 }
 
+struct HeldChips {
+    count: u32,
+    /// Since when their time has not been added to the counter.
+    since: Instant,
+}
+
+impl HeldChips {
+    fn accrue(&mut self, metrics: &Metrics, labels: &Labels) {
+        let elapsed = std::mem::replace(&mut self.since, Instant::now()).elapsed();
+        metrics.chip_seconds.get_or_create(labels).inc_by(f64::from(self.count) * elapsed.as_secs_f64());
+    }
+}
+
 impl UsageMetrics {
-    pub fn note(&mut self, object: &QueuedResource) {
+    pub fn new(metrics: Arc<Metrics>) -> Self {
+        Self { metrics, objects: HashMap::new(), held: HashMap::new() }
+    }
+
+    pub fn update(&mut self, object: &QueuedResource) {
         let blank = Status::default();
         let status = object.status.as_ref().unwrap_or(&blank);
-        let line = Line {
+        // A request that is found running has had its wait unseen.
+        let wait_is_seen = object.spec.management() == Management::Create || status.name.is_some();
+        let new = Contribution {
             phase: status.phase,
             chips: self.chips(object, status),
-            // A request that is found running has had its wait unseen.
-            waiting: status.active_time.is_none()
-                && (object.spec.management() == Management::Create || status.name.is_some()),
+            waiting: status.active_time.is_none() && wait_is_seen,
             ended: status.outcome.is_some(),
             unreleased: status.outcome.is_some() && status.release_time.is_none() && !status.is_observer(),
         };
-        self.book(&line, 1);
+        self.add(&new, 1);
         // What happened before this process first saw the object was another's to count.
-        let Some(old) = self.lines.insert(ObjectKey::of(object), line) else { return };
-        self.book(&old, -1);
-        // Its owner, if it has one, counts the rest.
+        let Some(old) = self.objects.insert(ObjectKey::of(object), new) else { return };
+        self.add(&old, -1);
+        // The request's owner, if it has one, counts its wait and its outcome.
         if status.is_observer() {
             return;
         }
-        if let (true, Some(active), Some(created)) = (old.waiting, status.active_time, status.create_time) {
+        if old.waiting
+            && let Some((active, created)) = status.active_time.zip(status.create_time)
+        {
             let wait = active.duration_since(created).as_secs_f64().max(0.0);
-            METRICS.queue_wait.get_or_create(&vec![tier_label(status)]).observe(wait);
+            self.metrics.queue_wait.get_or_create(&vec![tier_label(status)]).observe(wait);
         }
-        if let (false, Some(outcome)) = (old.ended, &status.outcome) {
-            METRICS
-                .outcomes
-                .get_or_create(&vec![("outcome", format!("{:?}", outcome.reason)), tier_label(status)])
-                .inc();
+        if !old.ended
+            && let Some(outcome) = &status.outcome
+        {
+            let labels = vec![("outcome", format!("{:?}", outcome.reason)), tier_label(status)];
+            self.metrics.outcomes.get_or_create(&labels).inc();
         }
     }
 
-    pub fn forget(&mut self, key: &ObjectKey) {
-        if let Some(old) = self.lines.remove(key) {
-            self.book(&old, -1);
+    pub fn remove(&mut self, key: &ObjectKey) {
+        if let Some(old) = self.objects.remove(key) {
+            self.add(&old, -1);
         }
     }
 
     /// Brings the chip-seconds up to now.
-    pub fn settle(&mut self) {
-        self.held.iter_mut().for_each(|(labels, held)| accrue(labels, held));
+    pub fn accrue(&mut self) {
+        for (labels, held) in &mut self.held {
+            held.accrue(&self.metrics, labels);
+        }
     }
 
     fn chips(&self, object: &QueuedResource, status: &Status) -> Option<(Arc<Labels>, u32)> {
-        status
-            .state
-            .as_ref()
-            .filter(|state| RequestState::of(state) == RequestState::Active && !status.is_observer())?;
+        if status.is_observer() || status.state.as_ref().map(RequestState::of) != Some(RequestState::Active) {
+            return None;
+        }
         let (zone, accelerator) = (&status.intent.as_ref()?.zone, status.accelerator_type.as_ref()?);
-        let labels = vec![("zone", zone.to_string()), ("type", accelerator.clone()), tier_label(status)];
         let slices = u32::try_from(object.spec.request.slices().unwrap_or(status.nodes.len())).ok()?;
+        let labels = vec![("zone", zone.to_string()), ("type", accelerator.clone()), tier_label(status)];
+        // Objects with the same labels share one copy.
         let shared = self.held.get_key_value(&labels).map(|(shared, _)| shared.clone());
         Some((shared.unwrap_or_else(|| labels.into()), chips_in(accelerator)?.checked_mul(slices)?))
     }
 
-    fn book(&mut self, line: &Line, sign: i32) {
-        METRICS.objects.get_or_create(&phase_labels("QueuedResource", line.phase)).inc_by(sign.into());
-        METRICS.unreleased.inc_by(i64::from(sign) * i64::from(line.unreleased));
-        if let Some((labels, chips)) = &line.chips {
-            let held = self.held.entry(labels.clone()).or_insert_with(|| (0, Instant::now()));
-            accrue(labels, held);
-            held.0 = if sign > 0 { held.0.saturating_add(*chips) } else { held.0.saturating_sub(*chips) };
-            METRICS.chips.get_or_create(labels).set(held.0.into());
+    /// `sign` is 1 to add the contribution to the gauges, and -1 to take it out.
+    fn add(&mut self, contribution: &Contribution, sign: i32) {
+        let metrics = &self.metrics;
+        metrics.objects.get_or_create(&phase_labels("QueuedResource", contribution.phase)).inc_by(sign.into());
+        if contribution.unreleased {
+            metrics.unreleased.inc_by(sign.into());
+        }
+        if let Some((labels, chips)) = &contribution.chips {
+            let held = self.held.entry(labels.clone()).or_insert_with(|| HeldChips { count: 0, since: Instant::now() });
+            held.accrue(metrics, labels);
+            held.count = if sign > 0 { held.count.saturating_add(*chips) } else { held.count.saturating_sub(*chips) };
+            metrics.chips.get_or_create(labels).set(held.count.into());
         }
     }
 }
 
-fn accrue(labels: &Labels, (chips, since): &mut (u32, Instant)) {
-    let elapsed = std::mem::replace(since, Instant::now()).elapsed();
-    METRICS.chip_seconds.get_or_create(labels).inc_by(f64::from(*chips) * elapsed.as_secs_f64());
-}
-
 fn tier_label(status: &Status) -> (&'static str, String) {
     ("tier", status.tier.map_or_else(|| "Unknown".into(), |tier| format!("{tier:?}")))
+}
+
+pub fn count_orphans(metrics: &Metrics, pollers: &ZonePollers, claims: &Claims, installation: &Installation) {
+    metrics.orphans.clear();
+    pollers.for_each_zone(|location, cache| {
+        let unheld = cache.requests().filter(|remote| !is_held(claims, location, remote));
+        let orphans: Vec<_> = unheld.filter_map(|remote| Orphan::of(remote, installation)).collect();
+        for kind in [Orphan::Live, Orphan::Dead] {
+            let labels = vec![
+                ("project", location.project.to_string()),
+                ("zone", location.zone.to_string()),
+                ("state", kind.as_str().into()),
+            ];
+            let count = orphans.iter().filter(|orphan| **orphan == kind).count();
+            metrics.orphans.get_or_create(&labels).set(count.try_into().unwrap_or(i64::MAX));
+        }
+    });
+}
+
+fn is_held(claims: &Claims, location: &Location, remote: &RemoteResource) -> bool {
+    let Ok(queued_resource_id) = remote.id().parse() else { return false };
+    claims.is_held(&Intent { project: location.project.clone(), zone: location.zone.clone(), queued_resource_id })
 }

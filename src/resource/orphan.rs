@@ -15,12 +15,12 @@ pub enum Orphan {
 }
 
 impl Orphan {
-    /// `found` is a request that no object holds.
-    pub fn of(found: &RemoteResource, installation: &Installation) -> Option<Self> {
-        match found.state() {
+    /// `remote` is a request that no object holds.
+    pub fn of(remote: &RemoteResource, installation: &Installation) -> Option<Self> {
+        match remote.state() {
             state if state.is_dead() => Some(Self::Dead),
             RequestState::Deleting => None,
-            _ => (mark_of(found, installation) == Mark::Ours).then_some(Self::Live),
+            _ => (mark_of(remote, installation) == Mark::Ours).then_some(Self::Live),
         }
     }
 

@@ -1,21 +1,26 @@
-//! Carries out decisions, one step at a time, until the object can rest.
+//! Carries out decisions, one step at a time, until the object has to wait for something.
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
 use super::{
-    decide::{CachedView, Decision, Next, Observed, Rest, decide},
+    decide::{CachedView, Knowledge, Next, Requeue, ResourceDecision, decide},
+    events,
     identity::{Identity, has_a_mark},
-    memory::{Look, Memory, Observations, Sent},
-    metadata::redact,
+    memory::{Exchange, Lookup, Observations, ResourceMemory},
+    metadata::{ResolvedMetadata, redact},
 };
 use crate::{
+    admission::Admission,
     api::{
-        conditions::{SYNCED, Summary},
-        names::Project,
+        event::Event,
+        key::ObjectKey,
+        publish::PublishResult,
+        reason::Reason,
         resource::{Management, QueuedResource},
-        status::{Intent, Phase, Status},
+        status::Status,
+        time::{after, earliest},
     },
     cloud::{
         Mutation, Target,
@@ -23,116 +28,148 @@ use crate::{
         client::{Client, Transport},
         error::ErrorKind,
         wire::RemoteResource,
-        zone_cache::Entry,
+        zone_cache::{ZoneEntry, ZoneView},
     },
-    kube::cluster::{Cluster, Event, KubeError},
+    kube::{error::KubeError, object_api::ObjectApi},
     policy::Policy,
 };
 
 /// A reconcile needs about ten. The bound only keeps a fault from becoming a hot loop.
 const MOST_STEPS: usize = 40;
-/// The gRPC code of the errors that quote their input.
-const INVALID_ARGUMENT: i32 = 3;
 
-/// Values by metadata key, or what is missing, in words for status.
-pub type Metadata = Result<BTreeMap<String, String>, String>;
-
-/// Everything that a reconcile does to, or asks of, anything outside the object.
-pub trait World {
-    type Cluster: Cluster<QueuedResource>;
+/// Everything outside the object that a reconcile uses. The operator has one, and the simulation another.
+pub trait ResourceEnvironment {
+    type Kube: ObjectApi<QueuedResource>;
     type Transport: Transport;
 
-    fn cluster(&self) -> &Self::Cluster;
+    fn kube(&self) -> &Self::Kube;
     fn cloud(&self) -> &Client<Self::Transport>;
     fn policy(&self) -> &Policy;
     fn now(&self) -> Timestamp;
     fn new_request_id(&self) -> String;
-    fn surroundings(&self, object: &QueuedResource, identity: &Identity) -> CachedView;
-    /// Takes the cloud ID for this object, unless another has just done so.
-    fn claim(&self, object: &QueuedResource, intent: &Intent) -> bool;
-    fn quota_freed(&self, project: &Project);
-    fn slow_down(&self, project: &Project, change: Mutation);
-    /// Waits in the project's limiter. False if the object was edited, or reached `until`, first.
-    async fn turn(&self, object: &QueuedResource, target: &Target, change: Mutation, until: Option<Timestamp>) -> bool;
-    async fn metadata(&self, object: &QueuedResource) -> Result<Metadata, KubeError>;
+    fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T;
+    fn zone_view(&self, target: &Target) -> ZoneView;
+    /// Has the zone's poller wake the object once its list entry differs from `seen`.
+    fn watch_zone(&self, key: &ObjectKey, target: &Target, seen: Option<Arc<ZoneEntry>>);
+    fn unwatch_zone(&self, key: &ObjectKey);
+    fn unlisted_namespace(&self) -> Option<String>;
+    fn published(&self, key: &ObjectKey) -> Option<PublishResult>;
+    async fn metadata(&self, object: &QueuedResource) -> Result<ResolvedMetadata, KubeError>;
 }
 
-/// How a reconcile ended.
-pub struct Rested {
-    pub rest: Rest,
-    pub target: Option<Target>,
-    /// The list entry that status now reflects, if nothing newer was read.
-    pub seen: Option<Arc<Entry>>,
-}
-
-/// Reconciles one object. `object` is left at the newest version that was seen, even on an error.
+/// Returns when to run again at the latest. `object` is left at the newest version that was seen, even on an error.
 pub async fn reconcile(
-    world: &impl World,
+    environment: &impl ResourceEnvironment,
     object: &mut Arc<QueuedResource>,
-    memory: &mut Memory,
-) -> Result<Rested, KubeError> {
-    let mut shell = Shell { world, object, memory, pass: Observations::default(), turn: None, touched: false };
+    memory: &mut ResourceMemory,
+) -> Result<Option<Timestamp>, KubeError> {
+    let key = ObjectKey::of(&**object);
+    let observations = Observations::default();
+    let mut shell = Shell { environment, key, object, memory, observations, had_contact: false };
     let result = shell.run().await;
-    if shell.touched {
-        shell.memory.touched_at = Some(world.now());
+    if shell.had_contact {
+        shell.memory.last_contact = Some(environment.now());
     }
     result
 }
 
-struct Shell<'a, W> {
-    world: &'a W,
+struct Shell<'a, E> {
+    environment: &'a E,
+    key: ObjectKey,
     object: &'a mut Arc<QueuedResource>,
-    memory: &'a mut Memory,
-    pass: Observations,
-    /// The limiter has let this change through.
-    turn: Option<Mutation>,
-    /// Whether we now know something newer than the zone's last list.
-    touched: bool,
+    memory: &'a mut ResourceMemory,
+    observations: Observations,
+    /// Whether this reconcile has read or changed the request, and so knows better than the zone's last list.
+    had_contact: bool,
 }
 
-impl<W: World> Shell<'_, W> {
-    async fn run(&mut self) -> Result<Rested, KubeError> {
-        let world = self.world;
-        let mut identity = Identity::of(self.object, world.policy());
+enum Flow {
+    DecideAgain,
+    Stop,
+}
+
+impl<E: ResourceEnvironment> Shell<'_, E> {
+    async fn run(&mut self) -> Result<Option<Timestamp>, KubeError> {
+        let environment = self.environment;
+        let mut identity = Identity::of(self.object, environment.policy());
         for _ in 0..MOST_STEPS {
-            self.memory.note_generation(self.object.metadata.generation);
-            let around = identity.as_ref().map(|it| world.surroundings(self.object, it)).unwrap_or_default();
-            let observed = Observed { memory: self.memory, pass: &self.pass, around: &around };
-            let Decision { status, next } =
-                decide(self.object, identity.as_ref(), observed, world.policy(), world.now());
-            match self.step(status, &next, identity.as_ref()).await {
-                Err(KubeError::Conflict) => {
-                    *self.object = Arc::new(world.cluster().read(self.object).await?);
-                    // Another process may have recorded a request since we looked.
-                    self.pass.look = None;
-                    identity = Identity::of(self.object, world.policy());
-                    continue;
+            self.memory.record_generation(self.object.metadata.generation);
+            let view = identity.as_ref().map(|identity| self.cached_view(identity)).unwrap_or_default();
+            let knowledge = Knowledge { memory: self.memory, observations: &self.observations, view: &view };
+            let decision = decide(self.object, identity.as_ref(), knowledge, environment.policy(), environment.now());
+            let requeue = decision.requeue;
+            match self.carry_out(decision, identity.as_ref()).await {
+                Ok(Flow::DecideAgain) => {}
+                Ok(Flow::Stop) => {
+                    self.register_wake_ups(identity.as_ref(), requeue, view.zone);
+                    return Ok(earliest([requeue.retry_at, requeue.deadline]));
                 }
-                result => result?,
-            }
-            if let Next::Rest(rest) = next {
-                self.memory.note_rest(rest.retry_at);
-                let is_newest = |started| !self.touched && Some(started) > self.memory.touched_at;
-                let listed = around.zone.listed.filter(|(started, _)| is_newest(*started) && rest.retry_at.is_none());
-                return Ok(Rested { rest, target: identity.map(|it| it.target), seen: listed.map(|(_, entry)| entry) });
+                Err(KubeError::Conflict) => {
+                    *self.object = Arc::new(environment.kube().read(self.object).await?);
+                    // Another process may have recorded a request since our GET.
+                    self.observations.lookup = None;
+                    identity = Identity::of(self.object, environment.policy());
+                }
+                Err(error) => return Err(error),
             }
         }
         Err(KubeError::Failed(format!("the object did not come to rest in {MOST_STEPS} steps")))
     }
 
-    async fn step(&mut self, status: Status, next: &Next, identity: Option<&Identity>) -> Result<(), KubeError> {
-        self.write_status(status).await?;
-        let cluster = self.world.cluster();
-        match (next, identity) {
-            (Next::AddFinalizer, _) => *self.object = Arc::new(cluster.set_finalizer(self.object, true).await?),
-            (Next::RemoveFinalizer, _) => *self.object = Arc::new(cluster.set_finalizer(self.object, false).await?),
-            (Next::Rest(_), _) | (_, None) => {}
-            (Next::Look | Next::Examine, Some(identity)) => self.look(&identity.target, *next == Next::Examine).await,
-            (Next::LookAtNodes(names), Some(identity)) => self.look_at_nodes(&identity.target, names).await,
-            (Next::ReadOperation(of), Some(identity)) => self.read_operation(&identity.target, *of).await,
-            (Next::Mutation(change), Some(identity)) => self.change(identity, *change).await?,
+    fn cached_view(&self, identity: &Identity) -> CachedView {
+        let zone = self.environment.zone_view(&identity.target);
+        let published = self.environment.published(&self.key);
+        let unlisted_namespace = self.environment.unlisted_namespace();
+        self.environment.with_admission(|admission| CachedView {
+            zone,
+            holder: admission.claims.other_holder(&identity.intent(), &self.key).map(ToString::to_string),
+            unlisted_namespace,
+            quota_freed_at: admission.quota_waiters.freed_at(&identity.target.location.project),
+            queued_for: admission.rate_limiter.queued_for(&self.key),
+            published,
+        })
+    }
+
+    async fn carry_out(&mut self, decision: ResourceDecision, identity: Option<&Identity>) -> Result<Flow, KubeError> {
+        self.write_status(decision.status).await?;
+        let kube = self.environment.kube();
+        match (decision.next, identity) {
+            (Next::AddFinalizer, _) => *self.object = Arc::new(kube.add_finalizer(self.object).await?),
+            (Next::RemoveFinalizer, _) => *self.object = Arc::new(kube.remove_finalizer(self.object).await?),
+            (Next::AwaitTurn, _) => return Ok(Flow::Stop),
+            (Next::Requeue, _) | (_, None) => {
+                self.memory.record_requeue(decision.requeue.retry_at);
+                self.environment.with_admission(|admission| admission.rate_limiter.leave(&self.key));
+                return Ok(Flow::Stop);
+            }
+            (read @ (Next::Get | Next::GetFull), Some(identity)) => self.get(&identity.target, &read).await,
+            (Next::GetNodes(names), Some(identity)) => self.get_nodes(&identity.target, &names).await,
+            (Next::GetOperation(mutation), Some(identity)) => self.get_operation(&identity.target, mutation).await,
+            (Next::Mutate(mutation), Some(identity)) => return self.mutate(identity, mutation).await,
         }
-        Ok(())
+        Ok(Flow::DecideAgain)
+    }
+
+    /// Arranges for the object to be woken by what it waits for.
+    fn register_wake_ups(&self, identity: Option<&Identity>, requeue: Requeue, zone: ZoneView) {
+        // Only a reconcile gives a claim up, since a watch event can be older than a claim that was just taken.
+        self.environment.with_admission(|admission| admission.claims.set(&self.key, self.object.claim()));
+        let Some(Identity { target, .. }) = identity else { return };
+        if requeue.watch_zone {
+            // Unless status reflects the last list, the next one wakes the object whatever it shows.
+            let seen = zone.listed.filter(|(started, _)| {
+                !self.had_contact && Some(*started) > self.memory.last_contact && requeue.retry_at.is_none()
+            });
+            self.environment.watch_zone(&self.key, target, seen.map(|(_, entry)| entry));
+        } else {
+            self.environment.unwatch_zone(&self.key);
+        }
+        if let Some(refused_at) = self.memory.quota_refused_at
+            && requeue.retry_at.is_some()
+        {
+            let project = &target.location.project;
+            self.environment.with_admission(|admission| admission.quota_waiters.wait(&self.key, project, refused_at));
+        }
     }
 
     /// The only place where status is written. The write fails if the object has changed, so no step
@@ -144,162 +181,136 @@ impl<W: World> Shell<'_, W> {
         if *old_status == status {
             return Ok(());
         }
-        let new_claim = status.claim().filter(|_| old_status.claim().is_none());
-        if new_claim.is_some_and(|intent| !self.world.claim(&old, intent)) {
+        if let Some(intent) = status.claim()
+            && old_status.claim().is_none()
+            && !self.environment.with_admission(|admission| admission.claims.try_take(&self.key, intent))
+        {
             return Err(KubeError::Conflict);
         }
-        *self.object = Arc::new(self.world.cluster().write_status(&old, &status).await?);
-        for event in announcements(old_status, &status) {
-            self.world.cluster().record_event(self.object, event).await;
+        let kube = self.environment.kube();
+        *self.object = Arc::new(kube.write_status(&old, &status).await?);
+        for event in events::for_change(old_status, &status) {
+            kube.record_event(self.object, event).await;
         }
         Ok(())
     }
 
-    async fn look(&mut self, target: &Target, with_terms: bool) {
-        let started = self.world.now();
-        let cloud = self.world.cloud();
-        let mut found = if with_terms { cloud.examine(target).await } else { cloud.request(target).await };
-        if let Ok(Some(found)) = &mut found {
-            self.redact_failure(found).await;
+    async fn get(&mut self, target: &Target, read: &Next) {
+        let environment = self.environment;
+        let (cloud, started) = (environment.cloud(), environment.now());
+        let mut result =
+            if *read == Next::GetFull { cloud.request_with_spec(target).await } else { cloud.request(target).await };
+        if let Ok(Some(remote)) = &mut result {
+            self.redact_failure(remote).await;
         }
-        self.touched |= found.is_ok();
-        let status = self.object.status.as_ref();
-        if matches!(found, Ok(None)) && status.is_some_and(|status| status.state.is_some()) {
-            self.world.quota_freed(&target.location.project);
+        let had_a_request = self.object.status.as_ref().is_some_and(|status| status.state.is_some());
+        if had_a_request && matches!(result, Ok(None)) {
+            let (project, now) = (&target.location.project, environment.now());
+            environment.with_admission(|admission| admission.quota_waiters.record_freed(project, now));
         }
-        if !self.pass.has_tried(Mutation::Create) {
-            self.memory.quota_full_at = None;
+        if !self.observations.has_tried(Mutation::Create) {
+            self.memory.quota_refused_at = None;
         }
-        self.memory.note_look(&mut self.pass, Look { started, found });
+        self.had_contact |= result.is_ok();
+        self.memory.record_read(&result);
+        self.observations.lookup = Some(Lookup { started, result });
     }
 
-    async fn look_at_nodes(&mut self, target: &Target, names: &[String]) {
-        let reads = names.iter().map(|name| self.world.cloud().node(&target.location, name));
-        let nodes = futures::future::try_join_all(reads).await;
-        self.touched |= nodes.is_ok();
-        self.memory.failed_looks = if nodes.is_ok() { 0 } else { self.memory.failed_looks.saturating_add(1) };
-        self.pass.nodes = Some(nodes.map(|nodes| nodes.into_iter().flatten().collect()));
+    async fn get_nodes(&mut self, target: &Target, names: &[String]) {
+        let reads = names.iter().map(|name| self.environment.cloud().node(&target.location, name));
+        let result = futures::future::try_join_all(reads).await;
+        self.had_contact |= result.is_ok();
+        self.memory.record_read(&result);
+        self.observations.nodes = Some(result.map(|nodes| nodes.into_iter().flatten().collect()));
     }
 
-    async fn read_operation(&mut self, target: &Target, of: Mutation) {
-        let name = self.memory.accepted(of).as_ref().map(|call| call.operation.clone()).unwrap_or_default();
-        let read = self.world.cloud().operation(&target.location, &name).await;
-        self.memory.note_operation(&mut self.pass, of, read);
+    async fn get_operation(&mut self, target: &Target, mutation: Mutation) {
+        let name = self.memory.accepted_call(mutation).as_ref().map(|call| call.operation.clone()).unwrap_or_default();
+        let read = self.environment.cloud().operation(&target.location, &name).await;
+        self.memory.record_operation(&mut self.observations, mutation, read);
         self.redact_refusal().await;
     }
 
-    async fn redact_failure(&self, found: &mut RemoteResource) {
-        let by_tpuq = has_a_mark(found);
-        let Some(error) = found.state.failed_data.as_mut().and_then(|data| data.error.as_mut()) else { return };
-        if self.object.spec.management() == Management::Create {
-            error.message = redact(&error.message, &self.world.metadata(self.object).await);
-        } else if by_tpuq || error.code == INVALID_ARGUMENT {
-            // Only the object that made the request knows which values came from its Secrets.
-            error.message = "Google's text is withheld, as it may quote VM metadata; gcloud's describe shows it".into();
+    /// Google is called only in the object's turn, and only if the object has not changed since the decision. One
+    /// that has to wait starts again with a GET when it is woken, so that its proof of ownership is never old.
+    async fn mutate(&mut self, identity: &Identity, mutation: Mutation) -> Result<Flow, KubeError> {
+        let (environment, target) = (self.environment, &identity.target);
+        let mut metadata = BTreeMap::new();
+        match mutation {
+            Mutation::Create => match environment.metadata(self.object).await? {
+                Ok(values) => metadata = values,
+                Err(missing) => {
+                    self.observations.missing_metadata = Some(missing);
+                    return Ok(Flow::DecideAgain);
+                }
+            },
+            Mutation::Reset => self.memory.reset_owed = true,
+            Mutation::Delete => {}
+        }
+        let (project, now) = (&target.location.project, environment.now());
+        if !environment.with_admission(|it| it.rate_limiter.try_acquire(&self.key, project, mutation, now)) {
+            return Ok(Flow::Stop);
+        }
+        environment.kube().confirm(self.object).await?;
+
+        let request_id = self.memory.request_id_to_repeat(mutation).unwrap_or_else(|| environment.new_request_id());
+        let (cloud, sent_at) = (environment.cloud(), environment.now());
+        let answer = match mutation {
+            Mutation::Create => {
+                let labels = identity.labels(self.object, &environment.policy().installation);
+                let body = CreateBody::new(&self.object.spec.request, target, labels, metadata);
+                cloud.create(target, &body, &request_id).await
+            }
+            Mutation::Delete => cloud.delete(target, &request_id).await,
+            Mutation::Reset => cloud.reset(target).await,
+        };
+        self.had_contact = true;
+        let exchange = Exchange { mutation, request_id, sent_at, answered_at: environment.now(), answer };
+        self.memory.record_exchange(&mut self.observations, exchange);
+        self.redact_refusal().await;
+        self.report_answer(target, mutation).await;
+        Ok(Flow::DecideAgain)
+    }
+
+    async fn report_answer(&self, target: &Target, mutation: Mutation) {
+        let environment = self.environment;
+        let refusal = self.observations.refusal(mutation);
+        if let Some(error) = refusal {
+            tracing::warn!(change = ?mutation, id = %target.id, %error, "Google did not accept the call");
+        } else {
+            tracing::info!(change = ?mutation, id = %target.id, location = %target.location, "Google accepted the call");
+        }
+        if refusal.is_some_and(|error| error.kind == ErrorKind::RateLimited) {
+            let until = after(environment.now(), environment.policy().poll_interval);
+            environment.with_admission(|it| it.rate_limiter.pause_until(&target.location.project, mutation, until));
+        }
+        if mutation == Mutation::Reset && !self.memory.reset_owed {
+            let event = match refusal {
+                None => Event::normal(Reason::Reset, "Google is rebooting the VMs."),
+                Some(error) => Event::warning(
+                    Reason::ResetFailed,
+                    format!("Google did not confirm the reboot: {error} To try again, change the annotation."),
+                ),
+            };
+            environment.kube().record_event(self.object, event).await;
+        }
+    }
+
+    async fn redact_failure(&self, remote: &mut RemoteResource) {
+        // Only the object that made the request knows which values came from its Secrets.
+        let is_creator = self.object.spec.management() == Management::Create;
+        let may_quote_secrets = has_a_mark(remote) || remote.failure_may_quote_input();
+        let Some(text) = remote.failure_text_mut() else { return };
+        if is_creator {
+            *text = redact(text, &self.environment.metadata(self.object).await);
+        } else if may_quote_secrets {
+            *text = "Google's text is withheld, as it may quote VM metadata; gcloud's describe shows it".into();
         }
     }
 
     async fn redact_refusal(&mut self) {
-        if let Some((Mutation::Create, Err(error))) = &mut self.pass.tried {
-            error.text = redact(&error.text, &self.world.metadata(self.object).await);
+        if let Some((Mutation::Create, Err(error))) = &mut self.observations.tried {
+            error.text = redact(&error.text, &self.environment.metadata(self.object).await);
         }
     }
-
-    /// The first time round this waits for a turn. The decision is then made again, and only if it
-    /// still stands, on an object that has not changed, is Google called.
-    async fn change(&mut self, identity: &Identity, change: Mutation) -> Result<(), KubeError> {
-        let (world, target) = (self.world, &identity.target);
-        self.memory.reset_owed |= change == Mutation::Reset;
-        let metadata =
-            if change == Mutation::Create { world.metadata(self.object).await? } else { Ok(BTreeMap::new()) };
-        let metadata = match metadata {
-            Ok(metadata) => metadata,
-            Err(missing) => {
-                self.pass.missing_metadata = Some(missing);
-                return Ok(());
-            }
-        };
-        if self.turn.take() != Some(change) {
-            return self.wait_for_turn(target, change).await;
-        }
-        world.cluster().confirm(self.object).await?;
-
-        let request_id = self.memory.request_id(change).unwrap_or_else(|| world.new_request_id());
-        let at = world.now();
-        let answer = match change {
-            Mutation::Create => {
-                let labels = identity.labels(self.object, &world.policy().installation);
-                let body = CreateBody::new(&self.object.spec.request, target, labels, metadata);
-                world.cloud().create(target, &body, &request_id).await
-            }
-            Mutation::Delete => world.cloud().delete(target, &request_id).await,
-            Mutation::Reset => world.cloud().reset(target).await,
-        };
-        self.touched = true;
-        self.memory.note_answer(&mut self.pass, Sent { change, request_id, at, answered: world.now() }, answer);
-        self.redact_refusal().await;
-        self.report(target, change).await;
-        Ok(())
-    }
-
-    async fn wait_for_turn(&mut self, target: &Target, change: Mutation) -> Result<(), KubeError> {
-        let active = self.object.status.as_ref().and_then(|status| status.active_time);
-        let until = self.object.spec.deadline(active).filter(|_| change != Mutation::Delete);
-        if !self.world.turn(self.object, target, change, until).await {
-            return Err(KubeError::Conflict);
-        }
-        self.turn = Some(change);
-        // The proof of ownership must be newer than the wait. A create needs none: an ID that was taken
-        // meanwhile gives a 409.
-        if change != Mutation::Create {
-            self.pass.look = None;
-        }
-        Ok(())
-    }
-
-    async fn report(&self, target: &Target, change: Mutation) {
-        let refusal = self.pass.refusal(change);
-        if let Some(error) = refusal {
-            tracing::warn!(?change, id = %target.id, %error, "Google did not accept the call");
-        } else {
-            tracing::info!(?change, id = %target.id, location = %target.location, "Google accepted the call");
-        }
-        if refusal.is_some_and(|error| error.kind == ErrorKind::RateLimited) {
-            self.world.slow_down(&target.location.project, change);
-        }
-        if change == Mutation::Reset && !self.memory.reset_owed {
-            let event = match refusal {
-                None => Event::normal("Reset", "Google is rebooting the VMs."),
-                Some(error) => Event::warning(
-                    "ResetFailed",
-                    format!("Google did not confirm the reboot: {error} To try again, change the annotation."),
-                ),
-            };
-            self.world.cluster().record_event(self.object, event).await;
-        }
-    }
-}
-
-/// The Events that a change of status calls for.
-fn announcements(old: &Status, new: &Status) -> Vec<Event> {
-    let mut events = Vec::new();
-    let reason = |status: &Status| status.conditions.leading().map(|condition| condition.reason.clone());
-    if let (Some(phase), Some(now)) = (new.phase, new.conditions.leading()) {
-        let routine = matches!(now.reason.as_str(), "Requesting" | "Admitting" | "Deleting" | "Settling");
-        let waits = matches!(phase, Phase::Pending | Phase::Blocked | Phase::Deleting);
-        if waits && !routine && reason(old) != reason(new) {
-            events.push(Event::warning(&now.reason, &now.message));
-        } else if old.phase != new.phase && phase != Phase::Pending {
-            let bad = phase.summary() == Summary::Stalled || phase == Phase::Unhealthy;
-            events.push(Event { warning: bad, reason: format!("{phase:?}"), note: now.message.clone() });
-        }
-    }
-    if new.management == Some(Management::Adopt) && old.management != new.management {
-        events
-            .insert(0, Event::normal("Adopted", "The request is now this object's. Nothing was changed in the cloud."));
-    }
-    if let Some(synced) = new.conditions.get(SYNCED).filter(|it| !it.holds() && !old.conditions.is_false(SYNCED)) {
-        events.push(Event::warning("NotSynced", &synced.message));
-    }
-    events
 }

@@ -1,17 +1,83 @@
 //! A `QueuedResource`, as its set sees it.
 
-use jiff::Timestamp;
+use std::{fmt, num::NonZeroU32};
+
+use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
-use super::{REVISION_ANNOTATION, SET_LABEL};
+use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL};
 use crate::api::{
     conditions::{READY, SYNCED},
     is_deleting,
+    reason::Reason,
     request::Tier,
     resource::QueuedResource,
     set::QueuedResourceSet,
     status::{Outcome, Phase, Status},
+    time::after,
 };
+
+/// The last part of a child's name. A set never uses one twice.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Serial(NonZeroU32);
+
+impl Serial {
+    /// Status stores 0 for none.
+    pub fn from_stored(number: i64) -> Option<Self> {
+        NonZeroU32::new(number.try_into().ok()?).map(Self)
+    }
+
+    pub fn to_stored(self) -> i64 {
+        self.0.get().into()
+    }
+
+    pub fn after(last: Option<Self>) -> Self {
+        Self(last.map_or(NonZeroU32::MIN, |last| last.0.saturating_add(1)))
+    }
+}
+
+impl fmt::Display for Serial {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+pub fn child_name(set: &str, replica: i32, serial: Serial) -> String {
+    format!("{set}-{replica}-{serial}")
+}
+
+/// Why a child was made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    Placement,
+    Fallback,
+}
+
+impl Origin {
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Placement => "placement",
+            Self::Fallback => "fallback",
+        }
+    }
+
+    fn parse(text: &str) -> Option<Self> {
+        [Self::Placement, Self::Fallback].into_iter().find(|origin| origin.as_str() == text)
+    }
+}
+
+/// How far a child has come, and so how much would be lost with it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Progress {
+    #[default]
+    Over,
+    Blocked,
+    Pending,
+    Queued,
+    Provisioning,
+    Unhealthy,
+    Ready,
+}
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Child {
@@ -19,29 +85,37 @@ pub struct Child {
     pub name: String,
     pub uid: String,
     pub replica: i32,
-    pub serial: i64,
+    pub serial: Serial,
     /// The UID of its controller.
     pub owner: Option<String>,
     pub revision: String,
+    /// `None` for a child from before this was recorded.
+    pub origin: Option<Origin>,
     pub zone: String,
     pub on_demand: bool,
     pub deleting: bool,
     pub status: Status,
 }
 
-pub fn child_name(set: &str, replica: i32, serial: i64) -> String {
-    format!("{set}-{replica}-{serial}")
+/// The name of the set that owns the object, or else the one that it is labelled for.
+pub fn set_name(object: &QueuedResource) -> Option<&String> {
+    let is_a_set = |kind: &str| kind == QueuedResourceSet::kind(&());
+    let parent = object.owner_references().iter().find(|it| it.controller == Some(true) && is_a_set(&it.kind));
+    parent.map(|owner| &owner.name).or(object.labels().get(SET_LABEL))
 }
 
 impl Child {
     /// `None` unless it is owned by a set or labelled for one, and is named as that set's children are.
     pub fn of(object: &QueuedResource) -> Option<Self> {
-        let controller = object.owner_references().iter().find(|owner| owner.controller == Some(true));
-        let parent = controller.filter(|owner| owner.kind == QueuedResourceSet::kind(&())).map(|owner| &owner.name);
-        let (set, name) = (parent.or(object.labels().get(SET_LABEL))?, object.name_any());
+        let (set, name) = (set_name(object)?, object.name_any());
         let (replica, serial) = name.strip_prefix(set.as_str())?.strip_prefix('-')?.split_once('-')?;
-        let (replica, serial) = (replica.parse::<u16>().ok()?.into(), serial.parse::<u32>().ok()?.into());
-        (serial > 0 && name == child_name(set, replica, serial)).then(|| Self {
+        let replica = replica.parse::<u16>().ok()?.into();
+        let serial = Serial(serial.parse().ok()?);
+        if name != child_name(set, replica, serial) {
+            return None;
+        }
+        let controller = object.owner_references().iter().find(|owner| owner.controller == Some(true));
+        Some(Self {
             set: set.clone(),
             name,
             uid: object.uid().unwrap_or_default(),
@@ -49,6 +123,7 @@ impl Child {
             serial,
             owner: controller.map(|owner| owner.uid.clone()),
             revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
+            origin: object.annotations().get(ORIGIN_ANNOTATION).and_then(|text| Origin::parse(text)),
             zone: object.spec.zone.as_ref().map(ToString::to_string).unwrap_or_default(),
             on_demand: object.spec.request.tier.named() == Some(Tier::OnDemand),
             deleting: is_deleting(object),
@@ -65,7 +140,7 @@ impl Child {
     }
 
     pub fn is_ready(&self) -> bool {
-        self.is_live() && self.status.phase == Some(Phase::Ready)
+        self.progress() == Progress::Ready
     }
 
     /// Whether it has a place in Google's queue, or better.
@@ -77,43 +152,62 @@ impl Child {
         self.is_live() && self.status.active_time.is_some()
     }
 
-    pub fn is_blocked(&self) -> bool {
-        self.is_live() && self.status.phase == Some(Phase::Blocked)
+    /// Whether the operator has looked for its request, and knows that it has no TPU yet.
+    pub fn is_known_to_wait(&self) -> bool {
+        self.is_live() && self.status.intent.is_some() && self.status.active_time.is_none()
     }
 
-    /// Whether it is getting nowhere, as against waiting its turn.
-    pub fn is_refused(&self) -> bool {
-        let reason = self.status.conditions.get(READY).map_or("", |ready| ready.reason.as_str());
-        let on_its_way = matches!(reason, "Requesting" | "Admitting" | "RateLimited" | "PredecessorDeleting");
-        !self.is_live() || self.is_blocked() || (self.status.phase == Some(Phase::Pending) && !on_its_way)
+    pub fn is_blocked(&self) -> bool {
+        self.progress() == Progress::Blocked
+    }
+
+    /// Whether it is getting nowhere, as opposed to waiting for its turn.
+    pub fn is_stuck(&self) -> bool {
+        match self.progress() {
+            Progress::Over | Progress::Blocked => true,
+            Progress::Pending => self.status.conditions.reason().is_some_and(Reason::is_refusal),
+            Progress::Queued | Progress::Provisioning | Progress::Unhealthy | Progress::Ready => false,
+        }
+    }
+
+    /// A job may start, end and delete its TPU before it is ever seen Ready.
+    pub fn has_done_its_job(&self) -> bool {
+        let is_done = |outcome: &Outcome| outcome.reason.is_complete() && outcome.while_queued.is_none();
+        !self.deleting && self.outcome().is_some_and(is_done)
     }
 
     /// Whether anything of it may be left in the cloud.
-    pub fn may_hold(&self) -> bool {
+    pub fn may_hold_a_request(&self) -> bool {
         self.status.release_time.is_none()
     }
 
-    /// Since when it has been ACTIVE and not Ready. Never while Google cannot be read.
-    pub fn unhealthy_since(&self) -> Option<Timestamp> {
-        let active = self.status.state.as_ref().is_some_and(|state| state.state == "ACTIVE");
-        let ready = self.status.conditions.get(READY).filter(|ready| !ready.holds())?;
-        let since = self.status.active_time?.max(crate::api::time::after(ready.last_transition_time, SECOND));
-        (active && self.is_live() && !self.status.conditions.is_false(SYNCED)).then_some(since)
+    /// Whether its status may be out of date, because Google cannot be read.
+    pub fn is_out_of_sync(&self) -> bool {
+        self.status.conditions.is_false(SYNCED)
     }
 
-    /// How much would be lost with it.
-    pub fn worth(&self) -> u8 {
+    /// Since when it has had its TPU and not been Ready. Never while Google cannot be read.
+    pub fn unhealthy_since(&self) -> Option<Timestamp> {
+        let ready = self.status.conditions.get(READY)?;
+        if !self.is_live() || self.is_out_of_sync() || !ready.reason.is_about_nodes() {
+            return None;
+        }
+        // A condition's time is rounded down to the second.
+        let not_ready_since = after(ready.last_transition_time, SignedDuration::from_secs(1));
+        Some(self.status.active_time?.max(not_ready_since))
+    }
+
+    pub fn progress(&self) -> Progress {
+        if !self.is_live() {
+            return Progress::Over;
+        }
         match self.status.phase {
-            _ if !self.is_live() => 0,
-            Some(Phase::Ready) => 6,
-            Some(Phase::Unhealthy) => 5,
-            Some(Phase::Provisioning) => 4,
-            Some(Phase::Queued) => 3,
-            Some(Phase::Blocked) => 1,
-            _ => 2,
+            Some(Phase::Ready) => Progress::Ready,
+            Some(Phase::Unhealthy) => Progress::Unhealthy,
+            Some(Phase::Provisioning) => Progress::Provisioning,
+            Some(Phase::Queued) => Progress::Queued,
+            Some(Phase::Blocked) => Progress::Blocked,
+            _ => Progress::Pending,
         }
     }
 }
-
-/// A condition's time is rounded down to this.
-const SECOND: jiff::SignedDuration = jiff::SignedDuration::from_secs(1);

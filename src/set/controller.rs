@@ -1,13 +1,10 @@
-//! The world of a running set controller, and its index of children.
+//! The controller in a running operator: the shell, connected to the API server and the caches.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    sync::Arc,
-};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use kube::{
-    Resource, ResourceExt,
+    Api, Resource, ResourceExt,
     api::{DeleteParams, Patch, PostParams, Preconditions},
 };
 use parking_lot::Mutex;
@@ -15,18 +12,24 @@ use serde_json::json;
 
 use super::{
     child::Child,
-    decide::Effect,
-    shell::{self, Memory, World},
+    decide::ChildAction,
+    index::ChildIndex,
+    memory::SetMemory,
+    metrics::SetMetrics,
+    shell::{self, SetEnvironment},
 };
 use crate::{
-    api::{blocking, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, set_status::SetPhase},
-    kube::{
-        cache::{Cache, ObjectKey},
-        client::{KubeClient, MANAGER, as_manager},
-        cluster::KubeError,
-        controller::{Observer, Reconciler},
+    api::{
+        block_owner_deletion, key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet,
+        set_status::SetPhase,
     },
-    metrics::{METRICS, phase_labels},
+    kube::{
+        cache::{Cache, Observer},
+        client::{KubeClient, MANAGER, patch_params},
+        error::KubeError,
+        runner::Reconciler,
+    },
+    metrics::Metrics,
     policy::Policy,
     publish::{
         Publisher,
@@ -34,52 +37,46 @@ use crate::{
     },
 };
 
-/// A namespace and the name of a set.
-type Parent = (String, String);
-
-pub struct Live {
+pub struct SetContext {
     kube: KubeClient,
     policy: Policy,
     sets: Cache<QueuedResourceSet>,
     resources: Cache<QueuedResource>,
+    /// It has to observe the cache of `QueuedResource`s.
+    pub children: Arc<ChildIndex>,
     publisher: Arc<Publisher>,
-    index: Mutex<Index>,
-    /// Each set's phase and requeues, as the metrics have counted them.
-    counted: Mutex<HashMap<ObjectKey, (Option<SetPhase>, i64)>>,
+    metrics: Mutex<SetMetrics>,
 }
 
-#[derive(Default)]
-struct Index {
-    children: HashMap<Parent, BTreeMap<ObjectKey, Arc<Child>>>,
-    parents: HashMap<ObjectKey, Parent>,
-}
-
-impl Live {
+impl SetContext {
     pub fn new(
         kube: KubeClient,
         policy: Policy,
         sets: Cache<QueuedResourceSet>,
         resources: Cache<QueuedResource>,
         publisher: Arc<Publisher>,
+        metrics: Arc<Metrics>,
     ) -> Self {
-        Self { kube, policy, sets, resources, publisher, index: Mutex::default(), counted: Mutex::default() }
+        let metrics = Mutex::new(SetMetrics::new(metrics));
+        Self { kube, policy, sets, resources, children: Arc::default(), publisher, metrics }
     }
 
-    /// In one step, so that a reconcile never finds a child missing that has only changed.
-    fn file(&self, key: &ObjectKey, child: Option<Child>) {
-        let mut index = self.index.lock();
-        if let Some(parent) = index.parents.remove(key) {
-            let mut siblings = index.children.remove(&parent).unwrap_or_default();
-            siblings.remove(key);
-            self.sets.wake_named(&parent.0, &parent.1);
-            index.children.extend((!siblings.is_empty()).then_some((parent, siblings)));
+    fn child_api(&self, set: &QueuedResourceSet) -> Api<QueuedResource> {
+        self.kube.api(&set.namespace().unwrap_or_default())
+    }
+
+    async fn create(&self, set: &QueuedResourceSet, child: QueuedResource) -> Result<(), KubeError> {
+        let (api, name) = (self.child_api(set), child.name_any());
+        let options = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+        let result = self.kube.write(async || api.create(&options, &child).await).await.map(drop);
+        if result == Err(KubeError::Conflict) {
+            let stored = Child::of(&self.read_child(set, &name).await?);
+            if stored.is_none() {
+                let message = format!("{name} exists and is not this set's. Delete it, or rename the set.");
+                return Err(KubeError::Invalid(message));
+            }
         }
-        if let Some(child) = child {
-            let parent = (key.namespace().to_owned(), child.set.clone());
-            self.sets.wake_named(&parent.0, &parent.1);
-            index.children.entry(parent.clone()).or_default().insert(key.clone(), Arc::new(child));
-            index.parents.insert(key.clone(), parent);
-        }
+        result
     }
 
     /// With a `resourceVersion` check, so that two would-be owners cannot both succeed.
@@ -89,87 +86,57 @@ impl Live {
             return Ok(());
         }
         let mut owners = stored.owner_references().to_vec();
-        owners.extend(set.controller_owner_ref(&()).map(blocking));
+        owners.extend(set.controller_owner_ref(&()).map(block_owner_deletion));
         let patch = json!({"metadata": {"resourceVersion": stored.resource_version(), "ownerReferences": owners}});
-        let api = self.kube.api::<QueuedResource>(&set.namespace().unwrap_or_default());
-        self.kube
-            .write_for(set, async || api.patch(&child.name, &as_manager(), &Patch::Merge(&patch)).await)
-            .await
-            .map(drop)
+        let api = self.child_api(set);
+        self.kube.write(async || api.patch(&child.name, &patch_params(), &Patch::Merge(&patch)).await).await.map(drop)
     }
 
-    async fn create(&self, set: &QueuedResourceSet, child: &QueuedResource) -> Result<(), KubeError> {
-        let api = self.kube.api(&set.namespace().unwrap_or_default());
-        let options = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
-        let name = child.name_any();
-        match self.kube.write_for(set, async || api.create(&options, child).await).await {
-            Err(KubeError::Conflict) if Child::of(&self.read_child(set, &name).await?).is_none() => {
-                Err(KubeError::Invalid(format!("{name} exists and is not this set's. Delete it, or rename the set.")))
-            }
-            result => result.map(drop),
-        }
-    }
-
-    fn count(&self, key: &ObjectKey, now: Option<(Option<SetPhase>, i64)>) {
-        let gauge = |phase| METRICS.objects.get_or_create_owned(&phase_labels("QueuedResourceSet", phase));
-        let mut counted = self.counted.lock();
-        let before = counted.remove(key);
-        if let Some((phase, _)) = before {
-            gauge(phase).dec();
-        }
-        if let Some((phase, requeues)) = now {
-            gauge(phase).inc();
-            METRICS.requeues.inc_by(before.and_then(|(_, old)| (requeues - old).try_into().ok()).unwrap_or_default());
-            counted.insert(key.clone(), (phase, requeues));
-        }
+    async fn delete(&self, set: &QueuedResourceSet, child: &Child) -> Result<(), KubeError> {
+        let api = self.child_api(set);
+        let same_object = Preconditions { uid: Some(child.uid.clone()), resource_version: None };
+        let options = DeleteParams::default().preconditions(same_object);
+        self.kube.write(async || api.delete(&child.name, &options).await).await.map(drop)
     }
 }
 
-impl Observer<QueuedResource> for Live {
-    fn seen(&self, object: &QueuedResource) {
-        self.file(&ObjectKey::of(object), Child::of(object));
-    }
+impl Reconciler for SetContext {
+    type Object = QueuedResourceSet;
+    type Memory = SetMemory;
 
-    fn forget(&self, key: &ObjectKey) {
-        self.file(key, None);
+    fn group(set: &QueuedResourceSet) -> String {
+        format!("{:?}", (set.namespace(), &set.spec.template.spec.project))
     }
-}
-
-impl Observer<QueuedResourceSet> for Live {
-    fn seen(&self, set: &QueuedResourceSet) {
-        let status = set.status.as_ref();
-        let requeues = status.and_then(|it| it.requeues).unwrap_or_default().max(0);
-        self.count(&ObjectKey::of(set), Some((status.and_then(|it| it.phase), requeues)));
-    }
-
-    fn forget(&self, key: &ObjectKey) {
-        self.count(key, None);
-        self.publisher.forget(key);
-    }
-}
-
-impl Reconciler for Live {
-    type Kind = QueuedResourceSet;
-    type Memory = Memory;
 
     async fn reconcile(
         &self,
         set: &mut Arc<QueuedResourceSet>,
-        memory: &mut Memory,
+        memory: &mut SetMemory,
     ) -> Result<Option<Timestamp>, KubeError> {
-        self.resources.loaded().await;
+        self.resources.wait_until_loaded().await;
         // In a namespace whose children could not be listed, it would take every child for missing.
-        if self.resources.has_any(&set.namespace().unwrap_or_default()).is_none() {
+        if !self.resources.is_listed(&set.namespace().unwrap_or_default()) {
             return Err(KubeError::Failed("the namespace's QueuedResources have not been listed".into()));
         }
         shell::reconcile(self, set, memory).await
     }
 }
 
-impl World for Live {
-    type Cluster = KubeClient;
+impl Observer<QueuedResourceSet> for SetContext {
+    fn on_apply(&self, set: &QueuedResourceSet) {
+        self.metrics.lock().update(set);
+    }
 
-    fn cluster(&self) -> &KubeClient {
+    fn on_delete(&self, key: &ObjectKey) {
+        self.metrics.lock().remove(key);
+        self.publisher.forget(key);
+    }
+}
+
+impl SetEnvironment for SetContext {
+    type Kube = KubeClient;
+
+    fn kube(&self) -> &KubeClient {
         &self.kube
     }
 
@@ -181,13 +148,24 @@ impl World for Live {
         Timestamp::now()
     }
 
-    fn children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>> {
-        let parent = (set.namespace().unwrap_or_default(), set.name_any());
-        self.index.lock().children.get(&parent).into_iter().flat_map(BTreeMap::values).cloned().collect()
+    fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>> {
+        self.children.children(set)
+    }
+
+    async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
+        self.kube.get(&set.namespace().unwrap_or_default(), name).await
+    }
+
+    async fn apply(&self, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {
+        match action {
+            ChildAction::Create(child) => self.create(set, child.to_object(set)).await,
+            ChildAction::Adopt(child) => self.adopt(set, child).await,
+            ChildAction::Delete(child) => self.delete(set, child).await,
+        }
     }
 
     fn published(&self, set: &QueuedResourceSet) -> Option<PublishResult> {
-        self.publisher.report(&ObjectKey::of(set))
+        self.publisher.result(&ObjectKey::of(set))
     }
 
     fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]) {
@@ -196,23 +174,6 @@ impl World for Live {
             ready: status.phase == Some(SetPhase::Ready),
             replicas: ready.iter().filter_map(|child| Listing::of(child.replica, &child.status)).collect(),
         };
-        self.publisher.want(set, set.spec.publish.as_deref(), &status.conditions, addresses, &self.sets);
-    }
-
-    async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
-        self.kube.get(&set.namespace().unwrap_or_default(), name).await
-    }
-
-    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), KubeError> {
-        match effect {
-            Effect::Create(child) => self.create(set, child).await,
-            Effect::Adopt(child) => self.adopt(set, child).await,
-            Effect::Delete(child) => {
-                let api = self.kube.api::<QueuedResource>(&set.namespace().unwrap_or_default());
-                let same = Preconditions { uid: Some(child.uid.clone()), resource_version: None };
-                let options = DeleteParams::default().preconditions(same);
-                self.kube.write_for(set, async || api.delete(&child.name, &options).await).await.map(drop)
-            }
-        }
+        self.publisher.update(set, set.spec.publish.as_deref(), &status.conditions, addresses, &self.sets);
     }
 }

@@ -4,9 +4,14 @@
 pub mod child;
 pub mod controller;
 pub mod decide;
+pub mod index;
+pub mod memory;
+mod metrics;
 pub mod shell;
 pub mod template;
 
 pub const SET_LABEL: &str = "tpuq.dev/set";
 const REPLICA_LABEL: &str = "tpuq.dev/replica";
 const REVISION_ANNOTATION: &str = "tpuq.dev/revision";
+/// Says why a child was made, so that a fallback stays known as one if the set's status is lost.
+const ORIGIN_ANNOTATION: &str = "tpuq.dev/origin";

@@ -1,124 +1,111 @@
 //! Carries out a set's decision: status first, then the children.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::HashSet, sync::Arc};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    child::{Child, child_name},
-    decide::{Decision, Effect, Observed, decide},
+    child::{Child, Serial, child_name},
+    decide::{ChildAction, SetDecision, SetView, decide},
+    memory::{SetMemory, refusal},
 };
 use crate::{
     api::{
-        publish::PublishResult,
-        resource::QueuedResource,
-        set::QueuedResourceSet,
-        time::{after, earliest},
+        event::Event, publish::PublishResult, reason::Reason, resource::QueuedResource, set::QueuedResourceSet,
+        time::earliest,
     },
-    kube::cluster::{Cluster, Event, KubeError},
+    kube::{error::KubeError, object_api::ObjectApi},
     policy::Policy,
 };
 
-/// How long the cache gets to show a write to a child before the write is repeated.
-const PATIENCE: SignedDuration = SignedDuration::from_secs(2);
 /// When a thousand replicas do the same, a few Events tell the story.
 const MOST_EVENTS: usize = 10;
+/// Few enough that a large set leaves the API server time for others.
+const WRITES_AT_ONCE: usize = 4;
 
-pub trait World {
-    type Cluster: Cluster<QueuedResourceSet>;
+/// Everything outside the set that a reconcile uses. The operator has one, and the simulation another.
+pub trait SetEnvironment {
+    type Kube: ObjectApi<QueuedResourceSet>;
 
-    fn cluster(&self) -> &Self::Cluster;
+    fn kube(&self) -> &Self::Kube;
     fn policy(&self) -> &Policy;
     fn now(&self) -> Timestamp;
-    /// From the cache.
-    fn children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>>;
-    fn published(&self, set: &QueuedResourceSet) -> Option<PublishResult>;
-    fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]);
+    fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>>;
     /// Past the cache.
     async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError>;
-    async fn apply(&self, set: &QueuedResourceSet, effect: &Effect) -> Result<(), KubeError>;
+    async fn apply(&self, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError>;
+    fn published(&self, set: &QueuedResourceSet) -> Option<PublishResult>;
+    fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]);
 }
 
-#[derive(Default)]
-pub struct Memory {
-    /// Writes that the cache may not show yet, and when to make them again.
-    recent: BTreeMap<(&'static str, String), Timestamp>,
-    refusal: Option<String>,
-    /// How many times in a row creates were refused.
-    refusals: u32,
-}
-
-/// Returns when to run again at the latest.
+/// Returns when to run again at the latest. `set` is left at the newest version that was seen, even on an error.
 pub async fn reconcile(
-    world: &impl World,
+    environment: &impl SetEnvironment,
     set: &mut Arc<QueuedResourceSet>,
-    memory: &mut Memory,
+    memory: &mut SetMemory,
 ) -> Result<Option<Timestamp>, KubeError> {
-    let result = attempt(world, set, memory).await;
+    let result = reconcile_once(environment, set, memory).await;
     if result == Err(KubeError::Conflict) {
-        *set = Arc::new(world.cluster().read(set).await?);
-        return attempt(world, set, memory).await;
+        *set = Arc::new(environment.kube().read(set).await?);
+        return reconcile_once(environment, set, memory).await;
     }
     result
 }
 
-async fn attempt(
-    world: &impl World,
+async fn reconcile_once(
+    environment: &impl SetEnvironment,
     set: &mut Arc<QueuedResourceSet>,
-    memory: &mut Memory,
+    memory: &mut SetMemory,
 ) -> Result<Option<Timestamp>, KubeError> {
-    let (children, published) = (children(world, set).await?, world.published(set));
-    let observed = Observed { children: &children, refusal: memory.refusal.as_deref(), published: published.as_ref() };
-    let now = world.now();
-    let Decision { status, events, mut effects, ready, wake_at } = decide(set, observed, world.policy(), now);
-    memory.recent.retain(|_, until| *until > now);
-    let outstanding = !effects.is_empty();
-    if memory.refusal.is_some() {
-        // One create is enough to find out whether the refusal has ended.
-        let mut first = true;
-        effects.retain(|effect| !matches!(effect, Effect::Create(_)) || std::mem::take(&mut first));
-    }
-    effects.retain(|effect| !memory.recent.contains_key(&describe(effect)));
+    let children = children(environment, set).await?;
+    let published = environment.published(set);
+    let view = SetView { children: &children, refusals: &memory.refusals, published: published.as_ref() };
+    let now = environment.now();
+    let SetDecision { status, mut events, actions, ready, requeue_at } = decide(set, view, environment.policy(), now);
+    let actions = memory.select(actions, now);
 
     // Either call proves that the decision was made on the stored set.
     if set.status.as_ref() != Some(&status) {
-        *set = Arc::new(world.cluster().write_status(set, &status).await?);
-    } else if !effects.is_empty() {
-        world.cluster().confirm(set).await?;
+        *set = Arc::new(environment.kube().write_status(set, &status).await?);
+    } else if !actions.is_empty() {
+        environment.kube().confirm(set).await?;
     }
-    world.publish(set, &ready);
+    environment.publish(set, &ready);
 
-    let results = futures::future::join_all(effects.iter().map(|effect| world.apply(set, effect))).await;
-    let refusal_before = memory.refusal.clone();
-    if !outstanding || effects.iter().any(|effect| matches!(effect, Effect::Create(_))) {
-        memory.refusal = refusal(&effects, &results);
-        memory.refusals = if memory.refusal.is_some() { memory.refusals.saturating_add(1) } else { 0 };
+    let results = apply_all(environment, set, actions).await;
+    let refusals_before = memory.refusals.clone();
+    memory.record(&results, environment.now(), environment.policy().poll_interval);
+    for (serial, why) in &memory.refusals {
+        if !refusals_before.contains_key(serial) {
+            events.push(Event::warning(Reason::CannotCreate, format!("A QueuedResource cannot be created: {why}")));
+        }
     }
-    let patience = PATIENCE * (1 << memory.refusals.saturating_sub(1).min(5));
-    memory.recent.extend(effects.iter().map(|effect| (describe(effect), after(world.now(), patience))));
-    record_event(world, set, events).await;
+    for event in abridge(events) {
+        environment.kube().record_event(set, event).await;
+    }
 
-    let unreported = |error: &KubeError| match error {
-        KubeError::Failed(_) => true,
-        KubeError::Forbidden(_) | KubeError::Invalid(_) => memory.refusal.is_none(),
-        KubeError::Conflict | KubeError::NotFound => false,
-    };
-    if let Some(error) = results.into_iter().filter_map(Result::err).find(unreported) {
-        return Err(error);
+    if let Some(error) = first_failure(&results) {
+        return Err(error.clone());
     }
-    let again = memory.recent.values().min().copied().filter(|_| outstanding);
-    Ok(earliest([wake_at, again, (memory.refusal != refusal_before).then_some(now)]))
+    // A refusal changes the decision, and no watch event announces it.
+    if memory.refusals != refusals_before {
+        return Ok(Some(now));
+    }
+    Ok(earliest([requeue_at, memory.next_due()]))
 }
 
 /// A winner or a record that is gone makes its replica run again, so the cache is not believed on that.
-async fn children(world: &impl World, set: &QueuedResourceSet) -> Result<Vec<Arc<Child>>, KubeError> {
-    let mut children = world.children(set);
-    let cached: std::collections::HashSet<_> = children.iter().map(|child| (child.replica, child.serial)).collect();
+async fn children(environment: &impl SetEnvironment, set: &QueuedResourceSet) -> Result<Vec<Arc<Child>>, KubeError> {
+    let mut children = environment.cached_children(set);
+    let cached: HashSet<_> = children.iter().map(|child| (child.replica, child.serial)).collect();
     for slot in set.status.iter().flat_map(|status| &status.slots) {
-        let serial = slot.winner.or(slot.stop.as_ref().and_then(|stop| stop.record));
-        let Some(serial) = serial.filter(|serial| !cached.contains(&(slot.replica, *serial))) else { continue };
-        match world.read_child(set, &child_name(&set.name_any(), slot.replica, serial)).await {
+        let record = slot.stop.as_ref().and_then(|stop| stop.record);
+        let Some(serial) = slot.winner.or(record).and_then(Serial::from_stored) else { continue };
+        if cached.contains(&(slot.replica, serial)) {
+            continue;
+        }
+        match environment.read_child(set, &child_name(&set.name_any(), slot.replica, serial)).await {
             Ok(object) => children.extend(Child::of(&object).map(Arc::new)),
             Err(KubeError::NotFound) => {}
             Err(error) => return Err(error),
@@ -127,29 +114,33 @@ async fn children(world: &impl World, set: &QueuedResourceSet) -> Result<Vec<Arc
     Ok(children)
 }
 
-fn refusal(effects: &[Effect], results: &[Result<(), KubeError>]) -> Option<String> {
-    effects.iter().zip(results).find_map(|attempt| match attempt {
-        (Effect::Create(_), Err(KubeError::Forbidden(why) | KubeError::Invalid(why))) => Some(why.clone()),
-        _ => None,
+async fn apply_all(
+    environment: &impl SetEnvironment,
+    set: &QueuedResourceSet,
+    actions: Vec<ChildAction>,
+) -> Vec<(ChildAction, Result<(), KubeError>)> {
+    let mut results = Vec::new();
+    for batch in actions.chunks(WRITES_AT_ONCE) {
+        results.extend(futures::future::join_all(batch.iter().map(|action| environment.apply(set, action))).await);
+    }
+    actions.into_iter().zip(results).collect()
+}
+
+/// A refusal is shown in status, and a child that has changed or gone will be in the cache soon.
+fn first_failure(results: &[(ChildAction, Result<(), KubeError>)]) -> Option<&KubeError> {
+    results.iter().find_map(|(action, result)| match result {
+        Ok(()) | Err(KubeError::Conflict | KubeError::NotFound) => None,
+        Err(_) if refusal(action, result).is_some() => None,
+        Err(error) => Some(error),
     })
 }
 
-fn describe(effect: &Effect) -> (&'static str, String) {
-    match effect {
-        Effect::Create(child) => ("create", child.name_any()),
-        Effect::Adopt(child) => ("adopt", child.name.clone()),
-        Effect::Delete(child) => ("delete", child.name.clone()),
-    }
-}
-
-async fn record_event(world: &impl World, set: &QueuedResourceSet, mut events: Vec<Event>) {
-    // The last is the one about the set as a whole, if there is one.
+/// Keeps the first Events, and the last, which is the one about the set as a whole if there is one.
+fn abridge(mut events: Vec<Event>) -> Vec<Event> {
     if events.len() > MOST_EVENTS {
-        let left_out = events.drain(MOST_EVENTS - 2..events.len() - 1).count();
-        events
-            .insert(MOST_EVENTS - 2, Event::normal("More", format!("{left_out} more Events like these are left out.")));
+        let kept = MOST_EVENTS - 2;
+        let left_out = events.drain(kept..events.len() - 1).count();
+        events.insert(kept, Event::normal(Reason::More, format!("{left_out} more Events like these are left out.")));
     }
-    for event in events {
-        world.cluster().record_event(set, event).await;
-    }
+    events
 }

@@ -1,11 +1,17 @@
 //! From a template and its placements to the specs of children.
 
+use std::sync::Arc;
+
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
-use super::{REPLICA_LABEL, REVISION_ANNOTATION, SET_LABEL, child::child_name};
+use super::{
+    ORIGIN_ANNOTATION, REPLICA_LABEL, REVISION_ANNOTATION, SET_LABEL,
+    child::{Origin, Serial, child_name},
+};
 use crate::api::{
-    digest,
+    block_owner_deletion, digest,
+    names::Zone,
     node::Node,
     request::{ProvisioningModel, Tier, TierFields},
     resource::{QueuedResource, QueuedResourceSpec},
@@ -13,18 +19,35 @@ use crate::api::{
 };
 
 /// All that a set may ask for.
-pub struct Blueprints {
-    /// A stored format: a change to this function would make every child look outdated.
+pub struct Variants {
+    /// A stored format: a change to how it is computed would make every child look outdated.
     pub revision: String,
-    pub placements: Vec<QueuedResourceSpec>,
-    /// For each placement its on-demand twin, unless that would repeat another request.
-    pub twins: Vec<Option<QueuedResourceSpec>>,
+    placements: Vec<Arc<Variant>>,
+    /// An on-demand twin of each placement, unless that would repeat another request.
+    fallbacks: Vec<Arc<Variant>>,
 }
 
-impl Blueprints {
+/// One way to ask for a replica's TPU.
+#[derive(Debug)]
+pub struct Variant {
+    pub origin: Origin,
+    /// The position in `spec.placements` of the placement that it is, or is the fallback of.
+    pub index: usize,
+    pub spec: QueuedResourceSpec,
+}
+
+impl Variant {
+    pub fn zone(&self) -> &str {
+        self.spec.zone.as_ref().map_or("", Zone::as_str)
+    }
+
+    pub fn is_on_demand(&self) -> bool {
+        self.spec.request.tier.named() == Some(Tier::OnDemand)
+    }
+}
+
+impl Variants {
     pub fn of(spec: &QueuedResourceSetSpec) -> Self {
-        let mut inputs = json!([spec.template, spec.placements]);
-        inputs.sort_all_objects();
         let template = &spec.template.spec;
         let base = QueuedResourceSpec {
             zone: template.zone.clone(),
@@ -32,35 +55,67 @@ impl Blueprints {
             request: template.request.clone(),
             ..QueuedResourceSpec::default()
         };
-        let placements: Vec<_> = match &spec.placements {
+        let specs: Vec<_> = match &spec.placements {
             Some(placements) => placements.iter().map(|placement| place(base.clone(), placement)).collect(),
             None => vec![base],
         };
-        let is_on_demand = |spec: &&QueuedResourceSpec| spec.request.tier.named() == Some(Tier::OnDemand);
-        let mut asked: Vec<_> = placements.iter().filter(is_on_demand).cloned().map(on_demand).collect();
-        let mut twins = Vec::new();
-        for twin in placements.iter().cloned().map(on_demand) {
-            twins.push((!asked.contains(&twin)).then(|| twin.clone()));
-            asked.push(twin);
+        let placement = |(index, spec)| Arc::new(Variant { origin: Origin::Placement, index, spec });
+        let placements: Vec<_> = specs.into_iter().enumerate().map(placement).collect();
+
+        let on_demand_placements = placements.iter().filter(|placement| placement.is_on_demand());
+        let mut asked: Vec<_> = on_demand_placements.map(|placement| on_demand(placement.spec.clone())).collect();
+        let mut fallbacks = Vec::new();
+        for placement in &placements {
+            let spec = on_demand(placement.spec.clone());
+            if !asked.contains(&spec) {
+                asked.push(spec.clone());
+                fallbacks.push(Arc::new(Variant { origin: Origin::Fallback, index: placement.index, spec }));
+            }
         }
-        Self { revision: digest(&inputs.to_string(), 10), placements, twins }
+        Self { revision: revision(spec), placements, fallbacks }
     }
 
-    pub fn child(
-        &self,
-        set: &QueuedResourceSet,
-        replica: i32,
-        serial: i64,
-        spec: &QueuedResourceSpec,
-    ) -> QueuedResource {
-        let mut child = QueuedResource::new(&child_name(&set.name_any(), replica, serial), spec.clone());
+    /// Best first.
+    pub fn with_origin(&self, origin: Origin) -> &[Arc<Variant>] {
+        match origin {
+            Origin::Placement => &self.placements,
+            Origin::Fallback => &self.fallbacks,
+        }
+    }
+
+    pub fn get(&self, origin: Origin, index: usize) -> Option<&Arc<Variant>> {
+        self.with_origin(origin).iter().find(|variant| variant.index == index)
+    }
+}
+
+fn revision(spec: &QueuedResourceSetSpec) -> String {
+    let mut inputs = json!([spec.template, spec.placements]);
+    inputs.sort_all_objects();
+    digest(&inputs.to_string(), 10)
+}
+
+/// A child that status names, and that does not exist yet.
+#[derive(Debug)]
+pub struct NewChild {
+    pub replica: i32,
+    pub serial: Serial,
+    pub revision: String,
+    pub variant: Arc<Variant>,
+}
+
+impl NewChild {
+    pub fn to_object(&self, set: &QueuedResourceSet) -> QueuedResource {
+        let name = child_name(&set.name_any(), self.replica, self.serial);
+        let mut child = QueuedResource::new(&name, self.variant.spec.clone());
         let given = set.spec.template.metadata.clone().unwrap_or_default();
         child.metadata.namespace = set.namespace();
         child.metadata.labels = given.labels;
         child.metadata.annotations = given.annotations;
-        child.labels_mut().extend([(SET_LABEL.into(), set.name_any()), (REPLICA_LABEL.into(), replica.to_string())]);
+        child.labels_mut().insert(SET_LABEL.into(), set.name_any());
+        child.labels_mut().insert(REPLICA_LABEL.into(), self.replica.to_string());
         child.annotations_mut().insert(REVISION_ANNOTATION.into(), self.revision.clone());
-        child.owner_references_mut().extend(set.controller_owner_ref(&()).map(crate::api::blocking));
+        child.annotations_mut().insert(ORIGIN_ANNOTATION.into(), self.variant.origin.as_str().into());
+        child.owner_references_mut().extend(set.controller_owner_ref(&()).map(block_owner_deletion));
         child
     }
 }
@@ -86,10 +141,15 @@ fn replace_tier(spec: &mut QueuedResourceSpec, tier: TierFields) {
 
 fn merge(mut node: Node, changes: &Node) -> Node {
     if changes.accelerator_type.is_some() || changes.accelerator_config.is_some() {
-        (node.accelerator_type, node.accelerator_config) = (None, None);
+        node.accelerator_type = None;
+        node.accelerator_config = None;
     }
-    node.network_config.take_if(|_| changes.network_configs.is_some());
-    node.network_configs.take_if(|_| changes.network_config.is_some());
+    if changes.network_configs.is_some() {
+        node.network_config = None;
+    }
+    if changes.network_config.is_some() {
+        node.network_configs = None;
+    }
     // A metadata key has one source, and the placement's is the one that counts.
     if let Some(metadata) = &mut node.metadata {
         metadata.retain(|key, _| !changes.metadata_from.iter().flatten().any(|source| source.key == *key));
@@ -110,7 +170,8 @@ fn on_demand(mut spec: QueuedResourceSpec) -> QueuedResourceSpec {
         TierFields { provisioning_model: Some(ProvisioningModel::Standard), ..TierFields::default() },
     );
     if let Some(run) = spec.request.run_duration.take() {
-        (spec.max_active_duration, spec.active_until) = (run.max_run_duration, run.termination_time);
+        spec.max_active_duration = run.max_run_duration;
+        spec.active_until = run.termination_time;
     }
     // That delay has passed by the time that a twin joins.
     spec.request.queueing_policy.take_if(|policy| policy.valid_after_duration.is_some());
@@ -142,15 +203,15 @@ mod tests {
             "acceleratorConfig": config, "runtimeVersion": "r", "labels": {"a": "1", "b": "2"}, "tags": ["y"],
             "networkConfig": {"network": "n", "subnetwork": "t"}, "metadata": {}, "metadataFrom": from,
         });
-        let expected = json!([{"zone": "a", "reservationName": "r", "tpu": {"nodeSpec": [{"node": merged}]}}]);
-        assert_eq!(json!(Blueprints::of(&from_value(spec).unwrap()).placements), expected);
+        let expected = json!({"zone": "a", "reservationName": "r", "tpu": {"nodeSpec": [{"node": merged}]}});
+        assert_eq!(json!(Variants::of(&from_value(spec).unwrap()).placements[0].spec), expected);
     }
 
     #[test]
     fn no_twin_repeats_another_request() {
         let placements = json!([{"zone": "a"}, {"zone": "a", "reservationName": "r"}, {"zone": "b"}, {"zone": "b", "guaranteed": {}}]);
         let spec = json!({"template": {"spec": {"spot": {}}}, "placements": placements});
-        let twins: Vec<_> = Blueprints::of(&from_value(spec).unwrap()).twins.iter().map(Option::is_some).collect();
-        assert_eq!(twins, [true, false, false, false]);
+        let twins: Vec<_> = Variants::of(&from_value(spec).unwrap()).fallbacks.iter().map(|twin| twin.index).collect();
+        assert_eq!(twins, [0]);
     }
 }

@@ -21,6 +21,7 @@ mod identity;
 mod import;
 mod life;
 mod monitoring;
+mod newer_crds;
 mod orphans;
 mod outcomes;
 mod properties;

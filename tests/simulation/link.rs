@@ -9,13 +9,13 @@ use super::{
     world::{LATEST_LANDING, World},
 };
 use crate::{
-    api::FINALIZER,
+    api::{FINALIZER, event::Event},
     cloud::{
         client::{self, Transport},
         error::{CloudError, ErrorKind},
     },
     emulator::{faults::FaultEffect, route::ApiCall, settings::Failure},
-    kube::cluster::{Cluster, Event, KubeError},
+    kube::{error::KubeError, object_api::ObjectApi},
 };
 
 #[derive(Clone)]
@@ -57,7 +57,7 @@ impl Link {
     }
 }
 
-impl<K: Stored + HasStatus<Status: Clone>> Cluster<K> for Link {
+impl<K: Stored + HasStatus<Status: Clone>> ObjectApi<K> for Link {
     async fn read(&self, object: &K) -> Result<K, KubeError> {
         let stored = || self.world.stored::<K>(&object.name_any()).filter(|it| it.meta().uid == object.meta().uid);
         self.call(|| stored().map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
@@ -73,8 +73,12 @@ impl<K: Stored + HasStatus<Status: Clone>> Cluster<K> for Link {
         self.update(object, |object| *object.status_mut() = Some(status.clone())).await
     }
 
-    async fn set_finalizer(&self, object: &K, present: bool) -> Result<K, KubeError> {
-        self.update(object, |object| object.meta_mut().finalizers = present.then(|| vec![FINALIZER.into()])).await
+    async fn add_finalizer(&self, object: &K) -> Result<K, KubeError> {
+        self.update(object, |object| object.meta_mut().finalizers = Some(vec![FINALIZER.into()])).await
+    }
+
+    async fn remove_finalizer(&self, object: &K) -> Result<K, KubeError> {
+        self.update(object, |object| object.meta_mut().finalizers = None).await
     }
 
     async fn record_event(&self, object: &K, event: Event) {
@@ -160,7 +164,8 @@ impl Transport for Link {
             None => Some(world.land(&call, None, &self.sender)),
             Some(Mishap::Twist(effect)) => Some(world.land(&call, Some(&effect), &self.sender)),
             Some(Mishap::ReplyLost | Mishap::LandsTwice) => {
-                Some(world.land(&call, None, &self.sender)).filter(|_| false)
+                world.land(&call, None, &self.sender);
+                None
             }
             Some(Mishap::LandsLate) => None,
         };

@@ -5,11 +5,13 @@
 
 mod actors;
 mod api;
+mod environment;
 mod link;
+mod operator;
 mod oracle;
-mod process;
 mod run;
 mod set_oracle;
+mod watch;
 mod world;
 
 use std::{

@@ -184,7 +184,7 @@ impl World {
 
     pub fn judge_conditions(&self, name: &str, conditions: &Conditions, expected: &[&str]) {
         let kinds = ["Ready", "Reconciling", "Stalled", "Complete", "Suspended"];
-        let shown = kinds.iter().filter_map(|kind| conditions.get(kind).map(|it| (*kind, it.holds())));
+        let shown = kinds.iter().filter_map(|kind| conditions.get(kind).map(|it| (*kind, it.is_true())));
         let wanted = expected.iter().map(|text| (text.trim_start_matches('!'), !text.starts_with('!')));
         self.require(shown.eq(wanted), || format!("the conditions of {name} are not {expected:?}"));
     }
@@ -261,7 +261,7 @@ impl Stored for QueuedResource {
         let blank = Status::default();
         let [before, after] = [old, Some(new)].map(|it| it.and_then(|it| it.status.as_ref()).unwrap_or(&blank));
         world.log(|| {
-            let reason = after.conditions.leading().map(|it| &it.reason);
+            let reason = after.conditions.primary().map(|it| &it.reason);
             let flags = [
                 ("guarded ", has_finalizer(new)),
                 ("deleting ", is_deleting(new)),

@@ -10,15 +10,15 @@ use kube::ResourceExt;
 
 use super::{
     actors::Workload,
+    operator::{Process, Task},
     oracle::{is_usable, recorded},
-    process::{Process, Task},
     set_oracle::zones,
     world::{LONGEST_OVERLAP, POLL, Weather, World},
 };
 use crate::{
     api::{
-        conditions::SYNCED, has_finalizer, is_deleting, resource::QueuedResource, set::QueuedResourceSet,
-        set_status::SetPhase, status::Phase,
+        conditions::SYNCED, has_finalizer, is_deleting, reason::Reason, resource::QueuedResource,
+        set::QueuedResourceSet, set_status::SetPhase, status::Phase,
     },
     set::child::Child,
 };
@@ -174,14 +174,17 @@ impl Run {
             else {
                 return false;
             };
-            let reason = status.conditions.leading().map_or("", |it| &it.reason);
+            let reason = status.conditions.reason();
             match status.phase {
-                _ if is_deleting(object) => reason == "OwnerUnknown" && taken,
+                _ if is_deleting(object) => reason == Some(&Reason::OwnerUnknown) && taken,
                 _ if status.outcome.is_some() => {
                     !has_finalizer(object)
                         || (taken
                             && status.conditions.get(SYNCED).is_some_and(|it| {
-                                matches!(&*it.reason, "OwnerUnknown" | "HeldByAnother" | "AnotherInstallation")
+                                matches!(
+                                    it.reason,
+                                    Reason::OwnerUnknown | Reason::HeldByAnother | Reason::AnotherInstallation
+                                )
                             }))
                 }
                 Some(Phase::Ready) => {
@@ -190,11 +193,11 @@ impl Run {
                     lasting && recorded(&cloud, status).is_some_and(|(_, it)| is_usable(it, world.now()))
                 }
                 _ if object.spec.active_until.is_some() => false,
-                _ if reason == "HeldByAnother" => objects
+                _ if reason == Some(&Reason::HeldByAnother) => objects
                     .iter()
                     .any(|other| other.claim().is_some_and(|it| it.queued_resource_id.as_str() == "chosen")),
-                _ if reason == "RequestNotFound" => self.moves_project || !taken,
-                _ => matches!(reason, "IdTaken" | "AnotherInstallation") && taken,
+                _ if reason == Some(&Reason::RequestNotFound) => self.moves_project || !taken,
+                _ => matches!(reason, Some(Reason::IdTaken | Reason::AnotherInstallation)) && taken,
             }
         };
         if let Some(object) = objects.iter().find(|object| !settled(object)) {
@@ -225,7 +228,10 @@ impl Run {
                 }
                 Some(SetPhase::Waiting) | None => false,
                 _ if slot.stop.is_none() && !set.spec.is_suspended() => false,
-                _ => own.all(|child| !child.may_hold()) && (set.spec.active_until.is_none() || slot.stop.is_some()),
+                _ => {
+                    own.all(|child| !child.may_hold_a_request())
+                        && (set.spec.active_until.is_none() || slot.stop.is_some())
+                }
             }
         };
         let strays = children.iter().any(|child| !status.slots.iter().any(|slot| slot.replica == child.replica));

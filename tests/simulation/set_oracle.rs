@@ -39,6 +39,8 @@ struct ChildHistory {
     became_ready_at: Option<Timestamp>,
     /// It has been Ready, or its job has ended by itself.
     could_win: bool,
+    /// It is a copy without status, so it may have won before.
+    restored: bool,
 }
 
 impl SetHistory {
@@ -48,7 +50,8 @@ impl SetHistory {
         }
         let history = self.children.entry(new.name_any()).or_default();
         if history.uid != new.uid() {
-            *history = ChildHistory { uid: new.uid(), ..ChildHistory::default() };
+            *history =
+                ChildHistory { uid: new.uid(), restored: new.owner_references().is_empty(), ..ChildHistory::default() };
         }
         let Some(status) = &new.status else { return };
         self.first_active = self.first_active.or(status.active_time);
@@ -119,7 +122,7 @@ impl Transition<'_> {
         }
         for name in &still_named {
             let Some(child) = self.world.stored::<QueuedResource>(name) else { continue };
-            if is_live(&child) && is_fallback(&child) && !self.was_winner(name) && !self.is_adopting() {
+            if is_live(&child) && is_fallback(&child) && !self.may_have_won(&child) && !self.is_adopting() {
                 let allowed = self.calls_for_fallback(&child);
                 self.world.require(allowed, || format!("no waste: the spec does not call for the fallback {name}"));
             }
@@ -135,6 +138,13 @@ impl Transition<'_> {
 
     fn was_winner(&self, name: &str) -> bool {
         self.before.winner.is_some_and(|serial| child_name(self.before, serial) == name)
+    }
+
+    fn may_have_won(&self, child: &QueuedResource) -> bool {
+        let history = self.history(&child.name_any());
+        let never_active = child.status.as_ref().is_none_or(|status| status.active_time.is_none());
+        let known_to_wait = never_active && history.accepted_at.is_some() && !self.is_recent(history.accepted_at);
+        self.was_winner(&child.name_any()) || (history.restored && !known_to_wait)
     }
 
     fn is_recent(&self, time: Option<Timestamp>) -> bool {

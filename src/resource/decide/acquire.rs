@@ -1,225 +1,193 @@
 //! From a new object to a recorded request.
 
-use super::{Next, Pace, Step, ownership::Owner};
+use super::{
+    inputs::{Inputs, Presence},
+    outcome::Verdict,
+    ownership::{Ownership, ownership},
+    settle::{is_settled, operation_state, running_create},
+    status::{record_outcome, record_request, set_blocked, set_call_failed, set_phase},
+    step::{Next, Pace, Step},
+    validate::{Problem, validate},
+};
 use crate::{
     api::{
-        conditions::Condition,
-        resource::{Management, QueuedResource},
-        status::{OutcomeReason, Phase},
+        reason::Reason,
+        status::{OutcomeReason, Phase, Status},
         time::after,
     },
     cloud::{
         Mutation,
         error::{CloudError, ErrorKind},
-        wire::{RemoteResource, RequestState},
+        wire::{EndedBy, RemoteResource, RequestState},
     },
-    resource::memory::{Accepted, Progress},
+    resource::memory::{AcceptedCall, OperationState},
 };
 
-impl Step<'_> {
-    pub(super) fn acquire(&mut self) -> Next {
-        if let (Some(holder), None) = (&self.around.holder, self.object.intent()) {
-            if let Some(message) = self.too_late() {
-                return self.conclude(OutcomeReason::Expired, &message);
-            }
-            let message = format!(
-                "The cloud ID {} is held by {holder}. Unless that is about to go, delete this object, which owns \
-                 nothing, and choose another name or queuedResourceId.",
-                self.identity.target.id
-            );
-            return self.block("HeldByAnother", &message);
-        }
-        // Look before all else: an object that was restored without status may own a request already.
-        match self.pass.look.as_ref().map(|look| &look.found) {
-            None => self.when_due(Next::Look),
-            Some(Err(error)) => self.hindered(error),
-            Some(Ok(None)) => self.ask(),
-            Some(Ok(Some(found))) => self.meet(found),
-        }
+pub fn acquire(inputs: &Inputs, status: &mut Status) -> Step {
+    if let Some(holder) = &inputs.view.holder
+        && !inputs.may_have_created()
+    {
+        return on_held(inputs, status, holder);
     }
-
-    /// Nothing stands at the ID.
-    fn ask(&mut self) -> Next {
-        if let Some(error) = self.pass.refusal(Mutation::Create) {
-            return self.refused(error);
-        }
-        if let Some(message) = self.too_late() {
-            return self.conclude(OutcomeReason::Expired, &message);
-        }
-        if let Some(accepted) = &self.memory.create {
-            return self.follow(accepted);
-        }
-        if let Some((reason, message)) = self.objection() {
-            return self.block(reason, &message);
-        }
-        if let Some(message) = &self.pass.missing_metadata {
-            return self.block("MissingMetadata", message);
-        }
-        self.status.intent = Some(self.identity.intent());
-        // A refusal of Google's stays until Google answers, so that one which repeats writes nothing.
-        let cleared = |ready: &Condition| {
-            matches!(&*ready.reason, "HeldByAnother" | "IdTaken" | "NotAllowed" | "PredecessorDeleting")
-        };
-        if self.status.conditions.leading().is_none_or(cleared) {
-            self.enter(Phase::Pending, "Requesting", "Asking Google for the TPU, within the project's rate limit.");
-        }
-        Next::Mutation(Mutation::Create)
-    }
-
-    /// Something stands at the ID.
-    fn meet(&mut self, found: &RemoteResource) -> Next {
-        match (self.owner(found), self.running_create()) {
-            (Owner::Us, _) => {}
-            (Owner::Unknown, Some(create)) => return self.follow(create),
-            _ => return self.taken(),
-        }
-        let by_user = found.state.state_initiator.as_deref() == Some("USER");
-        match found.state() {
-            // Its operation can still fail and leave nothing behind, so it is not recorded yet.
-            RequestState::Creating => {
-                self.status.intent = Some(self.identity.intent());
-                match self.too_late() {
-                    Some(message) => self.conclude(OutcomeReason::Expired, &message),
-                    None => self.await_admission(),
-                }
-            }
-            RequestState::Deleting => self.leaving(found),
-            RequestState::Suspending if by_user => self.leaving(found),
-            _ => self.take(found),
-        }
-    }
-
-    fn take(&mut self, found: &RemoteResource) -> Next {
-        self.record(found);
-        self.track()
-    }
-
-    /// A request of ours is being deleted. If this object did not make it, an earlier one of the same
-    /// name did, and its end is not this one's outcome.
-    fn leaving(&mut self, found: &RemoteResource) -> Next {
-        if self.may_have_created() {
-            return self.take(found);
-        }
-        let message = "An earlier request with this cloud ID is still being deleted. The new one follows it.";
-        self.enter(Phase::Pending, "PredecessorDeleting", message);
-        self.back_off(Pace::Soon)
-    }
-
-    fn taken(&mut self) -> Next {
-        if let Some(message) = self.too_late() {
-            return self.conclude(OutcomeReason::Expired, &message);
-        }
-        let id = &self.identity.target.id;
-        let taken = || {
-            let message = format!(
-                "A request named {id} exists, and nothing proves that it is this object's, so tpuq leaves it alone. \
-                 Choose another queuedResourceId. Or, to keep that request, replace this object with one that says \
-                 \"management: Adopt\", as `tpuq import cloud` prints it."
-            );
-            ("IdTaken", message)
-        };
-        let (reason, message) = self.objection().unwrap_or_else(taken);
-        self.block(reason, &message)
-    }
-
-    /// Google accepted the create, yet shows no request that is plainly ours.
-    fn follow(&mut self, accepted: &Accepted) -> Next {
-        match self.progress_of(accepted) {
-            Progress::Running if !self.pass.operation_read => Next::ReadOperation(Mutation::Create),
-            Progress::Succeeded if self.is_settled() => {
-                self.conclude(OutcomeReason::Released, "The request was created, and someone else deleted it at once.")
-            }
-            Progress::Forgotten if self.is_settled() => self.conclude(
-                OutcomeReason::Failed,
-                "Google accepted the request, but shows no request, and no result of the operation. See the project's \
-                 audit log for the cause.",
-            ),
-            _ => self.await_admission(),
-        }
-    }
-
-    pub(super) fn await_admission(&mut self) -> Next {
-        // A create that fails in its operation each time must not swing the status back and forth.
-        let slow = |create: &Accepted| self.now > after(create.at, self.policy.poll_interval * 6);
-        if self.status.phase.is_none() || self.memory.create.as_ref().is_some_and(slow) {
-            self.enter(Phase::Pending, "Admitting", "Google has the request, and has not yet put it in the queue.");
-        }
-        self.back_off(Pace::Soon)
-    }
-
-    fn refused(&mut self, error: &CloudError) -> Next {
-        match error.kind {
-            ErrorKind::NoCapacity => self.conclude(OutcomeReason::NoCapacity, &error.advice()),
-            ErrorKind::Failed => self.conclude(OutcomeReason::Failed, &error.advice()),
-            ErrorKind::Invalid | ErrorKind::WrongState => match self.too_late() {
-                Some(message) => self.conclude(OutcomeReason::Expired, &message),
-                None => {
-                    self.conclude(OutcomeReason::Rejected, &CloudError::new(ErrorKind::Invalid, &error.text).advice())
-                }
-            },
-            ErrorKind::NotFound | ErrorKind::Exists => self.block(error.reason(), &error.advice()),
-            _ => self.hindered(error),
-        }
-    }
-
-    pub(super) fn hindered(&mut self, error: &CloudError) -> Next {
-        if let Some((reason, message)) = self.objection() {
-            self.block(reason, &message)
-        } else if error.needs_user_action() {
-            self.block(error.reason(), &error.advice())
-        } else {
-            self.enter(Phase::Pending, error.reason(), &error.advice());
-            self.back_off(Pace::Retry)
-        }
-    }
-
-    pub(super) fn block(&mut self, reason: &str, message: &str) -> Next {
-        self.enter(Phase::Blocked, reason, message);
-        self.back_off(Pace::Slow)
-    }
-
-    fn too_late(&self) -> Option<String> {
-        let passed = |time: &jiff::Timestamp| *time <= self.now;
-        // Once Google has the request, it is Google that closes the window.
-        let window = self.object.spec.request.window_closes().filter(|_| !self.is_admitting());
-        let (field, time) = (self.deadline().filter(passed).map(|time| ("activeUntil", time)))
-            .or(window.filter(passed).map(|time| ("The queueing policy's deadline", time)))?;
-        Some(format!("{field} ({time}) passed before Google accepted the request."))
-    }
-
-    fn is_admitting(&self) -> bool {
-        self.memory.create.is_some() || self.pass.look.as_ref().is_some_and(|look| matches!(look.found, Ok(Some(_))))
-    }
-
-    /// Why the operator will not make this request, as a reason and a message.
-    pub(super) fn objection(&self) -> Option<(&'static str, String)> {
-        let location = &self.identity.target.location;
-        let wrong_parent = || {
-            let parent = self.object.spec.request.node_spec()?.parent.as_ref()?;
-            let fix = "Delete the object, and apply it without parent or with spec.project.";
-            (*parent != location.to_string())
-                .then(|| ("ParentMismatch", format!("parent is {parent}, but the request goes to {location}. {fix}")))
-        };
-        let not_allowed = || {
-            self.policy.refusal(self.namespace(), location, &self.object.spec.request).map(|why| ("NotAllowed", why))
-        };
-        unreadable(self.object).or_else(not_allowed).or_else(wrong_parent)
+    // A GET comes before all else: an object that was restored without status may own a request already.
+    match inputs.presence() {
+        Presence::NotRead if inputs.is_past_deadline(status) => Step::WhenDue(Next::Get),
+        Presence::NotRead => Step::GetBefore(Mutation::Create),
+        Presence::ReadFailed(error) => set_call_failed(inputs, status, error),
+        Presence::Absent => on_absent(inputs, status),
+        Presence::Present(remote) => on_present(inputs, status, remote),
     }
 }
 
-/// A request is sent whole or not at all, and never without a tier, which would buy on-demand.
-pub(super) fn unreadable(object: &QueuedResource) -> Option<(&'static str, String)> {
-    let spec = &object.spec;
-    let complete = spec.zone.is_some()
-        && match spec.management() {
-            Management::Create => spec.request.node().is_some() && spec.request.tier.named().is_some(),
-            Management::Adopt | Management::Observe => spec.queued_resource_id.is_some(),
+fn on_held(inputs: &Inputs, status: &mut Status, holder: &str) -> Step {
+    if let Some(verdict) = expired(inputs, status) {
+        return record_outcome(inputs, status, verdict);
+    }
+    let message = format!(
+        "The cloud ID {} is held by {holder}. Unless that is about to go, delete this object, which owns nothing, and \
+         choose another name or queuedResourceId.",
+        inputs.identity.target.id
+    );
+    set_blocked(inputs, status, &Problem::new(Reason::HeldByAnother, message))
+}
+
+fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
+    if let Some(error) = inputs.observations.refusal(Mutation::Create) {
+        return on_create_refused(inputs, status, error);
+    }
+    if let Some(verdict) = expired(inputs, status) {
+        return record_outcome(inputs, status, verdict);
+    }
+    if let Some(create) = &inputs.memory.create {
+        return follow_create(inputs, status, create);
+    }
+    if let Some(problem) = validate(inputs) {
+        return set_blocked(inputs, status, &problem);
+    }
+    if let Some(message) = &inputs.observations.missing_metadata {
+        return set_blocked(inputs, status, &Problem::new(Reason::MissingMetadata, message));
+    }
+    // The shell stores the intent before it calls Google.
+    status.intent = Some(inputs.identity.intent());
+    // A refusal of Google's stays until Google answers, so that one which repeats writes nothing.
+    if status.conditions.reason().is_none_or(is_disproved_by_now) {
+        let message = "Asking Google for the TPU, within the project's rate limit.";
+        set_phase(status, Phase::Pending, &Reason::Requesting, message, inputs.now);
+    }
+    Step::Now(Next::Mutate(Mutation::Create))
+}
+
+/// The reasons that cannot hold for an object that has come as far as a create.
+fn is_disproved_by_now(reason: &Reason) -> bool {
+    matches!(
+        reason,
+        Reason::HeldByAnother | Reason::IdTaken | Reason::NotAllowed | Reason::PredecessorDeleting | Reason::Unreadable
+    )
+}
+
+fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step {
+    match (ownership(inputs, status, remote), running_create(inputs, status)) {
+        (Ownership::Ours, _) => on_ours(inputs, status, remote),
+        (Ownership::Unknown, Some(create)) => follow_create(inputs, status, create),
+        (Ownership::Unknown | Ownership::Foreign, _) => on_id_taken(inputs, status),
+    }
+}
+
+fn on_ours(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step {
+    // Its operation can still fail and leave nothing behind, so it is not recorded yet.
+    if remote.state() == RequestState::Creating {
+        status.intent = Some(inputs.identity.intent());
+        return match expired(inputs, status) {
+            Some(verdict) => record_outcome(inputs, status, verdict),
+            None => await_acceptance(inputs, status),
         };
-    let cause = match &spec.unreadable {
-        Some(unreadable) => format!("{}: {}", unreadable.fields.join(", "), unreadable.error),
-        None if complete => return None,
-        None => "it has no zone, node, tier or cloud ID".into(),
+    }
+    let being_deleted = remote.state() == RequestState::Deleting
+        || (remote.state() == RequestState::Suspending && EndedBy::of(&remote.state) == Some(EndedBy::User));
+    // If this object did not make it, an earlier one of the same name did, and its end is not this one's outcome.
+    if being_deleted && !inputs.may_have_created() {
+        let message = "An earlier request with this cloud ID is still being deleted. The new one follows it.";
+        set_phase(status, Phase::Pending, &Reason::PredecessorDeleting, message, inputs.now);
+        return Step::BackOff(Pace::Soon);
+    }
+    record_request(inputs, status, remote);
+    Step::Continue
+}
+
+fn on_id_taken(inputs: &Inputs, status: &mut Status) -> Step {
+    if let Some(verdict) = expired(inputs, status) {
+        return record_outcome(inputs, status, verdict);
+    }
+    if let Some(problem) = validate(inputs) {
+        return set_blocked(inputs, status, &problem);
+    }
+    let message = format!(
+        "A request named {} exists, and nothing proves that it is this object's, so tpuq leaves it alone. Choose \
+         another queuedResourceId. Or, to keep that request, replace this object with one that says \
+         \"management: Adopt\", as `tpuq import cloud` prints it.",
+        inputs.identity.target.id
+    );
+    set_blocked(inputs, status, &Problem::new(Reason::IdTaken, message))
+}
+
+/// Google accepted the create, yet shows no request that is plainly ours.
+fn follow_create(inputs: &Inputs, status: &mut Status, create: &AcceptedCall) -> Step {
+    match operation_state(inputs, create) {
+        OperationState::Running if !inputs.observations.operation_read => {
+            Step::Now(Next::GetOperation(Mutation::Create))
+        }
+        OperationState::Succeeded if is_settled(inputs, status) => {
+            let message = "The request was created, and someone else deleted it at once.";
+            record_outcome(inputs, status, Verdict::new(OutcomeReason::Released, message))
+        }
+        OperationState::Forgotten if is_settled(inputs, status) => {
+            let message = "Google accepted the request, but shows no request, and no result of the operation. See the \
+                           project's audit log for the cause.";
+            record_outcome(inputs, status, Verdict::new(OutcomeReason::Failed, message))
+        }
+        _ => await_acceptance(inputs, status),
+    }
+}
+
+pub fn await_acceptance(inputs: &Inputs, status: &mut Status) -> Step {
+    // A create that fails in its operation each time must not swing the status back and forth.
+    let is_slow = |create: &AcceptedCall| inputs.now > after(create.answered_at, inputs.policy.poll_interval * 6);
+    if status.phase.is_none() || inputs.memory.create.as_ref().is_some_and(is_slow) {
+        let message = "Google has the request, and has not yet put it in the queue.";
+        set_phase(status, Phase::Pending, &Reason::Admitting, message, inputs.now);
+    }
+    Step::BackOff(Pace::Soon)
+}
+
+fn on_create_refused(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
+    let verdict = match error.kind {
+        ErrorKind::NoCapacity => Verdict::new(OutcomeReason::NoCapacity, error.advice()),
+        ErrorKind::Failed => Verdict::new(OutcomeReason::Failed, error.advice()),
+        ErrorKind::Invalid | ErrorKind::WrongState => expired(inputs, status)
+            .unwrap_or_else(|| Verdict::new(OutcomeReason::Rejected, error.as_kind(ErrorKind::Invalid).advice())),
+        ErrorKind::NotFound | ErrorKind::Exists => return set_blocked(inputs, status, &error.into()),
+        _ => return set_call_failed(inputs, status, error),
     };
-    let fix = "Install the CRDs of this version, or upgrade the operator.";
-    Some(("Unreadable", format!("This version of tpuq cannot read the spec ({cause}). {fix}")))
+    record_outcome(inputs, status, verdict)
+}
+
+/// The outcome, if it is too late to ask.
+fn expired(inputs: &Inputs, status: &Status) -> Option<Verdict> {
+    let passed = |limit: &str, time| {
+        Verdict::new(OutcomeReason::Expired, format!("{limit} ({time}) passed before Google accepted the request."))
+    };
+    if let Some(deadline) = inputs.deadline(status)
+        && deadline <= inputs.now
+    {
+        return Some(passed("activeUntil", deadline));
+    }
+    // Once Google has the request, it is Google that closes the window.
+    let google_has_it = inputs.memory.create.is_some() || matches!(inputs.presence(), Presence::Present(_));
+    if let Some(closes) = inputs.object.spec.request.window_closes()
+        && closes <= inputs.now
+        && !google_has_it
+    {
+        return Some(passed("The queueing policy's deadline", closes));
+    }
+    None
 }

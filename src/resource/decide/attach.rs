@@ -1,9 +1,25 @@
 //! Adopting or observing a request that is there already. Nothing here changes the cloud.
 
-use super::{Next, Pace, Rest, Step, ownership::Owner};
+use super::{
+    acquire::await_acceptance,
+    inputs::{Inputs, Presence},
+    outcome::{self, Verdict},
+    ownership::{Ownership, ownership},
+    reset,
+    status::{clear_cloud_view, record_outcome, record_released, record_request, set_blocked, set_call_failed},
+    step::{Next, Pace, Step},
+    track::track,
+    validate::{Problem, validate},
+};
 use crate::{
-    api::{conditions::SYNCED, resource::Management, status::OutcomeReason},
+    api::{
+        conditions::SYNCED,
+        reason::Reason,
+        resource::Management,
+        status::{OutcomeReason, Status},
+    },
     cloud::{
+        error::CloudError,
         wire::{RemoteResource, RequestState},
         zone_cache::FAILURES_TO_REPORT,
     },
@@ -12,120 +28,139 @@ use crate::{
 
 const OR_OBSERVE: &str = "Or delete this object, which owns nothing, and apply it with \"management: Observe\".";
 
-impl Step<'_> {
-    /// Every decision for an object that owns nothing starts here, so an observer needs its grant for good.
-    pub(super) fn attach(&mut self) -> Next {
-        let adopting = self.object.spec.management() == Management::Adopt;
-        if !adopting && self.status.outcome.is_some() {
-            return Next::Rest(Rest::default());
-        }
-        if let Some((reason, message)) = self.objection().or_else(|| self.bar_to_adoption().filter(|_| adopting)) {
-            return self.keep_off(reason, &message);
-        }
-        if !adopting && self.status.state.is_some() {
-            return self.track();
-        }
-        let observed = self.status.name.is_some();
-        match self.pass.look.as_ref().map(|look| &look.found) {
-            None => self.when_due(Next::Examine),
-            Some(Err(error)) if self.status.outcome.is_some() => self.keep_off(error.reason(), &error.advice()),
-            // One failed read must not withdraw the addresses that an observer has published.
-            Some(Err(_)) if self.status.state.is_some() && self.memory.failed_looks < FAILURES_TO_REPORT => {
-                self.back_off(Pace::Soon)
-            }
-            Some(Err(error)) => {
-                self.forget_the_view();
-                self.hindered(error)
-            }
-            // Its operation can still fail and leave nothing behind.
-            Some(Ok(Some(found))) if !observed && found.state() == RequestState::Creating => self.await_admission(),
-            Some(Ok(Some(found))) if !observed || self.owner(found) == Owner::Us => self.take_up(found, adopting),
-            // The request that was observed has gone, and a namesake is not what the user meant.
-            Some(Ok(_)) if observed => {
-                if self.status.outcome.is_none() {
-                    let (ending, message) = self.vanished();
-                    self.conclude(ending, &message);
-                }
-                self.released()
-            }
-            // Otherwise it would lie in wait, and delete whatever comes to have the ID.
-            Some(Ok(_)) if self.is_past_deadline() => {
-                self.conclude(OutcomeReason::Expired, "activeUntil passed, and there was no request to adopt.");
-                self.released()
-            }
-            Some(Ok(_)) => {
-                let target = &self.identity.target;
-                let message = format!(
-                    "There is no request named {} in {}, and this object never makes one. Check the ID, zone and \
-                     project; `tpuq import cloud` shows what is there. If one of that name appears, this object takes it up.",
-                    target.id, target.location
-                );
-                self.keep_off("RequestNotFound", &message)
-            }
-        }
+/// An observer needs its grant for as long as it observes.
+pub fn observe(inputs: &Inputs, status: &mut Status) -> Step {
+    if status.has_ended() {
+        return Step::Idle;
     }
-
-    fn bar_to_adoption(&self) -> Option<(&'static str, String)> {
-        let target = &self.identity.target;
-        if !self.policy.allows_adoption(self.namespace(), &target.location.project) {
-            let message = format!(
-                "The namespace {} may not adopt requests in the project {}. Ask for the operator's --allow-adoption \
-                 (allowAdoption in the chart, or in a grant). {OR_OBSERVE}",
-                self.namespace(),
-                target.location.project
-            );
-            return Some(("AdoptionNotAllowed", message));
-        }
-        if let Some(namespace) = &self.around.unread_namespace {
-            let message = format!(
-                "The operator cannot list the namespace {namespace}, where an object may hold this request. Restore \
-                 its rights there, or take that namespace off its list."
-            );
-            return Some(("NamespaceUnreadable", message));
-        }
-        let holder = self.around.holder.as_ref()?;
-        let fix = "To move the request here, set deletionPolicy: Retain on that object, and then delete it.";
-        Some(("HeldByAnother", format!("The cloud ID {} is held by {holder}. {fix}", target.id)))
+    if let Some(problem) = validate(inputs) {
+        return report_problem(inputs, status, &problem, Pace::Slow);
     }
+    if status.state.is_some() { track(inputs, status) } else { find(inputs, status) }
+}
 
-    fn take_up(&mut self, found: &RemoteResource, adopting: bool) -> Next {
-        if adopting && mark_of(found, &self.policy.installation) == Mark::Foreign {
-            let whose = found.installation.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
-            let message = format!(
-                "The request carries the mark of another installation of tpuq{whose}, which may still manage it. \
-                 Adopt it through an operator with that --installation-id. {OR_OBSERVE}"
-            );
-            return self.keep_off("AnotherInstallation", &message);
-        }
-        if adopting {
-            // Neither a reboot nor a limit may strike for what came before.
-            self.note_reset();
-            self.status.active_time = self.status.active_time.map(|_| self.now);
-        }
-        self.status.management = Some(self.object.spec.management());
-        self.record(found);
-        if let Some(terms) = found.terms.as_deref().cloned() {
-            (self.status.tier, self.status.accelerator_type) = (terms.tier, terms.accelerator);
-            self.status.run_duration = terms.run_duration.map(Box::new);
-            self.status.queue_deadline = terms.queue_deadline;
-        }
-        if self.status.outcome.is_some() { self.release() } else { self.track() }
+pub fn adopt(inputs: &Inputs, status: &mut Status) -> Step {
+    if let Some(problem) = validate(inputs).or_else(|| adoption_problem(inputs)) {
+        return report_problem(inputs, status, &problem, Pace::Slow);
     }
-
-    fn keep_off(&mut self, reason: &str, message: &str) -> Next {
-        if self.status.outcome.is_some() {
-            self.status.conditions.set(SYNCED, false, reason, message, self.now);
-            return self.back_off(Pace::Slow);
-        }
-        self.forget_the_view();
-        let next = self.block(reason, message);
+    if let Some(holder) = &inputs.view.holder {
+        let message = format!(
+            "The cloud ID {} is held by {holder}. To move the request here, set deletionPolicy: Retain on that object, \
+             and then delete it.",
+            inputs.identity.target.id
+        );
         // A hand-over should not take minutes, and checking for it costs no call.
-        if reason == "HeldByAnother" { self.back_off(Pace::Soon) } else { next }
+        return report_problem(inputs, status, &Problem::new(Reason::HeldByAnother, message), Pace::Soon);
     }
+    find(inputs, status)
+}
 
-    /// What was observed is no longer followed, so it must not be shown. The pin stays.
-    fn forget_the_view(&mut self) {
-        (self.status.state, self.status.nodes) = (None, vec![]);
-        self.status.conditions.remove(SYNCED);
+fn adoption_problem(inputs: &Inputs) -> Option<Problem> {
+    let (namespace, project) = (inputs.namespace(), &inputs.identity.target.location.project);
+    if !inputs.policy.allows_adoption(namespace, project) {
+        let message = format!(
+            "The namespace {namespace} may not adopt requests in the project {project}. Ask for the operator's \
+             --allow-adoption (allowAdoption in the chart, or in a grant). {OR_OBSERVE}"
+        );
+        return Some(Problem::new(Reason::AdoptionNotAllowed, message));
     }
+    let unlisted = inputs.view.unlisted_namespace.as_ref()?;
+    let message = format!(
+        "The operator cannot list the namespace {unlisted}, where an object may hold this request. Restore its rights \
+         there, or take that namespace off its list."
+    );
+    Some(Problem::new(Reason::NamespaceUnreadable, message))
+}
+
+fn find(inputs: &Inputs, status: &mut Status) -> Step {
+    let was_observed = status.name.is_some();
+    match inputs.presence() {
+        Presence::NotRead => Step::WhenDue(Next::GetFull),
+        Presence::ReadFailed(error) => on_error(inputs, status, error),
+        // Its operation can still fail and leave nothing behind.
+        Presence::Present(remote) if !was_observed && remote.state() == RequestState::Creating => {
+            await_acceptance(inputs, status)
+        }
+        Presence::Present(remote) if !was_observed || ownership(inputs, status, remote) == Ownership::Ours => {
+            on_present(inputs, status, remote)
+        }
+        // A namesake of the request that was observed is not what the user meant.
+        Presence::Present(_) | Presence::Absent => on_absent(inputs, status),
+    }
+}
+
+fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
+    if status.has_ended() {
+        return report_problem(inputs, status, &error.into(), Pace::Slow);
+    }
+    // One failed read must not withdraw the addresses that an observer has published.
+    if status.state.is_some() && inputs.memory.failed_reads < FAILURES_TO_REPORT {
+        return Step::BackOff(Pace::Soon);
+    }
+    clear_cloud_view(status);
+    set_call_failed(inputs, status, error)
+}
+
+fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
+    let verdict = if status.name.is_some() {
+        outcome::vanished(inputs, status)
+    } else if inputs.is_past_deadline(status) {
+        // Otherwise it would lie in wait, and delete whatever comes to have the ID.
+        Verdict::new(OutcomeReason::Expired, "activeUntil passed, and there was no request to adopt.")
+    } else {
+        let target = &inputs.identity.target;
+        let message = format!(
+            "There is no request named {} in {}, and this object never makes one. Check the ID, zone and project; \
+             `tpuq import cloud` shows what is there. If one of that name appears, this object takes it up.",
+            target.id, target.location
+        );
+        return report_problem(inputs, status, &Problem::new(Reason::RequestNotFound, message), Pace::Slow);
+    };
+    if !status.has_ended() {
+        record_outcome(inputs, status, verdict);
+    }
+    record_released(inputs, status)
+}
+
+fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step {
+    let management = inputs.object.spec.management();
+    if management == Management::Adopt {
+        if mark_of(remote, &inputs.policy.installation) == Mark::Foreign {
+            return report_problem(inputs, status, &another_installation(remote), Pace::Slow);
+        }
+        // Neither a reboot nor a limit may strike for what came before.
+        reset::record_seen(inputs, status);
+        if status.active_time.is_some() {
+            status.active_time = Some(inputs.now);
+        }
+    }
+    status.management = Some(management);
+    record_request(inputs, status, remote);
+    if let Some(spec) = remote.spec.as_deref().cloned() {
+        status.tier = spec.tier;
+        status.accelerator_type = spec.accelerator;
+        status.run_duration = spec.run_duration.map(Box::new);
+        status.queue_deadline = spec.queue_deadline;
+    }
+    Step::Continue
+}
+
+fn another_installation(remote: &RemoteResource) -> Problem {
+    let whose = remote.installation.as_ref().map(|label| format!(" ({label})")).unwrap_or_default();
+    let message = format!(
+        "The request carries the mark of another installation of tpuq{whose}, which may still manage it. Adopt it \
+         through an operator with that --installation-id. {OR_OBSERVE}"
+    );
+    Problem::new(Reason::AnotherInstallation, message)
+}
+
+/// An object that has an outcome keeps it as its phase.
+fn report_problem(inputs: &Inputs, status: &mut Status, problem: &Problem, pace: Pace) -> Step {
+    if status.has_ended() {
+        status.conditions.set_false(SYNCED, problem.reason.clone(), &problem.message, inputs.now);
+        return Step::BackOff(Pace::Slow);
+    }
+    clear_cloud_view(status);
+    set_blocked(inputs, status, problem);
+    Step::BackOff(pace)
 }

@@ -1,63 +1,73 @@
-//! Whether a request that stands at the object's cloud ID is the object's.
+//! Whether the request at the object's cloud ID is the object's.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
-use super::Step;
-use crate::{api::resource::Management, cloud::wire::RemoteResource, resource::memory::Progress};
+use super::inputs::Inputs;
+use crate::{
+    api::{resource::Management, status::Status},
+    cloud::wire::RemoteResource,
+    resource::memory::OperationState,
+};
 
 /// How far a request's `createTime` may be from that of the operation which created it.
 const SAME_MOMENT: SignedDuration = SignedDuration::from_secs(2);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Owner {
-    Us,
-    Another,
+pub enum Ownership {
+    Ours,
+    Foreign,
     /// It has no labels of ours, but Google may have stopped showing them.
     Unknown,
 }
 
-impl Step<'_> {
-    pub(super) fn owner(&self, found: &RemoteResource) -> Owner {
-        let pinned = self.status.create_time;
-        // Labels and operations prove only what an object made itself.
-        if self.object.spec.management() != Management::Create {
-            return if pinned == found.create_time { Owner::Us } else { Owner::Another };
-        }
-        if pinned.is_some() && pinned == found.create_time {
-            return Owner::Us;
-        }
-        let within = |of: Option<jiff::Timestamp>, span| {
-            of.zip(found.create_time).is_some_and(|(time, created)| created.duration_since(time).abs() <= span)
-        };
-        // An operation that failed may have left the ID free for someone else at once.
-        let succeeded = self.memory.create.as_ref().filter(|create| create.progress == Progress::Succeeded);
-        match self.labelled_owner(found) {
-            Owner::Another => Owner::Another,
-            _ if self.identity.generated => Owner::Us,
-            // A namesake of the pinned request is foreign even with our labels, which can be copied,
-            // unless it came so soon that it is a create of ours which landed late.
-            Owner::Us if pinned.is_none() || within(pinned, self.policy.settle_time * 2) => Owner::Us,
-            _ if within(pinned, self.policy.settle_time * 2) => Owner::Unknown,
-            _ if pinned.is_some() => Owner::Another,
-            _ if within(succeeded.map(|create| create.began.unwrap_or(create.at)), SAME_MOMENT) => Owner::Us,
-            _ => Owner::Unknown,
-        }
+pub fn ownership(inputs: &Inputs, status: &Status, remote: &RemoteResource) -> Ownership {
+    let pinned = status.create_time;
+    // Labels and operations prove only what an object made itself.
+    if inputs.object.spec.management() != Management::Create {
+        return if pinned == remote.create_time { Ownership::Ours } else { Ownership::Foreign };
     }
+    if pinned.is_some() && pinned == remote.create_time {
+        return Ownership::Ours;
+    }
+    let by_labels = by_labels(inputs, remote);
+    if by_labels == Ownership::Foreign {
+        return Ownership::Foreign;
+    }
+    if inputs.identity.generated {
+        return Ownership::Ours;
+    }
+    match pinned {
+        // It came so soon after the pinned request that it may be a create of ours which landed late.
+        Some(pinned) if was_created_near(remote, pinned, inputs.policy.settle_time * 2) => by_labels,
+        // A later namesake is foreign even with our labels, which can be copied.
+        Some(_) => Ownership::Foreign,
+        None if came_from_our_create(inputs, remote) => Ownership::Ours,
+        None => by_labels,
+    }
+}
 
-    fn labelled_owner(&self, found: &RemoteResource) -> Owner {
-        let installation = found.installation.as_deref().map(|mark| mark == self.policy.installation.as_str());
-        // The fingerprint of a spec that was only partly read is not the one that was sent.
-        let object = found.object.as_deref().filter(|_| self.object.spec.unreadable.is_none());
-        match (installation, object.map(|mark| mark == self.identity.fingerprint)) {
-            (Some(false), _) | (_, Some(false)) => Owner::Another,
-            (Some(true), Some(true)) => Owner::Us,
-            _ => Owner::Unknown,
-        }
+fn by_labels(inputs: &Inputs, remote: &RemoteResource) -> Ownership {
+    let same_installation = remote.installation.as_deref().map(|label| label == inputs.policy.installation.as_str());
+    // The fingerprint of a spec that was only partly read is not the one that was sent.
+    let same_object = match inputs.object.spec.unreadable {
+        Some(_) => None,
+        None => remote.object.as_deref().map(|label| label == inputs.identity.fingerprint),
+    };
+    match (same_installation, same_object) {
+        (Some(false), _) | (_, Some(false)) => Ownership::Foreign,
+        (Some(true), Some(true)) => Ownership::Ours,
+        _ => Ownership::Unknown,
     }
+}
 
-    /// Whether a create of this object's may have been accepted. That all of this process's were refused
-    /// proves nothing, since another may have led for a moment.
-    pub(super) fn may_have_created(&self) -> bool {
-        self.object.intent().is_some()
-    }
+/// Only a create that succeeded counts: one that failed may have left the ID free for someone else at once.
+fn came_from_our_create(inputs: &Inputs, remote: &RemoteResource) -> bool {
+    inputs.memory.create.as_ref().is_some_and(|create| {
+        let began = create.operation_create_time.unwrap_or(create.answered_at);
+        create.state == OperationState::Succeeded && was_created_near(remote, began, SAME_MOMENT)
+    })
+}
+
+fn was_created_near(remote: &RemoteResource, time: Timestamp, tolerance: SignedDuration) -> bool {
+    remote.create_time.is_some_and(|created| created.duration_since(time).abs() <= tolerance)
 }

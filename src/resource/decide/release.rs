@@ -1,12 +1,18 @@
 //! Giving a request back: for an object that is being deleted, or one whose request has ended.
 
-use super::{Next, Pace, Rest, Step, ownership::Owner};
+use super::{
+    inputs::{Inputs, Presence},
+    ownership::{Ownership, ownership},
+    settle::{is_settled, operation_state, running_create, settled_at},
+    status::{record_released, record_request, set_phase},
+    step::{Next, Pace, Step},
+};
 use crate::{
     api::{
         conditions::SYNCED,
         is_deleting,
-        status::{CloudState, Phase},
-        time::whole_seconds,
+        reason::Reason,
+        status::{CloudState, Phase, Status},
     },
     cloud::{
         Mutation,
@@ -14,149 +20,145 @@ use crate::{
         wire::{RemoteResource, RequestState},
         zone_cache::FAILURES_TO_REPORT,
     },
-    resource::memory::Progress,
+    resource::memory::OperationState,
 };
 
 const WAY_OUT: &str = "To let this object go and leave the request as it is, set spec.deletionPolicy to Retain.";
 
-impl Step<'_> {
-    pub(super) fn release(&mut self) -> Next {
-        self.status.nodes.clear();
-        if is_deleting(self.object) && self.status.phase != Some(Phase::Deleting) {
-            self.waiting_for("Deleting", "Asking Google to delete the request.");
-        }
-        if self.around.holder.is_some() && self.object.intent().is_none() {
-            return self.released();
-        }
-        match self.pass.look.as_ref().map(|look| &look.found) {
-            None if self.list_has_news() => Next::Look,
-            None => self.when_due(Next::Look),
-            Some(Err(error)) => self.cannot_confirm(error),
-            Some(Ok(None)) => self.confirm_gone(),
-            Some(Ok(Some(found))) => match self.owner(found) {
-                Owner::Us => self.delete(found),
-                Owner::Unknown if self.may_have_created() && self.running_create().is_none() => {
-                    let id = &self.identity.target.id;
-                    let message = format!(
-                        "A request named {id} exists that this object may have made, but no label proves it, so \
-                         tpuq leaves it alone. If it is yours, delete it with gcloud, or let this object go and take \
-                         the request over with \"management: Adopt\"."
-                    );
-                    self.stuck("OwnerUnknown", &message)
-                }
-                Owner::Unknown | Owner::Another => self.confirm_gone(),
-            },
-        }
+pub fn release(inputs: &Inputs, status: &mut Status) -> Step {
+    status.nodes.clear();
+    if is_deleting(inputs.object) && status.phase != Some(Phase::Deleting) {
+        report_progress(inputs, status, &Reason::Deleting, "Asking Google to delete the request.");
     }
-
-    fn list_has_news(&self) -> bool {
-        let known = self.status.state.as_ref();
-        let is_news = |found: &RemoteResource| Some(&found.state) != known && !self.keeps_dead_state(found);
-        self.listed().is_some_and(|entry| entry.request.as_ref().is_none_or(is_news))
+    if inputs.view.holder.is_some() && !inputs.may_have_created() {
+        return record_released(inputs, status);
     }
-
-    /// Google's first reason for the end is worth more in the record than what our deletes make of it.
-    fn keeps_dead_state(&self, found: &RemoteResource) -> bool {
-        (found.state() == RequestState::Deleting || is_dead(&found.state))
-            && self.status.state.as_ref().is_some_and(is_dead)
-    }
-
-    /// Repeats until a GET finds nothing: a delete can be refused in its operation, or end in FAILED.
-    fn delete(&mut self, found: &RemoteResource) -> Next {
-        if !self.keeps_dead_state(found) {
-            self.record(found);
-        }
-        let state = &found.state.state;
-        let in_motion =
-            matches!(found.state(), RequestState::Creating | RequestState::Suspending | RequestState::Deleting);
-        // A delete that ends back in FAILED each time looks well while it runs, so that report stays.
-        let refusal = self.memory.delete_refusal.as_ref().filter(|error| !in_motion || error.kind == ErrorKind::Failed);
-        match refusal.filter(|error| !matches!(error.kind, ErrorKind::WrongState | ErrorKind::NotFound)) {
-            Some(error) => self.trouble(error.reason(), &format!("Google has not deleted it. {}", error.advice())),
-            None if found.state() == RequestState::Provisioning => {
-                let message = "Google may refuse to delete a request that is PROVISIONING, which can last hours. tpuq keeps asking.";
-                self.trouble("WaitingForProvisioning", message);
+    match inputs.presence() {
+        Presence::NotRead if list_has_news(inputs, status) => Step::Now(Next::Get),
+        Presence::NotRead => Step::GetBefore(Mutation::Delete),
+        Presence::ReadFailed(error) => on_error(inputs, status, error),
+        Presence::Absent => on_absent(inputs, status),
+        Presence::Present(remote) => match ownership(inputs, status, remote) {
+            Ownership::Ours => delete(inputs, status, remote),
+            Ownership::Unknown if inputs.may_have_created() && running_create(inputs, status).is_none() => {
+                on_unproven(inputs, status)
             }
-            None => {
-                self.waiting_for("Deleting", &format!("Waiting for Google to delete the request, which is {state}."));
-            }
-        }
-        let running = self.memory.delete.as_ref().is_some_and(|call| self.progress_of(call) == Progress::Running);
-        if in_motion || self.pass.has_tried(Mutation::Delete) || (running && self.pass.operation_read) {
-            self.back_off(Pace::Retry)
-        } else if running {
-            Next::ReadOperation(Mutation::Delete)
-        } else {
-            Next::Mutation(Mutation::Delete)
-        }
+            Ownership::Unknown | Ownership::Foreign => on_absent(inputs, status),
+        },
+    }
+}
+
+fn list_has_news(inputs: &Inputs, status: &Status) -> bool {
+    let Some(entry) = inputs.listed() else { return false };
+    let Some(listed) = &entry.request else { return true };
+    status.state.as_ref() != Some(&listed.state) && !keeps_dead_state(status, listed)
+}
+
+/// Google's first reason for the end is worth more in the record than what our deletes make of it.
+fn keeps_dead_state(status: &Status, remote: &RemoteResource) -> bool {
+    (remote.state() == RequestState::Deleting || is_dead(&remote.state)) && status.state.as_ref().is_some_and(is_dead)
+}
+
+/// Repeats until a GET finds nothing: a delete can be refused in its operation, or end in FAILED.
+fn delete(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step {
+    if !keeps_dead_state(status, remote) {
+        record_request(inputs, status, remote);
+    }
+    if let Some(error) = refusal_to_report(inputs, remote) {
+        report_problem(inputs, status, error.reason(), &format!("Google has not deleted it. {}", error.advice()));
+    } else if remote.state() == RequestState::Provisioning {
+        let message =
+            "Google may refuse to delete a request that is PROVISIONING, which can last hours. tpuq keeps asking.";
+        report_problem(inputs, status, Reason::WaitingForProvisioning, message);
+    } else {
+        let message = format!("Waiting for Google to delete the request, which is {}.", remote.state.state);
+        report_progress(inputs, status, &Reason::Deleting, &message);
     }
 
-    /// Nothing of ours stands at the ID now. That counts once nothing can still be on its way.
-    fn confirm_gone(&mut self) -> Next {
-        self.status.state.take_if(|state| !is_dead(state));
-        if self.running_create().is_some() {
-            if !self.pass.operation_read {
-                return Next::ReadOperation(Mutation::Create);
-            }
-            self.waiting_for(
-                "WaitingForCreate",
-                "Google is still admitting the request, and it is deleted after that.",
-            );
-            return self.back_off(Pace::Soon);
-        }
-        if self.is_settled() {
-            return self.released();
-        }
-        self.waiting_for(
-            "Settling",
-            "Google shows no request of this object's. tpuq waits out --settle-time, in case a call is still on its way.",
-        );
-        Next::Rest(Rest { retry_at: Some(self.settled_at()), ..Rest::default() })
+    let observations = inputs.observations;
+    let running =
+        inputs.memory.delete.as_ref().is_some_and(|it| operation_state(inputs, it) == OperationState::Running);
+    if remote.state().is_in_transition() || observations.has_tried(Mutation::Delete) {
+        Step::BackOff(Pace::Retry)
+    } else if !running {
+        Step::Now(Next::Mutate(Mutation::Delete))
+    } else if observations.operation_read {
+        Step::BackOff(Pace::Retry)
+    } else {
+        Step::Now(Next::GetOperation(Mutation::Delete))
     }
+}
 
-    fn cannot_confirm(&mut self, error: &CloudError) -> Next {
-        // A mistyped zone or project can never be read, and must not make an object undeletable.
-        let never_asked = self.object.intent().is_none();
-        let not_allowed = !self.policy.serves(self.namespace(), &self.identity.target.location.project);
-        if never_asked && (error.kind == ErrorKind::UnknownZone || (not_allowed && error.needs_user_action())) {
-            return self.released();
+fn refusal_to_report<'a>(inputs: &Inputs<'a>, remote: &RemoteResource) -> Option<&'a CloudError> {
+    let error = inputs.memory.delete_refusal.as_ref()?;
+    match error.kind {
+        ErrorKind::WrongState | ErrorKind::NotFound => None,
+        // A delete that ends back in FAILED each time looks well while it runs, so this report stays.
+        ErrorKind::Failed => Some(error),
+        _ if remote.state().is_in_transition() => None,
+        _ => Some(error),
+    }
+}
+
+/// Nothing of ours is at the ID now. That counts once nothing can still be on its way.
+fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
+    status.state.take_if(|state| !is_dead(state));
+    if running_create(inputs, status).is_some() {
+        if !inputs.observations.operation_read {
+            return Step::Now(Next::GetOperation(Mutation::Create));
         }
+        let message = "Google is still admitting the request, and it is deleted after that.";
+        report_progress(inputs, status, &Reason::WaitingForCreate, message);
+        return Step::BackOff(Pace::Soon);
+    }
+    if is_settled(inputs, status) {
+        return record_released(inputs, status);
+    }
+    let message =
+        "Google shows no request of this object's. tpuq waits out --settle-time, in case a call is still on its way.";
+    report_progress(inputs, status, &Reason::Settling, message);
+    Step::SleepUntil(settled_at(inputs, status))
+}
+
+fn on_unproven(inputs: &Inputs, status: &mut Status) -> Step {
+    let message = format!(
+        "A request named {} exists that this object may have made, but no label proves it, so tpuq leaves it alone. If \
+         it is yours, delete it with gcloud, or let this object go and take the request over with \
+         \"management: Adopt\".",
+        inputs.identity.target.id
+    );
+    report_problem(inputs, status, Reason::OwnerUnknown, &message);
+    Step::BackOff(Pace::Slow)
+}
+
+fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
+    // A mistyped zone or project can never be read, and must not make an object undeletable.
+    let granted = inputs.policy.serves(inputs.namespace(), &inputs.identity.target.location.project);
+    let never_readable = error.kind == ErrorKind::UnknownZone || (!granted && error.needs_user_action());
+    if never_readable && !inputs.may_have_created() {
+        return record_released(inputs, status);
+    }
+    if error.needs_user_action() || inputs.memory.failed_reads >= FAILURES_TO_REPORT {
         let message = format!("tpuq cannot confirm that the request is gone. {}", error.advice());
-        if error.needs_user_action() {
-            return self.stuck(error.reason(), &message);
-        }
-        if self.memory.failed_looks >= FAILURES_TO_REPORT {
-            self.trouble(error.reason(), &message);
-        }
-        self.back_off(Pace::Retry)
+        report_problem(inputs, status, error.reason(), &message);
     }
+    Step::BackOff(if error.needs_user_action() { Pace::Slow } else { Pace::Retry })
+}
 
-    pub(super) fn released(&mut self) -> Next {
-        self.status.release_time = Some(whole_seconds(self.now));
-        self.status.conditions.remove(SYNCED);
-        Next::RemoveFinalizer
+/// An object that has an outcome keeps it as its phase while the dead request is removed.
+fn report_progress(inputs: &Inputs, status: &mut Status, reason: &Reason, message: &str) {
+    status.conditions.remove(SYNCED);
+    if is_deleting(inputs.object) {
+        set_phase(status, Phase::Deleting, reason, message, inputs.now);
     }
+}
 
-    /// An object that has an outcome keeps it as its phase while the dead request is removed.
-    fn waiting_for(&mut self, reason: &str, message: &str) {
-        self.status.conditions.remove(SYNCED);
-        if is_deleting(self.object) {
-            self.enter(Phase::Deleting, reason, message);
-        }
-    }
-
-    fn trouble(&mut self, reason: &str, message: &str) {
-        if is_deleting(self.object) {
-            self.enter(Phase::Deleting, reason, &format!("{message} {WAY_OUT}"));
-        } else {
-            let message = format!("The request has ended, but may still hold quota or bill. {message}");
-            self.status.conditions.set(SYNCED, false, reason, &message, self.now);
-        }
-    }
-
-    fn stuck(&mut self, reason: &str, message: &str) -> Next {
-        self.trouble(reason, message);
-        self.back_off(Pace::Slow)
+fn report_problem(inputs: &Inputs, status: &mut Status, reason: Reason, message: &str) {
+    if is_deleting(inputs.object) {
+        set_phase(status, Phase::Deleting, &reason, &format!("{message} {WAY_OUT}"), inputs.now);
+    } else {
+        let message = format!("The request has ended, but may still hold quota or bill. {message}");
+        status.conditions.set_false(SYNCED, reason, &message, inputs.now);
     }
 }
 

@@ -1,196 +1,203 @@
 //! What a set should do next. Pure: the shell supplies the children and the time.
 //!
-//! The next status names every child that should exist. The effects are then just the difference
+//! The next status names every child that should exist. The actions are then just the difference
 //! between that and the children that do, so they can be repeated or cut short at any point.
 
-mod race;
+mod attempt;
+mod effects;
+mod fallback;
+mod placement;
 mod replica;
+mod requeue;
+mod scale;
+mod serving;
+mod stop;
+mod stored;
 mod summary;
 #[cfg(test)]
 mod tests;
+mod timeout;
+mod update;
 mod usage;
 
 use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
-use replica::Replica;
 
-use super::{child::Child, template::Blueprints};
+use self::{
+    effects::Effects,
+    replica::{Replica, ReplicaState, Role},
+};
+use super::{
+    child::{Child, Serial},
+    template::{NewChild, Variants},
+};
 use crate::{
     api::{
+        event::Event,
         is_deleting,
         publish::PublishResult,
-        resource::QueuedResource,
-        set::QueuedResourceSet,
+        set::{QueuedResourceSet, QueuedResourceSetSpec},
         set_status::{ReplicaStatus, SetStatus},
-        time::earliest,
     },
-    kube::cluster::Event,
     policy::Policy,
 };
 
-/// Enough to keep the API server busy. The rest follow in the next reconcile.
-const MOST_CREATES: usize = 64;
-
+/// What the shell knows beyond the set itself.
 #[derive(Clone, Copy)]
-pub struct Observed<'a> {
+pub struct SetView<'a> {
     /// Every child that is labelled for or owned by a set of this name.
     pub children: &'a [Arc<Child>],
-    /// Why the API server last refused a child.
-    pub refusal: Option<&'a str>,
+    /// The children that the API server has refused to create, and why.
+    pub refusals: &'a BTreeMap<Serial, String>,
     pub published: Option<&'a PublishResult>,
 }
 
 /// The shell writes the status first, and does the rest only if that succeeds.
 #[derive(Debug, Default)]
-pub struct Decision {
+pub struct SetDecision {
     pub status: SetStatus,
     pub events: Vec<Event>,
-    pub effects: Vec<Effect>,
-    /// The winners that are Ready.
+    pub actions: Vec<ChildAction>,
+    /// The children that serve a replica and are Ready.
     pub ready: Vec<Arc<Child>>,
-    pub wake_at: Option<Timestamp>,
+    pub requeue_at: Option<Timestamp>,
 }
 
 #[derive(Debug)]
-pub enum Effect {
-    Create(Box<QueuedResource>),
+pub enum ChildAction {
+    Create(NewChild),
     Adopt(Arc<Child>),
     Delete(Arc<Child>),
 }
 
-/// What all replicas share while a decision is made.
-struct Context<'a> {
+/// What all replicas share. None of it changes while the decision is made.
+struct SetInputs<'a> {
     set: &'a QueuedResourceSet,
-    blueprints: Blueprints,
+    spec: &'a QueuedResourceSetSpec,
+    variants: Variants,
+    refusals: &'a BTreeMap<Serial, String>,
     policy: &'a Policy,
     now: Timestamp,
 }
 
-/// What the replicas' steps add up to.
-#[derive(Default)]
-struct Tally {
-    last_serial: i64,
-    requeues: i64,
-    events: Vec<Event>,
-    wake_at: Option<Timestamp>,
-}
+/// By number.
+type Replicas = BTreeMap<i32, Replica>;
 
-impl Tally {
-    fn wake(&mut self, time: Timestamp) {
-        self.wake_at = earliest([self.wake_at, Some(time)]);
-    }
-}
-
-pub fn decide(set: &QueuedResourceSet, observed: Observed<'_>, policy: &Policy, now: Timestamp) -> Decision {
+pub fn decide(set: &QueuedResourceSet, view: SetView<'_>, policy: &Policy, now: Timestamp) -> SetDecision {
     let mut status = set.status.clone().unwrap_or_default();
-    // With part of the status lost, a child that no slot names is not known to be unwanted.
-    let known_serial = status.last_serial.filter(|_| status.unreadable.is_none()).unwrap_or_default();
-    status.unreadable = None;
-    if let Some(report) = observed.published {
-        report.show(&mut status.conditions, now);
+    if let Some(published) = view.published {
+        published.set_condition(&mut status.conditions, now);
     }
     if is_deleting(set) || set.spec.unreadable.is_some() {
-        summary::stand_still(set, &mut status, now);
-        return Decision { status, ..Decision::default() };
+        summary::set_halted(set, &mut status, now);
+        return SetDecision { status, ..SetDecision::default() };
     }
 
-    let context = Context { set, blueprints: Blueprints::of(&set.spec), policy, now };
-    let mut tally = Tally {
-        // A child of an earlier set of this name may still be there, and its name with it.
-        last_serial: observed.children.iter().map(|child| child.serial).fold(known_serial, i64::max),
-        requeues: status.requeues.unwrap_or_default(),
-        ..Tally::default()
-    };
-    let ours = |child: &&Arc<Child>| child.owner.is_none() || child.owner == set.metadata.uid;
-    let children: Vec<_> = observed.children.iter().filter(ours).collect();
-    let mut replicas = muster(&context, std::mem::take(&mut status.slots), &children, known_serial);
-    // Nothing else happens until the cache shows them owned. Otherwise one that is let go of would be taken
+    let variants = Variants::of(&set.spec);
+    let inputs = SetInputs { set, spec: &set.spec, variants, refusals: view.refusals, policy, now };
+    let is_ours = |child: &&Arc<Child>| child.owner.is_none() || child.owner == set.metadata.uid;
+    let children: Vec<_> = view.children.iter().filter(is_ours).cloned().collect();
+    // A child of an earlier set of this name may still be there, and its name with it.
+    let last_serial = view.children.iter().map(|child| child.serial).max().max(last_recorded_serial(&status));
+    let mut effects = Effects::new(last_serial, status.requeues.unwrap_or_default());
+    let slots = std::mem::take(&mut status.slots);
+    let mut replicas = group_children(&inputs, slots, last_recorded_serial(&status), &children);
+
+    // Nothing else happens until the cache shows every child owned. Otherwise one that is let go of would be taken
     // back at once, again and again, and a replacement asked for each time.
-    let orphans = children.iter().filter(|child| child.owner.is_none() && !child.deleting);
-    let adoptions: Vec<_> = orphans.map(|&child| Effect::Adopt(child.clone())).collect();
-    let dropped = if adoptions.is_empty() {
-        advance(&context, &mut replicas, &mut tally)
-    } else {
-        replicas.retain(|_, it| it.present);
-        vec![]
-    };
-    let leaving = dropped.iter().flat_map(|replica| &replica.children).any(|child| child.may_hold());
-    let effects = if adoptions.is_empty() { effects(&replicas, &children) } else { adoptions };
-    let ready = replicas.values().filter_map(Replica::winner).filter(|child| child.is_ready()).cloned().collect();
-    (status.last_serial, status.requeues) = (Some(tally.last_serial), Some(tally.requeues));
-    let refusal = observed.refusal.filter(|_| effects.iter().any(|effect| matches!(effect, Effect::Create(_))));
-    summary::sum_up(&context, &mut status, replicas, leaving, refusal, &mut tally);
-    Decision { status, events: tally.events, effects, ready, wake_at: tally.wake_at }
+    let ownerless = children.iter().filter(|child| child.owner.is_none() && !child.deleting);
+    let mut actions: Vec<_> = ownerless.cloned().map(ChildAction::Adopt).collect();
+    if actions.is_empty() {
+        scale::scale(&inputs, &mut replicas, &children, &mut effects);
+        for replica in replicas.values_mut() {
+            advance(&inputs, replica, &mut effects);
+        }
+        update::recreate(&inputs, &mut replicas, &mut effects);
+        actions = child_actions(&inputs, &replicas, &children);
+    }
+
+    summary::summarize(&inputs, &replicas, &children, &mut status, &mut effects);
+    status.last_serial = Some(effects.last_serial.map_or(0, Serial::to_stored));
+    status.requeues = Some(effects.requeues);
+    let ready = replicas.values().filter_map(Replica::serving_child).filter(|child| child.is_ready()).collect();
+    SetDecision { status, events: effects.events, actions, ready, requeue_at: effects.requeue_at }
 }
 
-type Replicas<'a> = BTreeMap<i32, Replica<'a>>;
+/// The life of a replica. Each step may leave it in another state, which the next step then finds.
+fn advance(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    usage::count(inputs, replica);
+    stop::resume_if_allowed(inputs, replica, effects);
+    update::follow_edit(inputs, replica, effects);
+    fallback::cancel_unwanted(inputs, replica, effects);
+    // Before the limits, so that a run which has just ended by itself is recorded as that.
+    attempt::pick_winner(replica, effects);
+    serving::follow(inputs, replica, effects);
+    usage::enforce_limits(inputs, replica, effects);
+    match replica.state {
+        ReplicaState::Stopped(_) => {}
+        ReplicaState::Active { .. } if inputs.spec.is_suspended() => replica.start_over(inputs),
+        ReplicaState::Active { .. } => {
+            serving::replace_unhealthy(inputs, replica, effects);
+            attempt::seek(inputs, replica, effects);
+        }
+    }
+    if replica.has_finished() || !inputs.spec.recreates() {
+        replica.updating = false;
+    }
+}
 
-/// Pairs slots with their children, and takes back children that status does not know, as after a restore.
-fn muster<'a>(
-    context: &'a Context,
+/// With the replicas unreadable, a child that none of them names is not known to be unwanted.
+fn last_recorded_serial(status: &SetStatus) -> Option<Serial> {
+    if status.unreadable.as_ref().is_some_and(|unreadable| unreadable.includes("slots")) {
+        return None;
+    }
+    Serial::from_stored(status.last_serial?)
+}
+
+/// Gives each replica its children, and takes back children that status does not know, as after a restore.
+fn group_children(
+    inputs: &SetInputs,
     slots: Vec<ReplicaStatus>,
-    children: &[&'a Arc<Child>],
-    known_serial: i64,
-) -> Replicas<'a> {
-    let mut replicas: Replicas = slots.into_iter().map(|slot| (slot.replica, Replica::of(context, slot))).collect();
-    for &child in children {
-        let replica = replicas.entry(child.replica).or_insert_with(|| Replica::departed(context, child.replica));
-        replica.children.push(child);
-        if !child.deleting && (child.owner.is_none() || child.serial > known_serial) {
-            replica.take_back(child);
+    last_recorded: Option<Serial>,
+    children: &[Arc<Child>],
+) -> Replicas {
+    let mut replicas: Replicas = slots.into_iter().map(|slot| (slot.replica, stored::read(slot))).collect();
+    let is_unknown = |child: &Child| !child.deleting && (child.owner.is_none() || Some(child.serial) > last_recorded);
+    for child in children.iter().filter(|child| is_unknown(child)) {
+        let replica = replicas.entry(child.replica).or_insert_with(|| Replica::new(inputs, child.replica));
+        placement::take_back(inputs, replica, child);
+    }
+    for child in children {
+        if let Some(replica) = replicas.get_mut(&child.replica) {
+            replica.children.push(child.clone());
         }
     }
     replicas
 }
 
-/// Moves every replica on, and returns those that are no longer wanted.
-fn advance<'a>(context: &'a Context, replicas: &mut Replicas<'a>, tally: &mut Tally) -> Vec<Replica<'a>> {
-    let dropped = scale(context, replicas, tally);
-    for replica in replicas.values_mut() {
-        replica.advance(tally);
-    }
-    if context.set.spec.recreates() {
-        recreate(replicas, tally);
-    }
-    dropped
-}
-
-fn scale<'a>(context: &'a Context, replicas: &mut Replicas<'a>, tally: &mut Tally) -> Vec<Replica<'a>> {
-    let (wanted, present) = (context.set.spec.wanted(), replicas.values().filter(|it| it.present).count());
-    let mut by_worth: Vec<_> = replicas.values_mut().filter(|replica| replica.present).collect();
-    by_worth.sort_by_key(|replica| (replica.worth(), -replica.slot.replica));
-    by_worth.into_iter().take(present.saturating_sub(wanted)).for_each(|replica| replica.present = false);
-    let free: Vec<_> = (0..)
-        .filter(|number| !replicas.get(number).is_some_and(|it| it.present))
-        .take(wanted.saturating_sub(present))
-        .collect();
-    for number in free {
-        replicas.entry(number).or_insert_with(|| Replica::departed(context, number)).present = true;
-    }
-    if present != wanted && context.set.status.as_ref().is_some_and(|status| status.phase.is_some()) {
-        tally.events.push(Event::normal("Scaled", format!("Scaled from {present} to {wanted} replicas.")));
-    }
-    replicas.extract_if(.., |_, replica| !replica.present).map(|(_, replica)| replica).collect()
-}
-
-/// Outdated requests that only wait are all replaced at once, and running ones one at a time.
-fn recreate(replicas: &mut Replicas, tally: &mut Tally) {
-    let mut busy = replicas.values().any(|replica| replica.slot.updating == Some(true));
-    for replica in replicas.values_mut().filter(|replica| replica.is_outdated()) {
-        let running = replica.named().any(|child| child.is_running());
-        if !(running && busy) {
-            busy |= running;
-            replica.replace(running, tally);
+fn child_actions(inputs: &SetInputs, replicas: &Replicas, children: &[Arc<Child>]) -> Vec<ChildAction> {
+    let mut actions = Vec::new();
+    for replica in replicas.values() {
+        for candidate in replica.candidates() {
+            if replica.child(candidate.serial).is_none()
+                && let Role::Variant(origin, index) = candidate.role
+                && let Some(variant) = inputs.variants.get(origin, index)
+            {
+                actions.push(ChildAction::Create(NewChild {
+                    replica: replica.number,
+                    serial: candidate.serial,
+                    revision: inputs.variants.revision.clone(),
+                    variant: variant.clone(),
+                }));
+            }
         }
     }
-}
-
-fn effects(replicas: &Replicas, children: &[&Arc<Child>]) -> Vec<Effect> {
-    let existing = children.iter().filter(|child| !child.deleting).filter_map(|&child| {
-        let wanted = replicas.get(&child.replica).is_some_and(|replica| replica.names(child.serial));
-        (!wanted).then(|| Effect::Delete(child.clone()))
-    });
-    let missing = replicas.values().flat_map(Replica::missing).take(MOST_CREATES);
-    missing.map(|child| Effect::Create(child.into())).chain(existing).collect()
+    for child in children {
+        let wanted = replicas.get(&child.replica).is_some_and(|replica| replica.wants(child.serial));
+        if !wanted && !child.deleting {
+            actions.push(ChildAction::Delete(child.clone()));
+        }
+    }
+    actions
 }

@@ -1,302 +1,239 @@
-//! The life of one replica: wait, win, run, then ask again or stop.
+//! The state of one replica, as decisions see it. `stored` converts it from and to status.
 
 use std::sync::Arc;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 
-use super::{Context, Tally};
+use super::{SetInputs, usage};
 use crate::{
     api::{
-        conditions::{Summary, clip},
-        set::OnTimeout,
-        set_status::{ReplicaStatus, Stop, StopReason},
+        conditions::clip,
+        lenient::UnknownFields,
+        set_status::Stop,
         status::{Outcome, OutcomeReason},
-        time::{after, earliest},
     },
-    kube::cluster::Event,
-    set::child::Child,
+    set::child::{Child, Origin, Serial},
 };
 
-/// A thousand slots must fit into one object.
+/// A thousand replicas must fit into one object.
 const MESSAGE_LIMIT: usize = 300;
 
-pub(super) struct Replica<'a> {
-    pub context: &'a Context<'a>,
-    pub slot: ReplicaStatus,
+pub struct Replica {
+    pub number: i32,
+    pub state: ReplicaState,
     /// All that bear its number, wanted or not.
-    pub children: Vec<&'a Arc<Child>>,
-    /// False for one that has been scaled away, and has only children left.
-    pub present: bool,
+    pub children: Vec<Arc<Child>>,
+    pub requeues: i64,
+    pub last_outcome: Option<Outcome>,
+    pub usage: usage::Usage,
+    /// The template and placements that it last acted on.
+    pub revision: String,
+    /// From when Recreate gives its TPU back until the new one is Ready.
+    pub updating: bool,
+    pub unknown: UnknownFields,
 }
 
-impl<'a> Replica<'a> {
-    pub fn of(context: &'a Context, slot: ReplicaStatus) -> Self {
-        Self { context, slot, children: vec![], present: true }
-    }
+pub enum ReplicaState {
+    /// It has a TPU or wants one. With neither part, it has not begun to ask, or its set is suspended.
+    Active {
+        /// The child that won the last attempt.
+        serving: Option<Serial>,
+        attempt: Option<Attempt>,
+    },
+    /// It asks no more, until a person changes something.
+    Stopped(Stop),
+}
 
-    pub fn departed(context: &'a Context, replica: i32) -> Self {
-        // Time that the children of an earlier replica of this number used is not this one's.
-        let (revision, counted_until) = (context.blueprints.revision.clone(), Some(context.now));
-        Self {
-            present: false,
-            ..Self::of(context, ReplicaStatus { replica, counted_until, revision, ..ReplicaStatus::default() })
+/// The search for a TPU. It lasts until a candidate wins, through rounds in which all of them fail.
+#[derive(Default)]
+pub struct Attempt {
+    pub waiting_since: Option<Timestamp>,
+    /// The requests that compete, in order of preference.
+    candidates: Vec<Candidate>,
+    pub last_placement_joined: Option<Timestamp>,
+    pub last_fallback_joined: Option<Timestamp>,
+    /// Failures in a row, which lengthen the back-off.
+    pub failures: u32,
+    /// When the next round starts.
+    pub retry_at: Option<Timestamp>,
+    pub unknown: UnknownFields,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Candidate {
+    pub serial: Serial,
+    pub role: Role,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// It stands for the placement at this index, or for that one's fallback.
+    Variant(Origin, usize),
+    /// It matches no present placement, as after an edit.
+    Leftover,
+}
+
+impl Role {
+    /// Leftovers compete with the placements.
+    pub fn origin(self) -> Origin {
+        match self {
+            Self::Variant(origin, _) => origin,
+            Self::Leftover => Origin::Placement,
         }
     }
 
-    pub fn child(&self, serial: i64) -> Option<&'a Arc<Child>> {
-        self.children.iter().copied().find(|child| child.serial == serial)
+    fn preference(self) -> (u8, usize) {
+        match self {
+            Self::Variant(Origin::Placement, index) => (0, index),
+            Self::Leftover => (1, 0),
+            Self::Variant(Origin::Fallback, index) => (2, index),
+        }
+    }
+}
+
+impl Attempt {
+    pub fn candidates(&self) -> &[Candidate] {
+        &self.candidates
     }
 
-    pub fn winner(&self) -> Option<&'a Arc<Child>> {
-        self.child(self.slot.winner?)
+    pub fn add(&mut self, candidate: Candidate) {
+        self.candidates.push(candidate);
+        self.candidates.sort_by_key(|candidate| candidate.role.preference());
     }
 
-    fn serials(&self) -> impl Iterator<Item = i64> {
-        let record = self.slot.stop.as_ref().and_then(|stop| stop.record);
-        self.slot
-            .winner
-            .into_iter()
-            .chain(record)
-            .chain(self.slot.race.iter().flat_map(crate::api::set_status::Race::serials))
+    /// The candidate's child is then no longer wanted, and is deleted.
+    pub fn remove(&mut self, serial: Serial) {
+        self.candidates.retain(|candidate| candidate.serial != serial);
     }
 
-    pub fn names(&self, serial: i64) -> bool {
-        self.serials().any(|named| named == serial)
+    pub fn has(&self, role: Role) -> bool {
+        self.candidates.iter().any(|candidate| candidate.role == role)
+    }
+
+    pub fn last_joined(&mut self, origin: Origin) -> &mut Option<Timestamp> {
+        match origin {
+            Origin::Placement => &mut self.last_placement_joined,
+            Origin::Fallback => &mut self.last_fallback_joined,
+        }
+    }
+
+    /// Lets go of every candidate. The wait goes on.
+    pub fn end_round(&mut self) {
+        *self = Self { waiting_since: self.waiting_since, failures: self.failures, ..Self::default() };
+    }
+}
+
+impl Replica {
+    pub fn new(inputs: &SetInputs, number: i32) -> Self {
+        Self {
+            number,
+            state: ReplicaState::Active { serving: None, attempt: None },
+            children: vec![],
+            requeues: 0,
+            last_outcome: None,
+            // Time that the children of an earlier replica of this number used is not this one's.
+            usage: usage::Usage { counted_until: Some(inputs.now), ..usage::Usage::default() },
+            revision: inputs.variants.revision.clone(),
+            updating: false,
+            unknown: UnknownFields::new(),
+        }
+    }
+
+    pub fn serving(&self) -> Option<Serial> {
+        match self.state {
+            ReplicaState::Active { serving, .. } => serving,
+            ReplicaState::Stopped(_) => None,
+        }
+    }
+
+    pub fn attempt(&self) -> Option<&Attempt> {
+        match &self.state {
+            ReplicaState::Active { attempt, .. } => attempt.as_ref(),
+            ReplicaState::Stopped(_) => None,
+        }
+    }
+
+    pub fn attempt_mut(&mut self) -> Option<&mut Attempt> {
+        match &mut self.state {
+            ReplicaState::Active { attempt, .. } => attempt.as_mut(),
+            ReplicaState::Stopped(_) => None,
+        }
+    }
+
+    /// The open attempt, or a new one. `None` for a replica that needs no TPU.
+    pub fn open_attempt(&mut self) -> Option<&mut Attempt> {
+        match &mut self.state {
+            ReplicaState::Active { serving: None, attempt } => Some(attempt.get_or_insert_default()),
+            ReplicaState::Active { serving: Some(_), .. } | ReplicaState::Stopped(_) => None,
+        }
+    }
+
+    pub fn stop(&self) -> Option<&Stop> {
+        match &self.state {
+            ReplicaState::Active { .. } => None,
+            ReplicaState::Stopped(stop) => Some(stop),
+        }
+    }
+
+    /// The child that stays to show why the replica stopped.
+    pub fn record(&self) -> Option<Serial> {
+        Serial::from_stored(self.stop()?.record?)
+    }
+
+    pub fn candidates(&self) -> Vec<Candidate> {
+        self.attempt().map(|attempt| attempt.candidates.clone()).unwrap_or_default()
+    }
+
+    pub fn child(&self, serial: Serial) -> Option<Arc<Child>> {
+        self.children.iter().find(|child| child.serial == serial).cloned()
+    }
+
+    pub fn serving_child(&self) -> Option<Arc<Child>> {
+        self.child(self.serving()?)
+    }
+
+    /// Whether this child should exist.
+    pub fn wants(&self, serial: Serial) -> bool {
+        self.wanted_serials().contains(&serial)
     }
 
     /// The children that should exist and do, in order of preference.
-    pub fn named(&self) -> impl Iterator<Item = &'a Arc<Child>> {
-        self.serials().filter_map(|serial| self.child(serial))
+    pub fn wanted_children(&self) -> Vec<Arc<Child>> {
+        self.wanted_serials().into_iter().filter_map(|serial| self.child(serial)).collect()
     }
 
-    /// How much scaling it away would lose. Finished work ranks above none, as it must not run again.
-    pub fn worth(&self) -> (u8, bool) {
-        (self.named().map(|child| child.worth()).max().unwrap_or_default(), self.has_finished())
+    fn wanted_serials(&self) -> Vec<Serial> {
+        let candidates = self.candidates().into_iter().map(|candidate| candidate.serial);
+        self.serving().into_iter().chain(self.record()).chain(candidates).collect()
     }
 
+    pub fn may_hold_a_request(&self) -> bool {
+        self.children.iter().any(|child| child.may_hold_a_request())
+    }
+
+    /// Whether it has stopped because its work is done.
     pub fn has_finished(&self) -> bool {
-        let ended_well = |outcome: &Outcome| outcome.reason.phase().summary() == Summary::Complete;
-        self.slot.stop.is_some() && self.slot.last_outcome.as_ref().is_some_and(ended_well)
+        self.stop().is_some() && self.last_outcome.as_ref().is_some_and(|outcome| outcome.reason.is_complete())
     }
 
-    pub fn is_outdated(&self) -> bool {
-        self.named().any(|child| child.is_live() && child.revision != self.context.blueprints.revision)
-    }
-
-    pub fn take_back(&mut self, child: &Child) {
-        self.present = true;
-        if !self.names(child.serial) && self.slot.winner.is_none() && self.slot.stop.is_none() {
-            self.slot.counted_until.take_if(|_| self.slot.active_seconds == 0);
-            self.slot.retry_time = None;
-            self.enter_late(child);
-        }
-    }
-
-    pub fn advance(&mut self, tally: &mut Tally) {
-        self.count_time();
-        let edited = self.slot.revision != self.context.blueprints.revision;
-        self.slot.revision.clone_from(&self.context.blueprints.revision);
-        self.reconsider_stop(edited, tally);
-        if edited {
-            self.follow_edit();
-        }
-        // Before the limits, so that a run which has just ended by itself is recorded as that.
-        self.pick_winner(tally);
-        self.follow_winner(tally);
-        if self.slot.stop.is_none() && !self.enforce_limits(tally) {
-            if self.context.set.spec.is_suspended() {
-                self.start_over();
-            } else {
-                self.replace_unhealthy(tally);
-                self.compete(tally);
+    /// Lets go of one child, whether it serves or is a candidate.
+    pub fn let_go(&mut self, inputs: &SetInputs, serial: Serial) {
+        if let ReplicaState::Active { serving, attempt } = &mut self.state {
+            serving.take_if(|serving| *serving == serial);
+            if let Some(attempt) = attempt {
+                attempt.remove(serial);
             }
         }
-        if self.has_finished() || !self.context.set.spec.recreates() {
-            self.slot.updating = None;
-        }
+        usage::count(inputs, self);
     }
 
     /// Lets go of every child, and forgets the wait.
-    pub fn start_over(&mut self) {
-        self.end_attempt();
-        let slot = &mut self.slot;
-        (slot.stop, slot.waiting_since, slot.retry_time, slot.failures) = (None, None, None, None);
+    pub fn start_over(&mut self, inputs: &SetInputs) {
+        self.state = ReplicaState::Active { serving: None, attempt: None };
+        usage::count(inputs, self);
     }
 
-    fn end_attempt(&mut self) {
-        (self.slot.winner, self.slot.race) = (None, None);
-        self.count_time();
-    }
-
-    pub fn replace(&mut self, running: bool, tally: &mut Tally) {
-        self.tell(tally, false, "Recreating", "is replaced, to follow the new template.");
-        self.start_over();
-        self.slot.updating = self.slot.updating.or(running.then_some(true));
-        self.compete(tally);
-    }
-
-    fn reconsider_stop(&mut self, edited: bool, tally: &mut Tally) {
-        let Some(stop) = &self.slot.stop else { return };
-        let record = stop.record.map(|serial| self.child(serial).filter(|child| !child.deleting));
-        let spec = &self.context.set.spec;
-        let by_limit = matches!(stop.reason, StopReason::MaxActiveDuration | StopReason::ActiveUntil);
-        let raised = match stop.reason {
-            StopReason::MaxActiveDuration | StopReason::ActiveUntil => self.limit_reached().is_none(),
-            StopReason::TimedOut => {
-                let same = |(span, action): (&crate::api::time::DurationSpec, _)| {
-                    action == OnTimeout::Fail && Some(span.get().as_secs()) <= stop.timeout_seconds
-                };
-                spec.is_suspended() || !spec.timeout().is_some_and(same)
-            }
-            _ => self.slot.last_outcome.as_ref().is_some_and(|outcome| self.bar_to_requeue(outcome.reason).is_none()),
-        };
-        let why = if matches!(record, Some(None)) {
-            "its record was deleted"
-        } else if edited && !by_limit && !self.has_finished() {
-            "the template was edited"
-        } else if raised {
-            "what stopped it was changed"
-        } else {
-            return;
-        };
-        if !raised {
-            self.slot.requeues = 0;
-        }
-        self.start_over();
-        self.tell(tally, false, "Resumed", &format!("runs again, because {why}."));
-    }
-
-    fn follow_winner(&mut self, tally: &mut Tally) {
-        let Some(serial) = self.slot.winner else { return };
-        match self.child(serial) {
-            Some(child) if child.outcome().is_some() && !child.deleting => self.conclude(child, true, tally),
-            Some(child) if child.is_live() => {}
-            _ => {
-                self.start_over();
-                self.tell(tally, false, "Replacing", "asks again, because its QueuedResource was deleted.");
-            }
-        }
-    }
-
-    /// The attempt is over, with this child's outcome.
-    pub fn conclude(&mut self, child: &Child, ran: bool, tally: &mut Tally) {
-        let Some(outcome) = child.outcome() else { return };
-        let (ending, name) = (outcome.reason, &child.name);
-        self.end_attempt();
-        self.note_outcome(ending, &outcome.message, outcome.time);
-        if let Some(reason) = self.bar_to_requeue(ending) {
-            self.stop(Stop { reason, record: Some(child.serial), timeout_seconds: None }, tally);
-            return;
-        }
-        self.count_requeue(tally);
-        let mut next = "asks again".to_owned();
-        if ran || ending == OutcomeReason::Preempted {
-            self.slot.failures = None;
-        } else {
-            let delay = self.back_off();
-            self.count_failure();
-            // A timeout that falls into the back-off must not be kept waiting by it.
-            let timeout = self.timeout_at().filter(|time| *time > self.context.now);
-            self.slot.retry_time = earliest([Some(after(self.context.now, delay)), timeout]);
-            next = format!("asks again in {delay:#}");
-        }
-        let requeues = self.slot.requeues;
-        self.tell(tally, true, "Requeued", &format!("{next} (requeue {requeues}): {name} ended as {ending:?}."));
-    }
-
-    pub fn back_off(&self) -> SignedDuration {
-        let poll = self.context.policy.poll_interval;
-        poll.saturating_mul(1 << self.slot.failures.unwrap_or_default().clamp(0, 6)).min(poll * 60)
-    }
-
-    pub fn count_failure(&mut self) {
-        self.slot.failures = Some(self.slot.failures.unwrap_or_default().saturating_add(1));
-    }
-
-    pub fn bar_to_requeue(&self, ending: OutcomeReason) -> Option<StopReason> {
-        if self.context.set.spec.requeues_on(ending) {
-            self.bar_to_any_requeue()
-        } else {
-            Some(StopReason::NotRequeued)
-        }
-    }
-
-    fn bar_to_any_requeue(&self) -> Option<StopReason> {
-        let spec = &self.context.set.spec;
-        let request = &spec.template.spec.request;
-        let run_end = request.run_duration.as_ref().and_then(|run| Some(run.termination_time.as_ref()?.get()));
-        if earliest([request.window_closes(), run_end]).is_some_and(|end| end <= self.context.now) {
-            return Some(StopReason::WindowClosed);
-        }
-        let limit = spec.requeue.as_ref()?.limit?;
-        (self.slot.requeues >= limit).then_some(StopReason::RequeueLimit)
-    }
-
-    pub fn count_requeue(&mut self, tally: &mut Tally) {
-        self.slot.requeues = self.slot.requeues.saturating_add(1);
-        tally.requeues = tally.requeues.saturating_add(1);
-    }
-
-    /// A slice that cannot be replaced is kept: it may yet recover.
-    fn replace_unhealthy(&mut self, tally: &mut Tally) {
-        let Some(patience) = self.context.set.spec.requeue.as_ref().and_then(|it| it.unhealthy_after.as_ref()) else {
-            return;
-        };
-        let informed = self.context.policy.informed_at();
-        for child in self.named().collect::<Vec<_>>() {
-            let Some(due) = child.unhealthy_since().map(|since| after(since, patience.get()).max(informed)) else {
-                continue;
-            };
-            if due > self.context.now {
-                tally.wake(due);
-            } else if self.bar_to_any_requeue().is_none() {
-                self.slot.winner = None;
-                self.slot.race.iter_mut().for_each(|race| race.retain(|serial| serial != child.serial));
-                self.count_time();
-                self.count_requeue(tally);
-                let message = format!("{} was ACTIVE and not Ready for {patience}.", child.name);
-                self.note_outcome(OutcomeReason::Failed, &message, self.context.now);
-                self.tell(tally, true, "Requeued", &format!("asks again: {message}"));
-            }
-        }
-    }
-
-    pub fn note_outcome(&mut self, reason: OutcomeReason, message: &str, time: Timestamp) {
-        self.slot.last_outcome =
-            Some(Outcome { reason, message: clip(message, MESSAGE_LIMIT), time, while_queued: None });
-    }
-
-    pub fn stop(&mut self, stop: Stop, tally: &mut Tally) {
-        self.start_over();
-        self.slot.stop = Some(stop);
-        let (reason, why) = self.stop_reason().unwrap_or_default();
-        let finished = self.has_finished();
-        self.tell(tally, !finished, if finished { "Finished" } else { &reason }, &why);
-    }
-
-    /// A reason, and the rest of a sentence that begins with the replica.
-    pub fn stop_reason(&self) -> Option<(String, String)> {
-        let (stop, Outcome { reason: ending, message, .. }) =
-            self.slot.stop.as_ref().zip(self.slot.last_outcome.as_ref())?;
-        let (reason, verb) = (format!("{:?}", stop.reason), if self.has_finished() { "finished" } else { "stopped" });
-        Some(match stop.reason {
-            StopReason::NotRequeued => (format!("{ending:?}"), format!("has {verb} as {ending:?}: {message}")),
-            StopReason::RequeueLimit => (
-                reason,
-                format!("has used up requeue.limit; raise it to go on. It last ended as {ending:?}: {message}"),
-            ),
-            StopReason::WindowClosed => {
-                (reason, format!("ended as {ending:?} after its time window closed: {message}"))
-            }
-            _ => (reason, format!("has {verb}: {message}")),
-        })
-    }
-
-    pub fn tell(&self, tally: &mut Tally, warning: bool, reason: &str, what: &str) {
-        tally.events.push(Event {
-            warning,
-            reason: reason.into(),
-            note: format!("Replica {} {what}", self.slot.replica),
-        });
+    pub fn record_outcome(&mut self, reason: OutcomeReason, message: &str, time: Timestamp) {
+        self.last_outcome = Some(Outcome { reason, message: clip(message, MESSAGE_LIMIT), time, while_queued: None });
     }
 }

@@ -1,144 +1,169 @@
 //! From the replicas to the set's phase, counts and conditions.
 
+use std::{cmp::Reverse, sync::Arc};
+
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{Context, Replicas, Tally, replica::Replica};
+use super::{Replicas, SetInputs, effects::Effects, replica::Replica, stop, stored, update};
 use crate::{
     api::{
+        event::Event,
+        is_deleting,
+        lenient::Unreadable,
+        reason::Reason,
         set::QueuedResourceSet,
-        set_status::{SetPhase, SetStatus},
+        set_status::{ReplicaStatus, SetPhase, SetStatus},
     },
-    kube::cluster::Event,
-    set::SET_LABEL,
+    set::{SET_LABEL, child::Child},
 };
 
 /// For a set on which no step may be taken.
-pub(super) fn stand_still(set: &QueuedResourceSet, status: &mut SetStatus, now: Timestamp) {
-    let (phase, reason, message) = match &set.spec.unreadable {
-        Some(unreadable) if !crate::api::is_deleting(set) => {
-            let fields = unreadable.fields.join(", ");
-            let fix = "Install the CRDs of this version, or upgrade the operator.";
-            (
-                SetPhase::Degraded,
-                "Unreadable",
-                format!("This version of tpuq cannot read {fields}: {}. {fix}", unreadable.error),
-            )
+pub fn set_halted(set: &QueuedResourceSet, status: &mut SetStatus, now: Timestamp) {
+    match &set.spec.unreadable {
+        Some(unreadable) if !is_deleting(set) => {
+            let (fields, error) = (unreadable.fields.join(", "), &unreadable.error);
+            let message = format!("This version of tpuq cannot read {fields}: {error}. {}", Unreadable::FIX);
+            set_phase(set, status, SetPhase::Degraded, &Reason::Unreadable, &message, now);
         }
-        _ => (SetPhase::Waiting, "Deleting", "The set is being deleted.".into()),
-    };
-    enter(set, status, phase, reason, &message, now);
-}
-
-pub(super) fn sum_up(
-    context: &Context,
-    status: &mut SetStatus,
-    mut replicas: Replicas,
-    leaving: bool,
-    refusal: Option<&str>,
-    tally: &mut Tally,
-) {
-    replicas.values_mut().for_each(Replica::describe);
-    let having = |phase| replicas.values().filter(move |replica| replica.slot.phase == Some(phase));
-    let (all, ready) = (replicas.len(), having(SetPhase::Ready).count());
-    let waiting = having(SetPhase::Waiting).next();
-    let holding = leaving || replicas.values().any(Replica::holds_anything);
-    let (phase, reason, message) = if context.set.spec.is_suspended() && !holding {
-        (SetPhase::Suspended, "Suspended".into(), "The set is suspended, and holds nothing.".into())
-    } else if let Some(refusal) = refusal {
-        (SetPhase::Degraded, "CannotCreate".into(), format!("A QueuedResource cannot be created: {refusal}"))
-    } else if let Some((replica, (reason, why))) = having(SetPhase::Degraded).find_map(|it| Some((it, it.trouble()?))) {
-        (SetPhase::Degraded, reason, format!("Replica {} {why}", replica.slot.replica))
-    } else if waiting.is_some() || leaving {
-        let detail =
-            waiting.map_or_else(|| "Replicas that were scaled away are being given back.".into(), Replica::wait);
-        (SetPhase::Waiting, "Waiting".into(), format!("{ready} of {all} replicas are ready. {detail}"))
-    } else if ready > 0 {
-        (SetPhase::Ready, "Ready".into(), format!("{ready} of {all} replicas are ready."))
-    } else {
-        (SetPhase::Completed, "Completed".into(), "No replica is left to run.".into())
-    };
-    if status.phase != Some(phase) && phase != SetPhase::Waiting {
-        tally.events.push(Event {
-            warning: phase == SetPhase::Degraded,
-            reason: format!("{phase:?}"),
-            note: message.clone(),
-        });
+        _ => set_phase(set, status, SetPhase::Waiting, &Reason::Deleting, "The set is being deleted.", now),
     }
-    let updated = replicas.values().filter(|replica| !replica.is_outdated()).count();
-    [status.replicas, status.ready_replicas, status.updated_replicas] =
-        [all, ready, updated].map(|n| n.try_into().ok());
-    status.selector = Some(format!("{SET_LABEL}={}", context.set.name_any()));
-    status.slots = replicas.into_values().map(|replica| replica.slot).collect();
-    enter(context.set, status, phase, &reason, &message, context.now);
 }
 
-fn enter(
+pub fn summarize(
+    inputs: &SetInputs,
+    replicas: &Replicas,
+    children: &[Arc<Child>],
+    status: &mut SetStatus,
+    effects: &mut Effects,
+) {
+    status.slots = replicas.values().map(|replica| describe(inputs, replica)).collect();
+    let ready = status.slots.iter().filter(|slot| slot.phase == Some(SetPhase::Ready)).count();
+    let updated = replicas.values().filter(|replica| !update::is_outdated(inputs, replica)).count();
+    status.replicas = replicas.len().try_into().ok();
+    status.ready_replicas = ready.try_into().ok();
+    status.updated_replicas = updated.try_into().ok();
+    status.selector = Some(format!("{SET_LABEL}={}", inputs.set.name_any()));
+
+    let first_in =
+        |phase| status.slots.iter().find(|slot| slot.phase == Some(phase)).map(|slot| &replicas[&slot.replica]);
+    let holds_anything = children.iter().any(|child| child.may_hold_a_request());
+    let is_scaling_down = children.iter().any(|it| it.may_hold_a_request() && !replicas.contains_key(&it.replica));
+    let count = format!("{ready} of {} replicas are ready.", replicas.len());
+    let (phase, reason, message) = if inputs.spec.is_suspended() && !holds_anything {
+        (SetPhase::Suspended, Reason::Suspended, "The set is suspended, and holds nothing.".into())
+    } else if let Some((reason, message)) = first_in(SetPhase::Degraded).and_then(|replica| problem(inputs, replica)) {
+        (SetPhase::Degraded, reason, message)
+    } else if let Some(replica) = first_in(SetPhase::Waiting) {
+        (SetPhase::Waiting, Reason::Waiting, format!("{count} {}", describe_wait(inputs, replica)))
+    } else if is_scaling_down {
+        (SetPhase::Waiting, Reason::Waiting, format!("{count} Replicas that were scaled away are being given back."))
+    } else if ready > 0 {
+        (SetPhase::Ready, Reason::Ready, count)
+    } else {
+        (SetPhase::Completed, Reason::Completed, "No replica is left to run.".into())
+    };
+    match phase {
+        _ if status.phase == Some(phase) => {}
+        SetPhase::Waiting => {}
+        SetPhase::Degraded => effects.events.push(Event::warning(phase.into(), &message)),
+        _ => effects.events.push(Event::normal(phase.into(), &message)),
+    }
+    set_phase(inputs.set, status, phase, &reason, &message, inputs.now);
+}
+
+fn set_phase(
     set: &QueuedResourceSet,
     status: &mut SetStatus,
     phase: SetPhase,
-    reason: &str,
+    reason: &Reason,
     message: &str,
     now: Timestamp,
 ) {
     let generation = set.metadata.generation.unwrap_or_default();
+    status.phase = Some(phase);
+    status.observed_generation = Some(generation);
     status.conditions.summarize(phase.summary(), reason, message, now);
-    status.conditions.observe(generation);
-    status.message = status.conditions.leading().map(|condition| condition.message.clone());
-    (status.phase, status.observed_generation) = (Some(phase), Some(generation));
+    status.conditions.set_observed_generation(generation);
+    status.message = status.conditions.primary().map(|condition| condition.message.clone());
 }
 
-impl Replica<'_> {
-    fn holds_anything(&self) -> bool {
-        self.children.iter().any(|child| child.may_hold())
+fn describe(inputs: &SetInputs, replica: &Replica) -> ReplicaStatus {
+    let mut slot = stored::write(replica);
+    slot.phase = Some(replica_phase(inputs, replica));
+    if let Some(child) = current_child(replica) {
+        slot.current = Some(child.name.clone());
+        slot.zone = Some(child.zone.clone());
+        slot.node = child.status.nodes.first().map(|node| node.name.clone());
     }
+    slot
+}
 
-    fn describe(&mut self) {
-        let idle = self.slot.stop.is_some() || self.context.set.spec.is_suspended();
-        let failed = self.slot.stop.as_ref().is_some_and(|stop| stop.record.is_some()) && !self.has_finished();
-        let phase = match () {
-            // To give up is to cancel and to confirm.
-            () if idle && self.holds_anything() && !failed => SetPhase::Waiting,
-            () if self.has_finished() => SetPhase::Completed,
-            () if self.trouble().is_some() => SetPhase::Degraded,
-            () if idle => SetPhase::Suspended,
-            () if self.winner().is_some_and(|winner| winner.is_ready()) => SetPhase::Ready,
-            () => SetPhase::Waiting,
-        };
-        let current = self.named().min_by_key(|child| std::cmp::Reverse(child.worth()));
-        self.slot.phase = Some(phase);
-        self.slot.current = current.map(|child| child.name.clone());
-        self.slot.zone = current.map(|child| child.zone.clone());
-        self.slot.node = current.and_then(|child| Some(child.status.nodes.first()?.name.clone()));
+/// The one that is furthest along, and of those the most preferred.
+fn current_child(replica: &Replica) -> Option<Arc<Child>> {
+    replica.wanted_children().into_iter().min_by_key(|child| Reverse(child.progress()))
+}
+
+fn replica_phase(inputs: &SetInputs, replica: &Replica) -> SetPhase {
+    let idle = replica.stop().is_some() || inputs.spec.is_suspended();
+    let has_failed = replica.record().is_some() && !replica.has_finished();
+    // To give up is to cancel and to confirm. Only a failure is reported at once.
+    if idle && replica.may_hold_a_request() && !has_failed {
+        SetPhase::Waiting
+    } else if replica.has_finished() {
+        SetPhase::Completed
+    } else if problem(inputs, replica).is_some() {
+        SetPhase::Degraded
+    } else if idle {
+        SetPhase::Suspended
+    } else if replica.serving_child().is_some_and(|child| child.is_ready()) {
+        SetPhase::Ready
+    } else {
+        SetPhase::Waiting
     }
+}
 
-    /// Why it needs a person: it has stopped on a failure, or is blocked everywhere.
-    fn trouble(&self) -> Option<(String, String)> {
-        self.stop_reason().or_else(|| {
-            let out = |serial| self.child(serial).is_some_and(|child| child.is_blocked() || !child.is_live());
-            self.slot.race.as_ref().filter(|race| race.serials().all(out))?;
-            let blocked = self.named().find(|child| child.is_blocked())?;
-            let why = blocked.status.conditions.leading()?;
-            Some((why.reason.clone(), format!("is blocked ({}): {}", blocked.name, why.message)))
-        })
+/// Why the replica needs a person: it has stopped, or each of its candidates is blocked, refused or over.
+fn problem(inputs: &SetInputs, replica: &Replica) -> Option<(Reason, String)> {
+    if let Some((reason, why)) = stop::explain(replica) {
+        return Some((reason, format!("Replica {} {why}", replica.number)));
     }
+    let can_still_win = replica.candidates().iter().any(|candidate| match replica.child(candidate.serial) {
+        Some(child) => child.is_live() && !child.is_blocked(),
+        None => !inputs.refusals.contains_key(&candidate.serial),
+    });
+    if can_still_win {
+        return None;
+    }
+    if let Some(refusal) = describe_refusal(inputs, replica) {
+        return Some((Reason::CannotCreate, refusal));
+    }
+    let blocked = super::attempt::candidate_children(replica).into_iter().find(|child| child.is_blocked())?;
+    let why = blocked.status.conditions.primary()?;
+    Some((why.reason.clone(), format!("Replica {} is blocked ({}): {}", replica.number, blocked.name, why.message)))
+}
 
-    fn wait(&self) -> String {
-        let current = self.named().find(|child| Some(&child.name) == self.slot.current.as_ref());
-        let what = match (current.filter(|child| child.is_live()), &self.slot.last_outcome) {
-            (Some(child), _) => {
-                let phase = child.status.phase.map_or_else(|| "new".into(), |phase| format!("{phase:?}"));
-                format!("waits for {} in {}, which is {phase}.", child.name, child.zone)
-            }
-            (None, Some(outcome)) if self.slot.retry_time.is_some() => {
-                format!(
-                    "backs off after {} requeues. It last ended as {:?}: {}",
-                    self.slot.requeues, outcome.reason, outcome.message
-                )
-            }
-            _ if self.slot.race.is_some() => "is about to ask for a TPU.".into(),
-            _ => "is giving its TPU back.".into(),
-        };
-        format!("Replica {} {what}", self.slot.replica)
+fn describe_refusal(inputs: &SetInputs, replica: &Replica) -> Option<String> {
+    let mut uncreated = replica.candidates().into_iter().filter(|it| replica.child(it.serial).is_none());
+    let refusal = uncreated.find_map(|candidate| inputs.refusals.get(&candidate.serial))?;
+    Some(format!("A QueuedResource cannot be created: {refusal}"))
+}
+
+fn describe_wait(inputs: &SetInputs, replica: &Replica) -> String {
+    let is_backing_off = replica.attempt().is_some_and(|attempt| attempt.retry_at.is_some());
+    let what = if let Some(child) = current_child(replica).filter(|child| child.is_live()) {
+        let phase = child.status.phase.map_or_else(|| "new".into(), |phase| format!("{phase:?}"));
+        format!("waits for {} in {}, which is {phase}.", child.name, child.zone)
+    } else if is_backing_off && let Some(outcome) = &replica.last_outcome {
+        let (requeues, reason) = (replica.requeues, outcome.reason);
+        format!("backs off after {requeues} requeues. It last ended as {reason:?}: {}", outcome.message)
+    } else if replica.candidates().is_empty() {
+        "is giving its TPU back.".into()
+    } else {
+        "is about to ask for a TPU.".into()
+    };
+    match describe_refusal(inputs, replica) {
+        Some(refusal) => format!("Replica {} {what} {refusal}", replica.number),
+        None => format!("Replica {} {what}", replica.number),
     }
 }

@@ -2,71 +2,91 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{Tally, replica::Replica};
+use super::{SetInputs, effects::Effects, replica::Replica, stop};
 use crate::api::{
     set_status::{Stop, StopReason},
     status::OutcomeReason,
     time::{after, earliest},
 };
 
-impl Replica<'_> {
-    /// Keeps `active_since` while a wanted child runs, and moves the time into `active_seconds` once none does.
-    pub fn count_time(&mut self) {
-        let (now, counted) = (self.context.now, self.slot.counted_until);
-        // A child may have run and ended between two looks of ours.
-        let uncounted =
-            self.named().filter(|it| it.is_live() || it.outcome().is_some_and(|end| Some(end.time) > counted));
-        let ran: Vec<_> = uncounted.filter(|child| child.status.active_time.is_some()).collect();
-        let starts = ran.iter().map(|child| child.status.active_time).chain([self.slot.active_since]);
-        let Some(start) = earliest(starts).map(|start| counted.map_or(start, |counted| start.max(counted))) else {
-            return;
-        };
-        if ran.iter().any(|child| child.is_live()) {
-            self.slot.active_since = Some(start);
-            return;
+#[derive(Clone, Copy, Default)]
+pub struct Usage {
+    /// The time of the children that no longer run.
+    pub seconds: i64,
+    /// Since when it has been using time that `seconds` does not yet count.
+    pub active_since: Option<Timestamp>,
+    /// Up to when `seconds` has counted.
+    pub counted_until: Option<Timestamp>,
+}
+
+/// Keeps `active_since` while a wanted child runs, and moves the time into `seconds` once none does.
+pub fn count(inputs: &SetInputs, replica: &mut Replica) {
+    let counted_until = replica.usage.counted_until;
+    let mut ran = replica.wanted_children();
+    // A child may have run and ended between two decisions.
+    ran.retain(|child| {
+        let is_uncounted = child.is_live() || child.outcome().is_some_and(|end| Some(end.time) > counted_until);
+        child.status.active_time.is_some() && is_uncounted
+    });
+    let starts = ran.iter().map(|child| child.status.active_time).chain([replica.usage.active_since]);
+    let Some(first_start) = earliest(starts) else { return };
+    let start = first_start.max(counted_until.unwrap_or(first_start));
+    if ran.iter().any(|child| child.is_live()) {
+        replica.usage.active_since = Some(start);
+        return;
+    }
+    // One that has vanished, or that we have just let go of, is charged until now.
+    let end = ran.iter().filter_map(|child| child.outcome()).map(|outcome| outcome.time).max().unwrap_or(inputs.now);
+    let rounded = end.duration_since(start).max(SignedDuration::ZERO) + SignedDuration::from_millis(500);
+    let seconds = replica.usage.seconds.saturating_add(rounded.as_secs());
+    replica.usage = Usage { seconds, active_since: None, counted_until: Some(end) };
+}
+
+pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    if replica.stop().is_some() {
+        return;
+    }
+    let Some(reason) = limit_reached(inputs, replica) else {
+        for (_, time) in limits(inputs, replica) {
+            effects.requeue_at(time);
         }
-        // One that has vanished, or that we have just let go of, is charged until now.
-        let end = ran.iter().filter_map(|child| child.outcome()).map(|outcome| outcome.time).max().unwrap_or(now);
-        let used = end.duration_since(start).max(SignedDuration::ZERO) + SignedDuration::from_millis(500);
-        self.slot.active_seconds = self.slot.active_seconds.saturating_add(used.as_secs());
-        (self.slot.active_since, self.slot.counted_until) = (None, Some(end));
-    }
+        return;
+    };
+    let has_run = replica.usage.active_since.is_some() || replica.usage.seconds > 0;
+    let (outcome, message) = if reason == StopReason::MaxActiveDuration {
+        (OutcomeReason::Completed, "It has used its maxActiveDuration.")
+    } else if has_run {
+        (OutcomeReason::Completed, "It has reached activeUntil.")
+    } else {
+        (OutcomeReason::Expired, "No TPU came before activeUntil. Move that to go on.")
+    };
+    replica.record_outcome(outcome, message, inputs.now);
+    stop::stop(inputs, replica, Stop::new(reason), effects);
+}
 
-    /// When the budget runs out, if it is being used or has been used up.
-    fn budget_ends(&self) -> Option<Timestamp> {
-        let budget = self.context.set.spec.max_active_duration.as_ref()?.get();
-        let left = budget.saturating_sub(SignedDuration::from_secs(self.slot.active_seconds));
-        let has_tried = self.slot.active_seconds > 0 || self.slot.last_outcome.is_some();
-        match self.slot.active_since {
-            Some(since) => Some(after(since, left)),
-            // Time is counted in whole seconds, so less than one is not worth a new TPU.
-            None => (left < SignedDuration::from_secs(1) && has_tried).then_some(self.context.now),
-        }
-    }
+pub fn limit_reached(inputs: &SetInputs, replica: &Replica) -> Option<StopReason> {
+    limits(inputs, replica).into_iter().find(|(_, time)| *time <= inputs.now).map(|(reason, _)| reason)
+}
 
-    fn limits(&self) -> impl Iterator<Item = (StopReason, Timestamp)> + use<> {
-        let until = self.context.set.spec.active_until.as_ref().map(|time| (StopReason::ActiveUntil, time.get()));
-        self.budget_ends().map(|end| (StopReason::MaxActiveDuration, end)).into_iter().chain(until)
+fn limits(inputs: &SetInputs, replica: &Replica) -> Vec<(StopReason, Timestamp)> {
+    let mut limits = Vec::new();
+    if let Some(end) = budget_ends(inputs, replica) {
+        limits.push((StopReason::MaxActiveDuration, end));
     }
+    if let Some(until) = &inputs.spec.active_until {
+        limits.push((StopReason::ActiveUntil, until.get()));
+    }
+    limits
+}
 
-    pub fn limit_reached(&self) -> Option<StopReason> {
-        self.limits().find(|(_, time)| *time <= self.context.now).map(|(reason, _)| reason)
+/// When the budget runs out, if it is being used or has been used up.
+fn budget_ends(inputs: &SetInputs, replica: &Replica) -> Option<Timestamp> {
+    let budget = inputs.spec.max_active_duration.as_ref()?.get();
+    let left = budget.saturating_sub(SignedDuration::from_secs(replica.usage.seconds));
+    if let Some(since) = replica.usage.active_since {
+        return Some(after(since, left));
     }
-
-    /// Returns whether a limit has stopped the replica.
-    pub fn enforce_limits(&mut self, tally: &mut Tally) -> bool {
-        let Some(reason) = self.limit_reached() else {
-            self.limits().for_each(|(_, time)| tally.wake(time));
-            return false;
-        };
-        let ran = self.slot.active_since.is_some() || self.slot.active_seconds > 0;
-        let (ending, message) = match reason {
-            StopReason::MaxActiveDuration => (OutcomeReason::Completed, "It has used its maxActiveDuration."),
-            _ if ran => (OutcomeReason::Completed, "It has reached activeUntil."),
-            _ => (OutcomeReason::Expired, "No TPU came before activeUntil. Move that to go on."),
-        };
-        self.note_outcome(ending, message, self.context.now);
-        self.stop(Stop { reason, record: None, timeout_seconds: None }, tally);
-        true
-    }
+    // Time is counted in whole seconds, so less than one is not worth a new TPU.
+    let has_tried = replica.usage.seconds > 0 || replica.last_outcome.is_some();
+    (left < SignedDuration::from_secs(1) && has_tried).then_some(inputs.now)
 }

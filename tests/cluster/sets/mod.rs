@@ -1,8 +1,10 @@
 //! `QueuedResourceSet`.
 
 mod changes;
+mod fallback;
 mod limits;
 mod race;
+mod refusals;
 mod requeue;
 mod validation;
 

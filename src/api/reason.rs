@@ -1,0 +1,143 @@
+//! The reasons that conditions and Events give. Their names are public: programs rely on them.
+
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Reason {
+    // A request is on its way to Google.
+    Requesting,
+    Admitting,
+    PredecessorDeleting,
+    // The operator will not make or adopt it.
+    AdoptionNotAllowed,
+    AnotherInstallation,
+    HeldByAnother,
+    IdTaken,
+    MissingMetadata,
+    NamespaceUnreadable,
+    NoProject,
+    NotAllowed,
+    ParentMismatch,
+    RequestNotFound,
+    Unreadable,
+    // Google answered with an error.
+    AlreadyExists,
+    ApiDisabled,
+    BillingDisabled,
+    CloudUnavailable,
+    NoCredentials,
+    NoQuota,
+    NotFound,
+    PermissionDenied,
+    QuotaInUse,
+    RateLimited,
+    WrongState,
+    ZoneUnavailable,
+    // Google has the request.
+    Queued,
+    Provisioning,
+    Suspending,
+    UnknownState,
+    WaitingForNodes,
+    Ready,
+    NodeMissing,
+    NodeUnhealthy,
+    NotActive,
+    // It has ended.
+    Completed,
+    Released,
+    Preempted,
+    Expired,
+    NoCapacity,
+    Rejected,
+    Failed,
+    // It is being given back.
+    Deleting,
+    OwnerUnknown,
+    Settling,
+    WaitingForCreate,
+    WaitingForProvisioning,
+    // The conditions Synced and Published.
+    Synced,
+    Published,
+    CannotPublish,
+    NameTaken,
+    // A set, and why its replicas stop.
+    Waiting,
+    Suspended,
+    CannotCreate,
+    ActiveUntil,
+    MaxActiveDuration,
+    RequeueLimit,
+    TimedOut,
+    WindowClosed,
+    // Only in the Events of a QueuedResource.
+    Adopted,
+    Blocked,
+    NotSynced,
+    Pending,
+    Reset,
+    ResetFailed,
+    Unhealthy,
+    // Only in the Events of a set.
+    Degraded,
+    FallingBack,
+    FallbackCancelled,
+    Finished,
+    Joined,
+    More,
+    Recreating,
+    Replacing,
+    Requeued,
+    Resumed,
+    Scaled,
+    Won,
+    /// One that another version of tpuq, or another program, has stored.
+    #[serde(untagged)]
+    Other(Box<str>),
+}
+
+impl Reason {
+    /// Whether Google is turning a Pending request away, as opposed to the request waiting for its turn.
+    pub fn is_refusal(&self) -> bool {
+        matches!(
+            self,
+            Self::AlreadyExists
+                | Self::CloudUnavailable
+                | Self::NoCapacity
+                | Self::NotFound
+                | Self::QuotaInUse
+                | Self::Rejected
+                | Self::WrongState
+        )
+    }
+
+    /// Whether Google runs the request, and only its nodes keep it from being Ready.
+    pub fn is_about_nodes(&self) -> bool {
+        matches!(self, Self::WaitingForNodes | Self::NodeMissing | Self::NodeUnhealthy)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_reason_from_another_version_is_kept_and_is_no_refusal() {
+        let reason: Reason = from_value(json!("WaitingForTheMoon")).unwrap();
+        assert_eq!(json!(reason), "WaitingForTheMoon");
+        assert_eq!(reason.to_string(), "WaitingForTheMoon");
+        assert!(!reason.is_refusal());
+        assert!(from_value::<Reason>(json!("QuotaInUse")).unwrap().is_refusal());
+    }
+}

@@ -1,0 +1,103 @@
+//! What a controller does to its own objects. Every write fails if the object has changed since it was read.
+
+use jiff::Timestamp;
+use k8s_openapi::{api::events::v1::Event as KubeEvent, apimachinery::pkg::apis::meta::v1::MicroTime};
+use kube::{
+    ResourceExt,
+    api::{ObjectMeta, Patch, PostParams},
+    core::object::HasStatus,
+};
+use serde::Serialize;
+use serde_json::json;
+
+use super::{
+    client::{Kind, KubeClient, MANAGER, patch_params, trim_metadata, with_timeout},
+    error::KubeError,
+    merge_patch,
+};
+use crate::api::{
+    conditions::clip,
+    event::{Event, Severity},
+};
+
+/// The API server refuses a longer note.
+const NOTE_LIMIT: usize = 1024;
+
+/// The simulation has a model of the API server behind this.
+pub trait ObjectApi<K: HasStatus> {
+    /// Reads the object past any cache. A namesake with another UID counts as [`KubeError::NotFound`].
+    async fn read(&self, object: &K) -> Result<K, KubeError>;
+    /// Succeeds if this very version is still the stored one, and this process may still act on it.
+    async fn confirm(&self, object: &K) -> Result<(), KubeError>;
+    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError>;
+    async fn add_finalizer(&self, object: &K) -> Result<K, KubeError>;
+    async fn remove_finalizer(&self, object: &K) -> Result<K, KubeError>;
+    /// Best effort: nothing depends on an Event.
+    async fn record_event(&self, object: &K, event: Event);
+}
+
+impl<K: Kind + HasStatus<Status: Serialize>> ObjectApi<K> for KubeClient {
+    async fn read(&self, object: &K) -> Result<K, KubeError> {
+        let stored: K = self.get(&object.namespace().unwrap_or_default(), &object.name_any()).await?;
+        if stored.meta().uid == object.meta().uid { Ok(stored) } else { Err(KubeError::NotFound) }
+    }
+
+    async fn confirm(&self, object: &K) -> Result<(), KubeError> {
+        let stored = with_timeout(self.api_of(object).get_metadata(&object.name_any())).await?;
+        if !self.lease_deadline.holds() {
+            return Err(KubeError::Failed("this process no longer holds the Lease".into()));
+        }
+        let unchanged = stored.metadata.resource_version == object.meta().resource_version;
+        if unchanged { Ok(()) } else { Err(KubeError::Conflict) }
+    }
+
+    /// Sends only what has changed, so that fields which another version of tpuq wrote are left as they are.
+    async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError> {
+        let written = self.write(async || {
+            // With the resourceVersion in the patch, the API server checks it, and answers 409.
+            let patch = json!({
+                "metadata": {"resourceVersion": object.meta().resource_version},
+                "status": merge_patch::diff(&json!(object.status()), &json!(status)),
+            });
+            self.api_of(object).patch_status(&object.name_any(), &patch_params(), &Patch::Merge(patch)).await
+        });
+        written.await.map(trim_metadata)
+    }
+
+    async fn add_finalizer(&self, object: &K) -> Result<K, KubeError> {
+        KubeClient::add_finalizer(self, object).await
+    }
+
+    async fn remove_finalizer(&self, object: &K) -> Result<K, KubeError> {
+        KubeClient::remove_finalizer(self, object).await
+    }
+
+    // Not kube's recorder, which merges Events that differ only in their text, and does not cut a long one.
+    async fn record_event(&self, object: &K, event: Event) {
+        tracing::info!(reason = %event.reason, "{}", event.note);
+        let written = self.write(async || {
+            let name = format!("{}.{:016x}", object.uid().unwrap_or_default(), fastrand::u64(..));
+            let severity = match event.severity {
+                Severity::Normal => "Normal",
+                Severity::Warning => "Warning",
+            };
+            let event = KubeEvent {
+                metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
+                event_time: Some(MicroTime(Timestamp::now())),
+                regarding: Some(object.object_ref(&())),
+                type_: Some(severity.into()),
+                action: Some("Reconcile".into()),
+                reason: Some(event.reason.to_string()),
+                note: Some(clip(&event.note, NOTE_LIMIT)),
+                reporting_controller: Some(MANAGER.into()),
+                reporting_instance: Some(self.instance.to_string()),
+                ..KubeEvent::default()
+            };
+            self.api(&object.namespace().unwrap_or_default()).create(&PostParams::default(), &event).await
+        });
+        // A namespace that is being deleted takes no new Events.
+        if let Err(error) = written.await {
+            tracing::debug!(%error, "cannot record the Event");
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! All that a decision is made from. None of it changes while the decision is made.
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{
+        publish::PublishResult,
+        resource::QueuedResource,
+        status::{CloudState, Status},
+    },
+    cloud::{
+        Mutation,
+        error::CloudError,
+        wire::RemoteResource,
+        zone_cache::{ZoneEntry, ZoneView},
+    },
+    policy::Policy,
+    resource::{
+        identity::Identity,
+        memory::{Lookup, Observations, ResourceMemory},
+    },
+};
+
+/// What other parts of the operator know that bears on this object.
+#[derive(Clone, Debug, Default)]
+pub struct CachedView {
+    pub zone: ZoneView,
+    /// Another object that holds the same cloud ID.
+    pub holder: Option<String>,
+    /// A namespace that is served but cannot be listed, and so may hide a holder.
+    pub unlisted_namespace: Option<String>,
+    /// When a request of ours in this project last went, and so freed quota.
+    pub quota_freed_at: Option<Timestamp>,
+    /// The call for which the object is waiting in the rate limiter.
+    pub queued_for: Option<Mutation>,
+    pub published: Option<PublishResult>,
+}
+
+/// What the shell knows beyond the object itself.
+#[derive(Clone, Copy)]
+pub struct Knowledge<'a> {
+    pub memory: &'a ResourceMemory,
+    pub observations: &'a Observations,
+    pub view: &'a CachedView,
+}
+
+pub struct Inputs<'a> {
+    /// As it is stored. The status that is being decided is passed beside it.
+    pub object: &'a QueuedResource,
+    pub identity: &'a Identity,
+    pub memory: &'a ResourceMemory,
+    pub observations: &'a Observations,
+    pub view: &'a CachedView,
+    pub policy: &'a Policy,
+    pub now: Timestamp,
+}
+
+/// What a GET in this reconcile has shown at the object's cloud ID.
+#[derive(Clone, Copy)]
+pub enum Presence<'a> {
+    NotRead,
+    ReadFailed(&'a CloudError),
+    Absent,
+    Present(&'a RemoteResource),
+}
+
+impl<'a> Inputs<'a> {
+    pub fn new(
+        object: &'a QueuedResource,
+        identity: &'a Identity,
+        knowledge: Knowledge<'a>,
+        policy: &'a Policy,
+        now: Timestamp,
+    ) -> Self {
+        let Knowledge { memory, observations, view } = knowledge;
+        Self { object, identity, memory, observations, view, policy, now }
+    }
+
+    pub fn presence(&self) -> Presence<'a> {
+        match &self.observations.lookup {
+            None => Presence::NotRead,
+            Some(Lookup { result: Err(error), .. }) => Presence::ReadFailed(error),
+            Some(Lookup { result: Ok(None), .. }) => Presence::Absent,
+            Some(Lookup { result: Ok(Some(remote)), .. }) => Presence::Present(remote),
+        }
+    }
+
+    /// The zone's last list, unless it began before we last read or changed the request ourselves.
+    pub fn listed(&self) -> Option<&'a ZoneEntry> {
+        let (started, entry) = self.view.zone.listed.as_ref()?;
+        (Some(*started) > self.memory.last_contact).then_some(entry)
+    }
+
+    /// Google's state as status had it before this decision.
+    pub fn stored_state(&self) -> Option<&'a CloudState> {
+        self.object.status.as_ref()?.state.as_ref()
+    }
+
+    pub fn namespace(&self) -> &'a str {
+        self.object.metadata.namespace.as_deref().unwrap_or_default()
+    }
+
+    /// When a limit in the spec runs out.
+    pub fn deadline(&self, status: &Status) -> Option<Timestamp> {
+        self.object.spec.deadline(status.active_time)
+    }
+
+    pub fn is_past_deadline(&self, status: &Status) -> bool {
+        self.deadline(status).is_some_and(|deadline| deadline <= self.now)
+    }
+
+    /// Whether a create of this object's may have been accepted. That all of this process's were refused
+    /// proves nothing, since another may have led for a moment.
+    pub fn may_have_created(&self) -> bool {
+        self.object.intent().is_some()
+    }
+}

@@ -1,0 +1,76 @@
+//! The changes to status that several stages make.
+
+use jiff::Timestamp;
+
+use super::{
+    inputs::Inputs,
+    outcome::{self, Verdict},
+    step::{Pace, Step},
+    validate::{self, Problem},
+};
+use crate::{
+    api::{
+        conditions::SYNCED,
+        reason::Reason,
+        status::{Outcome, Phase, Status},
+        time::whole_seconds,
+    },
+    cloud::{error::CloudError, wire::RemoteResource},
+};
+
+pub fn set_phase(status: &mut Status, phase: Phase, reason: &Reason, message: &str, now: Timestamp) {
+    status.phase = Some(phase);
+    status.conditions.summarize(phase.summary(), reason, message, now);
+    status.message = status.conditions.primary().map(|condition| condition.message.clone());
+}
+
+/// A person has to act.
+pub fn set_blocked(inputs: &Inputs, status: &mut Status, problem: &Problem) -> Step {
+    set_phase(status, Phase::Blocked, &problem.reason, &problem.message, inputs.now);
+    Step::BackOff(Pace::Slow)
+}
+
+/// A call has failed for an object that follows no request yet.
+pub fn set_call_failed(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
+    if let Some(problem) = validate::validate(inputs) {
+        return set_blocked(inputs, status, &problem);
+    }
+    if error.needs_user_action() {
+        return set_blocked(inputs, status, &error.into());
+    }
+    set_phase(status, Phase::Pending, &error.reason(), &error.advice(), inputs.now);
+    Step::BackOff(Pace::Retry)
+}
+
+/// Takes a request that a GET has shown to be ours as the object's one request.
+pub fn record_request(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) {
+    status.intent = Some(inputs.identity.intent());
+    status.name = Some(remote.name.clone());
+    status.create_time = remote.create_time;
+    status.state = Some(remote.state.clone());
+}
+
+/// The outcome is final. The same write drops the addresses, because Google reuses them.
+pub fn record_outcome(inputs: &Inputs, status: &mut Status, verdict: Verdict) -> Step {
+    let Verdict { reason, message } = verdict;
+    let while_queued = outcome::was_seen_queued(inputs, status).then_some(true);
+    set_phase(status, reason.phase(), &reason.phase().into(), &message, inputs.now);
+    status.outcome = Some(Outcome { reason, message, time: inputs.now, while_queued });
+    status.conditions.remove(SYNCED);
+    status.nodes.clear();
+    Step::Continue
+}
+
+/// Nothing of the object's is in the cloud, and nothing can still appear there.
+pub fn record_released(inputs: &Inputs, status: &mut Status) -> Step {
+    status.release_time = Some(whole_seconds(inputs.now));
+    status.conditions.remove(SYNCED);
+    Step::Continue
+}
+
+/// The request is no longer followed, so what was read of it must not be shown. `createTime` stays pinned.
+pub fn clear_cloud_view(status: &mut Status) {
+    status.state = None;
+    status.nodes.clear();
+    status.conditions.remove(SYNCED);
+}

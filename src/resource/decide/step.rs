@@ -1,0 +1,128 @@
+//! From what a stage wants to what the shell does, and when.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use jiff::Timestamp;
+
+use super::{inputs::Inputs, stage::is_owner};
+use crate::{
+    api::{
+        is_deleting,
+        status::Status,
+        time::{after, earliest},
+    },
+    backoff::{backoff, jitter},
+    cloud::Mutation,
+};
+
+/// What a stage wants.
+pub enum Step {
+    /// Status now puts the object into a later stage, which decides.
+    Continue,
+    Now(Next),
+    /// A read, unless the object is still backing off.
+    WhenDue(Next),
+    /// The GET that leads to this call, unless the object is backing off or waiting for its turn.
+    GetBefore(Mutation),
+    BackOff(Pace),
+    /// Nothing, until the zone's list or a limit in the spec calls for it.
+    Watch,
+    /// Nothing until this time, whatever the zone's list shows.
+    SleepUntil(Timestamp),
+    /// Nothing, until the object is edited.
+    Idle,
+}
+
+/// How patiently to back off.
+#[derive(Clone, Copy)]
+pub enum Pace {
+    /// Google is about to finish something.
+    Soon,
+    /// Something that passes by itself is in the way.
+    Retry,
+    /// A person has to act first.
+    Slow,
+}
+
+/// What the shell does.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Next {
+    AddFinalizer,
+    RemoveFinalizer,
+    /// GET the request.
+    Get,
+    /// The same, with what it asked for.
+    GetFull,
+    GetNodes(Vec<String>),
+    GetOperation(Mutation),
+    /// Make the call if the rate limiter allows it, and otherwise join its queue.
+    Mutate(Mutation),
+    /// End the reconcile, and keep the place in the rate limiter's queue.
+    AwaitTurn,
+    /// End the reconcile.
+    Requeue,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Requeue {
+    /// When to call Google again.
+    pub retry_at: Option<Timestamp>,
+    /// When a limit in the spec runs out.
+    pub deadline: Option<Timestamp>,
+    /// Whether the zone's poller should wake the object.
+    pub watch_zone: bool,
+}
+
+impl Step {
+    /// `None` for [`Step::Continue`].
+    pub fn schedule(self, inputs: &Inputs, status: &Status) -> Option<(Next, Requeue)> {
+        let watching = watching(inputs, status);
+        let retry_at =
+            |time| (Next::Requeue, Requeue { retry_at: earliest([Some(time), watching.deadline]), ..watching });
+        let when_due = |read| backing_off_until(inputs).map_or((read, watching), retry_at);
+        Some(match self {
+            Self::Continue => return None,
+            Self::Now(next) => (next, watching),
+            Self::WhenDue(read) => when_due(read),
+            Self::GetBefore(mutation) if inputs.view.queued_for == Some(mutation) => (Next::AwaitTurn, watching),
+            Self::GetBefore(_) => when_due(Next::Get),
+            Self::BackOff(pace) => retry_at(next_retry(inputs, pace)),
+            Self::Watch => (Next::Requeue, watching),
+            Self::SleepUntil(time) => (Next::Requeue, Requeue { retry_at: Some(time), ..Requeue::default() }),
+            Self::Idle => (Next::Requeue, Requeue::default()),
+        })
+    }
+}
+
+fn watching(inputs: &Inputs, status: &Status) -> Requeue {
+    let can_still_end = !status.has_ended() && !is_deleting(inputs.object);
+    let follows_a_request = status.name.is_some() && (is_owner(inputs.object, status) || status.state.is_some());
+    Requeue {
+        retry_at: None,
+        deadline: inputs.deadline(status).filter(|deadline| can_still_end && *deadline > inputs.now),
+        watch_zone: follows_a_request,
+    }
+}
+
+/// Freed quota ends the back-off of an object that found its quota in use.
+fn backing_off_until(inputs: &Inputs) -> Option<Timestamp> {
+    if let Some(refused_at) = inputs.memory.quota_refused_at
+        && inputs.view.quota_freed_at >= Some(refused_at)
+    {
+        return None;
+    }
+    inputs.memory.retry_at.filter(|retry_at| inputs.now < *retry_at)
+}
+
+fn next_retry(inputs: &Inputs, pace: Pace) -> Timestamp {
+    let poll = inputs.policy.poll_interval;
+    let (first, longest) = match pace {
+        Pace::Soon => (poll / 20, poll),
+        Pace::Retry => (poll / 10, poll * 6),
+        Pace::Slow => (poll / 2, poll * 30),
+    };
+    // The jitter comes from a hash, which keeps the decision pure.
+    let mut hasher = DefaultHasher::new();
+    (&inputs.identity.fingerprint, inputs.memory.retries).hash(&mut hasher);
+    after(inputs.now, jitter(backoff(first, longest, inputs.memory.retries), hasher.finish()))
+}

@@ -1,0 +1,43 @@
+//! The Events that a change of status calls for.
+
+use crate::api::{
+    conditions::{SYNCED, Summary},
+    event::Event,
+    reason::Reason,
+    resource::Management,
+    status::{Phase, Status},
+};
+
+pub fn for_change(old: &Status, new: &Status) -> Vec<Event> {
+    let mut events = Vec::new();
+    if new.management == Some(Management::Adopt) && old.management != new.management {
+        let note = "The request is now this object's. Nothing was changed in the cloud.";
+        events.push(Event::normal(Reason::Adopted, note));
+    }
+    events.extend(for_phase(old, new));
+    if let Some(synced) = new.conditions.get(SYNCED)
+        && !synced.is_true()
+        && !old.conditions.is_false(SYNCED)
+    {
+        events.push(Event::warning(Reason::NotSynced, &synced.message));
+    }
+    events
+}
+
+fn for_phase(old: &Status, new: &Status) -> Option<Event> {
+    let (phase, condition) = (new.phase?, new.conditions.primary()?);
+    let is_routine =
+        matches!(condition.reason, Reason::Requesting | Reason::Admitting | Reason::Deleting | Reason::Settling);
+    let is_held_up = matches!(phase, Phase::Pending | Phase::Blocked | Phase::Deleting) && !is_routine;
+    if is_held_up && old.conditions.reason() != Some(&condition.reason) {
+        return Some(Event::warning(condition.reason.clone(), &condition.message));
+    }
+    if old.phase == new.phase || phase == Phase::Pending {
+        return None;
+    }
+    if phase.summary() == Summary::Stalled || phase == Phase::Unhealthy {
+        Some(Event::warning(phase.into(), &condition.message))
+    } else {
+        Some(Event::normal(phase.into(), &condition.message))
+    }
+}

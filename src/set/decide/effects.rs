@@ -1,0 +1,40 @@
+//! What the replicas' steps add up to, beside their own state.
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{event::Event, reason::Reason, time::earliest},
+    set::child::Serial,
+};
+
+pub struct Effects {
+    pub last_serial: Option<Serial>,
+    /// In the set's whole life.
+    pub requeues: i64,
+    pub events: Vec<Event>,
+    pub requeue_at: Option<Timestamp>,
+}
+
+impl Effects {
+    pub fn new(last_serial: Option<Serial>, requeues: i64) -> Self {
+        Self { last_serial, requeues, events: vec![], requeue_at: None }
+    }
+
+    pub fn next_serial(&mut self) -> Serial {
+        *self.last_serial.insert(Serial::after(self.last_serial))
+    }
+
+    /// Asks for another decision by this time.
+    pub fn requeue_at(&mut self, time: Timestamp) {
+        self.requeue_at = earliest([self.requeue_at, Some(time)]);
+    }
+
+    /// Records an Event. `what` is the rest of a sentence that begins with the replica.
+    pub fn normal(&mut self, replica: i32, reason: Reason, what: &str) {
+        self.events.push(Event::normal(reason, format!("Replica {replica} {what}")));
+    }
+
+    pub fn warning(&mut self, replica: i32, reason: Reason, what: &str) {
+        self.events.push(Event::warning(reason, format!("Replica {replica} {what}")));
+    }
+}

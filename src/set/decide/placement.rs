@@ -1,0 +1,109 @@
+//! Which candidates an attempt has: new ones that join in order, and children that exist already.
+
+use jiff::Timestamp;
+
+use super::{
+    SetInputs,
+    effects::Effects,
+    fallback,
+    replica::{Attempt, Candidate, Replica, Role},
+};
+use crate::{
+    api::{reason::Reason, time::after},
+    set::{
+        child::{Child, Origin},
+        template::Variant,
+    },
+};
+
+/// Adds the placements, or the fallbacks, whose time has come.
+pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: &mut Effects) {
+    let number = replica.number;
+    for variant in inputs.variants.with_origin(origin) {
+        let role = Role::Variant(origin, variant.index);
+        let mut rivals = replica.candidates();
+        rivals.retain(|rival| rival.role.origin() == origin);
+        if rivals.iter().any(|rival| rival.role == role) {
+            continue;
+        }
+        let any_rival_has_hope = rivals.iter().any(|rival| has_hope(inputs, replica, *rival));
+        let Some(attempt) = replica.attempt_mut() else { return };
+        if any_rival_has_hope {
+            let Some(due) = next_join_time(inputs, attempt, origin) else { return };
+            if due > inputs.now {
+                return effects.requeue_at(due);
+            }
+        }
+        attempt.add(Candidate { serial: effects.next_serial(), role });
+        *attempt.last_joined(origin) = Some(inputs.now);
+
+        let zone = variant.zone();
+        if origin == Origin::Fallback {
+            let what = format!("has waited out wait.timeout, and asks for on-demand in {zone}.");
+            effects.warning(number, Reason::FallingBack, &what);
+        } else if !rivals.is_empty() {
+            effects.normal(number, Reason::Joined, &format!("also asks in {zone}."));
+        }
+    }
+}
+
+/// Whether the candidate is on its way to a TPU, and so keeps its head start.
+fn has_hope(inputs: &SetInputs, replica: &Replica, candidate: Candidate) -> bool {
+    match replica.child(candidate.serial) {
+        Some(child) => !child.is_stuck(),
+        None => !inputs.refusals.contains_key(&candidate.serial),
+    }
+}
+
+/// `None` without a stagger, which is the user's consent to several requests at once.
+fn next_join_time(inputs: &SetInputs, attempt: &mut Attempt, origin: Origin) -> Option<Timestamp> {
+    let stagger = inputs.spec.stagger.as_ref()?.get();
+    if stagger.is_zero() {
+        return Some(inputs.now);
+    }
+    // Each placement has its head start inside the time window.
+    let window_opens = attempt.waiting_since.and_then(|since| inputs.spec.template.spec.request.window_opens(since));
+    let head_start_from = (*attempt.last_joined(origin)).max(window_opens).unwrap_or(inputs.now);
+    Some(after(head_start_from, stagger))
+}
+
+/// Makes a candidate of a child that status does not know, unless the replica needs none.
+pub fn take_back(inputs: &SetInputs, replica: &mut Replica, child: &Child) {
+    if replica.wants(child.serial) {
+        return;
+    }
+    let Some(attempt) = replica.open_attempt() else { return };
+    attempt.retry_at = None;
+    let origin = fallback::origin_of(inputs, child);
+    let role = matching_role(inputs, attempt, child, origin).unwrap_or(Role::Leftover);
+    add_existing(inputs, attempt, child, role);
+    if role.origin() == Origin::Fallback {
+        fallback::restore_wait(inputs, attempt);
+    }
+    // The time that the child has used counts against the budget.
+    if replica.usage.seconds == 0 {
+        replica.usage.counted_until = None;
+    }
+}
+
+pub fn add_existing(inputs: &SetInputs, attempt: &mut Attempt, child: &Child, role: Role) {
+    attempt.add(Candidate { serial: child.serial, role });
+    attempt.last_placement_joined.get_or_insert(inputs.now);
+}
+
+/// The free role that an existing child fits, so that no second request is made for the same zone and price.
+pub fn matching_role(inputs: &SetInputs, attempt: &Attempt, child: &Child, origin: Origin) -> Option<Role> {
+    let role = |variant: &Variant| Role::Variant(variant.origin, variant.index);
+    let free_in_zone = |origin| {
+        let variants = inputs.variants.with_origin(origin).iter().map(AsRef::as_ref);
+        variants.filter(|variant: &&Variant| variant.zone() == child.zone && !attempt.has(role(variant)))
+    };
+    let at_same_price = free_in_zone(Origin::Placement).find(|variant| variant.is_on_demand() == child.on_demand);
+    let variant = at_same_price.or_else(|| match origin {
+        Origin::Placement => free_in_zone(Origin::Placement).next(),
+        // A fallback never stands for a cheaper placement, where it would outlive the consent to its price.
+        Origin::Fallback if inputs.spec.falls_back() => free_in_zone(Origin::Fallback).next(),
+        Origin::Fallback => None,
+    });
+    variant.map(role)
+}

@@ -1,0 +1,158 @@
+//! Edits, scaling, and children that are taken back.
+
+use super::*;
+
+#[test]
+fn scaling_down_loses_the_least() {
+    let mut story = Story::new(&json!({"replicas": 5}));
+    story
+        .child_becomes(1, Phase::Rejected)
+        .child_becomes(2, Phase::Released)
+        .child_becomes(3, Phase::Queued)
+        .child_becomes(4, Phase::Ready)
+        .child_becomes(5, Phase::Ready);
+    for (replicas, left) in [(4, &[2, 3, 4, 5][..]), (3, &[3, 4, 5]), (2, &[4, 5]), (1, &[4])] {
+        let left: Vec<_> = left.iter().map(|serial| spot(*serial, "a")).collect();
+        story.edit(&json!({"replicas": replicas})).has(Waiting, &left).status_has("/replicas", replicas);
+    }
+    story
+        .finish_deletions()
+        .has(Ready, &[spot(4, "a")])
+        .edit(&json!({"replicas": 2}))
+        .status_has("/slots/0/replica", 0);
+    story
+        .edit(&json!({"suspend": true}))
+        .has(Waiting, &[])
+        .finish_deletions()
+        .has(Suspended, &[])
+        .status_has("/slots/0/phase", "Suspended");
+    assert_eq!(story.events.iter().filter(|reason| **reason == Reason::Scaled).count(), 5);
+}
+
+#[test]
+fn an_edit_spares_what_google_has_accepted_unless_the_strategy_is_recreate() {
+    let mut story = Story::new(&json!({"replicas": 4}));
+    story
+        .child_becomes(1, Phase::Ready)
+        .child_becomes(2, Phase::Ready)
+        .child_becomes(3, Phase::Queued)
+        .child_becomes(4, Phase::Blocked)
+        .edit_template();
+    story.has(Waiting, &[spot(1, "a"), spot(2, "a"), spot(3, "a"), spot(5, "a")]).status_has("/updatedReplicas", 1);
+    story
+        .edit(&json!({"updateStrategy": {"type": "Recreate"}}))
+        .has(Waiting, &[spot(2, "a"), spot(5, "a"), spot(6, "a")])
+        .finish_deletions()
+        .has(Waiting, &[spot(2, "a"), spot(5, "a"), spot(6, "a"), spot(7, "a")]);
+    story
+        .child_becomes(7, Phase::Rejected)
+        .has(Degraded, &[spot(2, "a"), spot(5, "a"), spot(6, "a"), spot(7, "a")])
+        .children
+        .remove(&7);
+    story.settle().child_becomes(8, Phase::Ready).has(Waiting, &[spot(5, "a"), spot(6, "a"), spot(8, "a")]);
+
+    let mut story = Story::new(&json!({}));
+    story
+        .child_becomes(1, Phase::Queued)
+        .edit(&json!({"template": {"spec": {"zone": "b"}}}))
+        .has(Waiting, &[spot(1, "a")]);
+    story
+        .edit(&json!({"placements": [{"zone": "c"}, {"zone": "a"}], "stagger": "0s"}))
+        .has(Waiting, &[spot(1, "a"), spot(2, "c")]);
+    story.children.get_mut(&1).unwrap().deleting = true;
+    story.settle().has(Waiting, &[spot(2, "c"), spot(3, "a")]);
+}
+
+#[test]
+fn children_are_taken_back_and_those_of_another_set_are_not() {
+    let mut story = Story::in_zones(&["a", "b"], "0s");
+    story.child_becomes(1, Phase::Queued).child_becomes(2, Phase::Queued).set["status"] = json!({});
+    story.settle().has(Waiting, &[spot(1, "a"), spot(2, "b")]).set["status"] = json!({"lastSerial": 9});
+    story.children.values_mut().for_each(|child| child.owner = None);
+    story.settle().has(Waiting, &[spot(1, "a"), spot(2, "b")]).set["status"] =
+        json!({"lastSerial": 9, "slots": "unreadable"});
+    story.settle().has(Waiting, &[spot(1, "a"), spot(2, "b")]).set["status"] = json!({});
+    story.children.values_mut().for_each(|child| child.owner = Some("earlier".into()));
+    story.settle().has(Waiting, &[spot(1, "a"), spot(2, "b"), spot(3, "a"), spot(4, "b")]);
+
+    story
+        .edit(&json!({"replicas": "many"}))
+        .has(Degraded, &[spot(1, "a"), spot(2, "b"), spot(3, "a"), spot(4, "b")])
+        .set["metadata"]["deletionTimestamp"] = json!(at(0));
+    story.children.clear();
+    story.settle().has(Waiting, &[]).message_contains("being deleted");
+}
+
+#[test]
+fn after_an_edit_each_request_keeps_a_place_of_its_own_price() {
+    let mut story = Story::new(&json!({}));
+    let dear_first = json!([{"zone": "a", "guaranteed": {}}, {"zone": "a"}]);
+    story
+        .child_becomes(1, Phase::Queued)
+        .edit(&json!({"placements": dear_first, "stagger": "0s"}))
+        .has(Waiting, &[spot(1, "a"), on_demand(2, "a")]);
+
+    let mut story = Story::new(&fallback("0s"));
+    story
+        .child_becomes(2, Phase::Queued)
+        .child_becomes(1, Phase::Rejected)
+        .edit_template()
+        .has(Waiting, &[on_demand(2, "a"), spot(3, "a")]);
+    story
+        .child_becomes(3, Phase::Queued)
+        .child_becomes(2, Phase::NoCapacity)
+        .advance_to(10)
+        .has(Waiting, &[spot(3, "a"), on_demand(4, "a")]);
+    let mut story = Story::new(&json!({"template": {"spec": {"spot": null, "guaranteed": {}}}}));
+    story
+        .child_becomes(1, Phase::Queued)
+        .edit(&json!({"template": {"spec": {"spot": {}, "guaranteed": null}}}))
+        .has(Waiting, &[on_demand(1, "a")]);
+    // A winner is in no race, or a request could be made in its place.
+    let mut story = Story::new(&json!({}));
+    story.child_becomes(1, Phase::Ready).edit_template().status_has("/slots/0/race", Value::Null);
+    assert_eq!(story.events, [Reason::Won, Reason::Ready]);
+}
+
+#[test]
+fn a_child_that_status_has_let_go_is_deleted_and_an_ownerless_one_is_adopted() {
+    let mut story = Story::new(&json!({}));
+    story.child_becomes(1, Phase::Queued).set["status"]["slots"][0]["race"] = Value::Null;
+    story.settle().has(Waiting, &[spot(2, "a")]).finish_deletions().children.get_mut(&2).unwrap().owner = None;
+    assert!(story.settle().children[&2].owner.is_some());
+}
+
+#[test]
+fn a_child_that_is_taken_back_does_not_compete_with_a_winner() {
+    let mut story = Story::new(&json!({}));
+    let stray = Child {
+        serial: Serial::from_stored(7).unwrap(),
+        owner: None,
+        ..story.child_becomes(1, Phase::Ready).children[&1].clone()
+    };
+    story.children.insert(7, stray);
+    story.settle().has(Ready, &[spot(1, "a")]).status_has("/slots/0/race", Value::Null);
+    assert_eq!(story.events, [Reason::Won, Reason::Ready]);
+}
+
+#[test]
+fn without_recreate_a_replacement_no_longer_waits_for_the_old_tpu() {
+    let mut story = Story::new(&json!({"updateStrategy": {"type": "Recreate"}}));
+    story
+        .child_becomes(1, Phase::Ready)
+        .edit_template()
+        .has(Waiting, &[])
+        .edit(&json!({"updateStrategy": null}))
+        .has(Waiting, &[spot(2, "a")]);
+}
+
+#[test]
+fn a_spec_from_a_newer_version_makes_no_child_and_status_from_one_survives() {
+    Story::new(&json!({})).edit(&json!({"replicas": 2, "lottery": true})).has(Degraded, &[spot(1, "a")]);
+
+    let mut story = Story::new(&json!({}));
+    story.set["status"]["slots"][0]["tickets"] = json!(3);
+    story.set["status"]["slots"][0]["race"]["draw"] = json!("weekly");
+    story.child_becomes(1, Phase::Queued).status_has("/slots/0/race/draw", "weekly");
+    story.child_becomes(1, Phase::Ready).status_has("/slots/0/tickets", 3);
+}

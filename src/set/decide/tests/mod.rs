@@ -1,0 +1,194 @@
+//! Short stories of one set, with the test playing its children and the clock.
+
+mod attempts;
+mod changes;
+mod fallbacks;
+mod stopping;
+
+use serde_json::{Value, from_value, json};
+
+use super::*;
+use crate::api::{
+    conditions::SYNCED,
+    reason::Reason,
+    set_status::SetPhase::{self, Completed, Degraded, Ready, Suspended, Waiting},
+    status::{Phase, Status},
+};
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(2_000_000_000 + seconds).unwrap()
+}
+
+fn fallback(timeout: &str) -> Value {
+    json!({"wait": {"timeout": timeout, "onTimeout": "FallBackToOnDemand"}})
+}
+
+/// A child, as far as the stories tell children apart.
+#[derive(Debug, PartialEq)]
+struct ChildSummary {
+    serial: i64,
+    zone: String,
+    on_demand: bool,
+}
+
+fn spot(serial: i64, zone: &str) -> ChildSummary {
+    ChildSummary { serial, zone: zone.into(), on_demand: false }
+}
+
+fn on_demand(serial: i64, zone: &str) -> ChildSummary {
+    ChildSummary { on_demand: true, ..spot(serial, zone) }
+}
+
+struct Story {
+    set: Value,
+    /// By serial.
+    children: BTreeMap<i64, Child>,
+    /// The API server refuses new children in this zone.
+    refused_zone: Option<&'static str>,
+    refusals: BTreeMap<Serial, String>,
+    policy: Policy,
+    now: i64,
+    requeue_at: Option<Timestamp>,
+    events: Vec<Reason>,
+}
+
+impl Story {
+    /// One spot replica in the zone a, with this merge patch on the spec.
+    fn new(spec: &Value) -> Self {
+        let template = json!({"spec": {"zone": "a", "spot": {}, "tpu": {"nodeSpec": [{"node": {}}]}}});
+        let mut story = Self {
+            set: json!({"metadata": {"name": "s", "uid": "u"}, "spec": {"template": template}}),
+            children: BTreeMap::new(),
+            refused_zone: None,
+            refusals: BTreeMap::new(),
+            policy: Policy::for_tests(at(-999)),
+            now: 0,
+            requeue_at: None,
+            events: vec![],
+        };
+        story.edit(spec);
+        story
+    }
+
+    fn in_zones(zones: &[&str], stagger: &str) -> Self {
+        let placements: Value = zones.iter().map(|zone| json!({"zone": zone})).collect();
+        Self::new(&json!({"placements": placements, "stagger": stagger}))
+    }
+
+    fn edit(&mut self, spec: &Value) -> &mut Self {
+        json_patch::merge(&mut self.set["spec"], spec);
+        self.settle()
+    }
+
+    /// An edit that changes the revision and nothing else.
+    fn edit_template(&mut self) -> &mut Self {
+        self.edit(&json!({"template": {"metadata": {"labels": {"edit": self.events.len().to_string()}}}}))
+    }
+
+    /// Decides and acts until nothing changes. A child that is deleted stays until [`Self::finish_deletions`].
+    fn settle(&mut self) -> &mut Self {
+        for _ in 0..9 {
+            let before = (self.set["status"].clone(), self.children.clone(), self.refusals.clone());
+            let set = from_value(self.set.clone()).unwrap();
+            let children: Vec<_> = self.children.values().cloned().map(Arc::new).collect();
+            let view = SetView { children: &children, refusals: &self.refusals, published: None };
+            let decision = decide(&set, view, &self.policy, at(self.now));
+            self.set["status"] = json!(decision.status);
+            self.events.extend(decision.events.into_iter().map(|event| event.reason));
+            self.requeue_at = decision.requeue_at;
+            for action in decision.actions {
+                self.apply(&set, action);
+            }
+            if before == (self.set["status"].clone(), self.children.clone(), self.refusals.clone()) {
+                return self;
+            }
+        }
+        panic!("the set does not come to rest");
+    }
+
+    fn apply(&mut self, set: &QueuedResourceSet, action: ChildAction) {
+        let child = match action {
+            ChildAction::Create(new) if Some(new.variant.zone()) == self.refused_zone => {
+                self.refusals.insert(new.serial, "not in this zone".into());
+                return;
+            }
+            ChildAction::Create(new) => Child::of(&new.to_object(set)).unwrap(),
+            ChildAction::Adopt(child) => Child { owner: Some("u".into()), ..Child::clone(&child) },
+            ChildAction::Delete(child) => Child { deleting: true, ..Child::clone(&child) },
+        };
+        self.children.insert(child.serial.to_stored(), child);
+    }
+
+    fn finish_deletions(&mut self) -> &mut Self {
+        self.children.retain(|_, child| !child.deleting);
+        self.settle()
+    }
+
+    fn advance_to(&mut self, now: i64) -> &mut Self {
+        self.now = now;
+        self.settle()
+    }
+
+    fn child_becomes(&mut self, serial: i64, phase: Phase) -> &mut Self {
+        self.child_becomes_unnoticed(serial, phase).settle()
+    }
+
+    /// The set makes no decision in between. Google refuses a Pending child for quota.
+    fn child_becomes_unnoticed(&mut self, serial: i64, phase: Phase) -> &mut Self {
+        let now = at(self.now);
+        let child = self.children.get_mut(&serial).unwrap();
+        let intent = json!({"project": "p", "zone": child.zone, "queuedResourceId": "id"});
+        let mut status = json!({"phase": phase, "intent": intent, "activeTime": child.status.active_time});
+        match phase {
+            Phase::Pending | Phase::Blocked => {}
+            Phase::Queued | Phase::Provisioning => status["name"] = "n".into(),
+            Phase::Ready | Phase::Unhealthy => {
+                status["name"] = "n".into();
+                status["activeTime"] = json!(child.status.active_time.unwrap_or(now));
+            }
+            _ => {
+                status["outcome"] = json!({"reason": phase, "message": "m", "time": now});
+                status["releaseTime"] = json!(now);
+            }
+        }
+        let reason = match phase {
+            Phase::Pending => Reason::QuotaInUse,
+            Phase::Unhealthy => Reason::NodeUnhealthy,
+            _ => phase.into(),
+        };
+        child.status = from_value(status).unwrap();
+        child.status.conditions.summarize(phase.summary(), &reason, "", now);
+        self
+    }
+
+    /// Asserts the set's phase, and the children that are not being deleted.
+    #[track_caller]
+    fn has(&mut self, phase: SetPhase, children: &[ChildSummary]) -> &mut Self {
+        let summary = |child: &Child| ChildSummary {
+            serial: child.serial.to_stored(),
+            zone: child.zone.clone(),
+            on_demand: child.on_demand,
+        };
+        let kept: Vec<_> = self.children.values().filter(|child| !child.deleting).map(summary).collect();
+        assert_eq!((&self.set["status"]["phase"], kept.as_slice()), (&json!(phase), children));
+        self
+    }
+
+    #[track_caller]
+    fn is_requeued_at(&mut self, seconds: i64) -> &mut Self {
+        assert_eq!(self.requeue_at, Some(at(seconds)));
+        self
+    }
+
+    #[track_caller]
+    fn status_has(&mut self, pointer: &str, value: impl Into<Value>) -> &mut Self {
+        assert_eq!(self.set["status"].pointer(pointer).unwrap_or(&Value::Null), &value.into(), "{pointer}");
+        self
+    }
+
+    #[track_caller]
+    fn message_contains(&mut self, part: &str) -> &mut Self {
+        assert!(self.set["status"]["message"].as_str().unwrap().contains(part), "{}", self.set["status"]["message"]);
+        self
+    }
+}

@@ -1,0 +1,60 @@
+//! `wait.timeout`.
+
+use jiff::Timestamp;
+
+use super::{
+    SetInputs,
+    attempt::candidate_children,
+    effects::Effects,
+    replica::{Attempt, Replica},
+    stop,
+};
+use crate::api::{
+    set_status::{Stop, StopReason},
+    status::OutcomeReason,
+    time::after,
+};
+
+/// It counts from when the replica began to wait, or from when its time window opens.
+pub fn deadline(inputs: &SetInputs, attempt: &Attempt) -> Option<Timestamp> {
+    let (timeout, _) = inputs.spec.timeout()?;
+    let since = attempt.waiting_since?;
+    let window_opens = inputs.spec.template.spec.request.window_opens(since).unwrap_or(since);
+    Some(after(since.max(window_opens), timeout.get()))
+}
+
+/// If it has not yet, this asks for another decision when it does.
+pub fn has_run_out(inputs: &SetInputs, replica: &Replica, effects: &mut Effects) -> bool {
+    let Some(time) = time_to_act(inputs, replica) else { return false };
+    if time > inputs.now {
+        effects.requeue_at(time);
+    }
+    time <= inputs.now
+}
+
+/// A request that looks queued may have been Ready for hours, if the operator was away or Google
+/// cannot be read. Neither a cancellation nor the on-demand price may follow from that.
+fn time_to_act(inputs: &SetInputs, replica: &Replica) -> Option<Timestamp> {
+    let attempt = replica.attempt()?;
+    let deadline = deadline(inputs, attempt)?;
+    let mut accepted = candidate_children(replica);
+    accepted.retain(|child| child.is_accepted());
+    if accepted.is_empty() {
+        return Some(deadline);
+    }
+    // That Google cannot be read in one zone is no reason to hold up a fallback that has begun.
+    let fallback_has_begun = attempt.last_fallback_joined.is_some();
+    if accepted.iter().any(|child| child.is_out_of_sync()) && !fallback_has_begun {
+        return None;
+    }
+    Some(deadline.max(inputs.policy.informed_at()))
+}
+
+pub fn give_up(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    let Some((timeout, _)) = inputs.spec.timeout() else { return };
+    let message =
+        format!("No TPU was Ready within wait.timeout ({timeout}). Raise it, or edit the template, to go on.");
+    replica.record_outcome(OutcomeReason::Expired, &message, inputs.now);
+    let timeout_seconds = Some(timeout.get().as_secs());
+    stop::stop(inputs, replica, Stop { timeout_seconds, ..Stop::new(StopReason::TimedOut) }, effects);
+}

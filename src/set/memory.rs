@@ -1,0 +1,120 @@
+//! Which of a decision's actions to carry out now, going by what became of earlier ones. A restart may lose all of it.
+
+use std::collections::BTreeMap;
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{child::Serial, decide::ChildAction, template::NewChild};
+use crate::{api::time::after, kube::error::KubeError};
+
+/// How long the cache gets to show a write to a child before the write is repeated.
+const PATIENCE: SignedDuration = SignedDuration::from_secs(2);
+/// Enough to keep the API server busy. The rest follow in the next reconcile.
+const MOST_OF_A_KIND: usize = 64;
+/// How many refused creates of one placement are tried again in a poll, beside the first.
+const RETRIES_PER_VARIANT: usize = 3;
+
+#[derive(Default)]
+pub struct SetMemory {
+    /// Writes that the cache may not show yet, and when to make them again.
+    recent: BTreeMap<(Verb, Serial), Timestamp>,
+    /// Why the API server refused each child that is still wanted.
+    pub refusals: BTreeMap<Serial, String>,
+    last_refused: BTreeMap<Serial, Timestamp>,
+    retry_refused_at: Timestamp,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Verb {
+    Create,
+    Adopt,
+    Delete,
+}
+
+fn identify(action: &ChildAction) -> (Verb, Serial) {
+    match action {
+        ChildAction::Create(child) => (Verb::Create, child.serial),
+        ChildAction::Adopt(child) => (Verb::Adopt, child.serial),
+        ChildAction::Delete(child) => (Verb::Delete, child.serial),
+    }
+}
+
+impl SetMemory {
+    /// Forgets what the decision no longer calls for, and returns the actions that are due.
+    pub fn select(&mut self, actions: Vec<ChildAction>, now: Timestamp) -> Vec<ChildAction> {
+        let wanted: std::collections::BTreeSet<_> = actions.iter().map(identify).collect();
+        self.recent.retain(|write, until| *until > now && wanted.contains(write));
+        self.refusals.retain(|serial, _| wanted.contains(&(Verb::Create, *serial)));
+        self.last_refused.retain(|serial, _| self.refusals.contains_key(serial));
+
+        let (mut due, mut refused) = (Vec::new(), Vec::new());
+        let mut counts = BTreeMap::<Verb, usize>::new();
+        for action in actions {
+            let (verb, serial) = identify(&action);
+            let count = counts.entry(verb).or_default();
+            match action {
+                ChildAction::Create(child) if self.refusals.contains_key(&serial) => refused.push(child),
+                _ if self.recent.contains_key(&(verb, serial)) || *count == MOST_OF_A_KIND => {}
+                action => {
+                    *count += 1;
+                    due.push(action);
+                }
+            }
+        }
+        if now >= self.retry_refused_at {
+            due.extend(self.retries(refused).into_iter().map(ChildAction::Create));
+        }
+        due
+    }
+
+    /// A policy or a quota refuses children of one placement alike, so a few of each show whether it still does. They
+    /// are the first, whose refusal status shows, and those that have waited longest.
+    fn retries(&self, refused: Vec<NewChild>) -> Vec<NewChild> {
+        let mut by_variant = BTreeMap::<_, Vec<_>>::new();
+        for child in refused {
+            by_variant.entry((child.variant.origin.as_str(), child.variant.index)).or_default().push(child);
+        }
+        let mut retries = Vec::new();
+        for mut children in by_variant.into_values() {
+            children[1..].sort_by_key(|child| self.last_refused.get(&child.serial));
+            retries.extend(children.into_iter().take(1 + RETRIES_PER_VARIANT));
+        }
+        retries
+    }
+
+    /// `poll` is how long a refusal is believed.
+    pub fn record(&mut self, results: &[(ChildAction, Result<(), KubeError>)], now: Timestamp, poll: SignedDuration) {
+        let mut one_has_cleared = false;
+        for (action, result) in results {
+            let (verb, serial) = identify(action);
+            if let Some(why) = refusal(action, result) {
+                // Only a retry puts off the next, or new refusals could do that for ever.
+                if self.refusals.is_empty() || self.refusals.contains_key(&serial) {
+                    self.retry_refused_at = after(now, poll);
+                }
+                self.refusals.insert(serial, why.into());
+                self.last_refused.insert(serial, now);
+            } else {
+                one_has_cleared |= verb == Verb::Create && self.refusals.remove(&serial).is_some();
+                self.recent.insert((verb, serial), after(now, PATIENCE));
+            }
+        }
+        if one_has_cleared {
+            self.retry_refused_at = now;
+        }
+    }
+
+    /// When an action that is being held back is due.
+    pub fn next_due(&self) -> Option<Timestamp> {
+        let retry = if self.refusals.is_empty() { None } else { Some(self.retry_refused_at) };
+        self.recent.values().copied().chain(retry).min()
+    }
+}
+
+/// Why the API server will not have the child, as opposed to failing for the moment.
+pub fn refusal<'a>(action: &ChildAction, result: &'a Result<(), KubeError>) -> Option<&'a str> {
+    match (action, result) {
+        (ChildAction::Create(_), Err(KubeError::Forbidden(why) | KubeError::Invalid(why))) => Some(why),
+        _ => None,
+    }
+}

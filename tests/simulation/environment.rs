@@ -1,0 +1,155 @@
+//! What the two shells run in: a process, at work for one object.
+
+use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+
+use jiff::Timestamp;
+use kube::{Resource, ResourceExt};
+
+use super::{link::Link, operator::Process, world::World};
+use crate::{
+    admission::Admission,
+    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet},
+    cloud::{
+        Target,
+        client::Client,
+        zone_cache::{ZoneEntry, ZoneView},
+    },
+    kube::error::KubeError,
+    policy::Policy,
+    resource::{metadata::ResolvedMetadata, shell::ResourceEnvironment},
+    set::{child::Child, decide::ChildAction, shell::SetEnvironment},
+};
+
+pub struct Environment {
+    process: Rc<Process>,
+    pub cloud: Client<Link>,
+}
+
+impl Environment {
+    /// `sender` is the UID of the object that answers for changes to the cloud.
+    pub fn new(process: &Rc<Process>, sender: Option<String>) -> Self {
+        let link = Link { world: process.world.clone(), sender: sender.unwrap_or_default() };
+        Self { process: process.clone(), cloud: Client(link) }
+    }
+}
+
+impl ResourceEnvironment for Environment {
+    type Kube = Link;
+    type Transport = Link;
+
+    fn kube(&self) -> &Link {
+        &self.cloud.0
+    }
+
+    fn cloud(&self) -> &Client<Link> {
+        &self.cloud
+    }
+
+    fn policy(&self) -> &Policy {
+        &self.process.policy
+    }
+
+    fn now(&self) -> Timestamp {
+        self.process.world.now()
+    }
+
+    fn new_request_id(&self) -> String {
+        self.process.world.up_to(i64::MAX).to_string()
+    }
+
+    fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        change(&mut self.process.admission.borrow_mut())
+    }
+
+    fn zone_view(&self, target: &Target) -> ZoneView {
+        let pollers = self.process.pollers.borrow();
+        pollers.get(&target.location).map(|poller| poller.cache.view(&target.id)).unwrap_or_default()
+    }
+
+    fn watch_zone(&self, key: &ObjectKey, target: &Target, seen: Option<Arc<ZoneEntry>>) {
+        self.process.unwatch(key);
+        let mut pollers = self.process.pollers.borrow_mut();
+        pollers.entry(target.location.clone()).or_default().cache.watch(key.clone(), target.id.clone(), seen);
+    }
+
+    fn unwatch_zone(&self, key: &ObjectKey) {
+        self.process.unwatch(key);
+    }
+
+    fn unlisted_namespace(&self) -> Option<String> {
+        None
+    }
+
+    fn published(&self, _: &ObjectKey) -> Option<PublishResult> {
+        None
+    }
+
+    async fn metadata(&self, _: &QueuedResource) -> Result<ResolvedMetadata, KubeError> {
+        Ok(Ok(BTreeMap::new()))
+    }
+}
+
+impl SetEnvironment for Environment {
+    type Kube = Link;
+
+    fn kube(&self) -> &Link {
+        &self.cloud.0
+    }
+
+    fn policy(&self) -> &Policy {
+        &self.process.policy
+    }
+
+    fn now(&self) -> Timestamp {
+        self.process.world.now()
+    }
+
+    fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>> {
+        self.process.children.borrow().values().filter(|child| child.set == set.name_any()).cloned().collect()
+    }
+
+    async fn read_child(&self, _: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
+        self.cloud.0.call(|| self.process.world.stored(name).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
+    }
+
+    async fn apply(&self, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {
+        self.cloud.0.call(|| apply(&self.process.world, set, action)).await
+    }
+
+    fn published(&self, _: &QueuedResourceSet) -> Option<PublishResult> {
+        None
+    }
+
+    fn publish(&self, _: &QueuedResourceSet, _: &[Arc<Child>]) {}
+}
+
+fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {
+    let find = |child: &Child| {
+        let stored = world.stored::<QueuedResource>(&child.name);
+        stored.filter(|stored| stored.metadata.uid.as_ref() == Some(&child.uid)).ok_or(KubeError::NotFound)
+    };
+    match action {
+        ChildAction::Create(child) => {
+            let child = child.to_object(set);
+            // Admission comes before the check of the name.
+            if world.refuses_child(&child) {
+                return Err(KubeError::Forbidden("refused".into()));
+            }
+            if world.stored::<QueuedResource>(&child.name_any()).is_some() {
+                return Err(KubeError::Conflict);
+            }
+            world.store(child);
+        }
+        ChildAction::Adopt(child) => {
+            let mut stored = Arc::unwrap_or_clone(find(child)?);
+            stored.metadata.owner_references.get_or_insert_with(|| set.controller_owner_ref(&()).into_iter().collect());
+            world.store(stored);
+        }
+        ChildAction::Delete(child) => {
+            let stored = find(child)?;
+            world.judge_child_deletion(&stored);
+            world.delete(&*stored);
+        }
+    }
+    Ok(())
+}

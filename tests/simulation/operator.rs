@@ -1,0 +1,167 @@
+//! One operator process: its caches, admission and pollers, around the real shells.
+
+use std::{cell::RefCell, collections::BTreeMap, num::NonZeroU32, pin::Pin, rc::Rc, sync::Arc};
+
+use kube::ResourceExt;
+use serde_json::{from_value, json};
+
+use super::{
+    environment::Environment,
+    watch::Watch,
+    world::{POLL, World, clock_at},
+};
+use crate::{
+    admission::Admission,
+    api::{key::ObjectKey, resource::QueuedResource, set::QueuedResourceSet},
+    cloud::{
+        Location,
+        poller::list_zone,
+        zone_cache::{ZoneCache, ZoneList},
+    },
+    policy::Policy,
+    resource::{self, memory::ResourceMemory},
+    set::{self, child::Child, memory::SetMemory},
+};
+
+pub type Task = Pin<Box<dyn Future<Output = ()>>>;
+
+#[derive(Default)]
+pub struct Poller {
+    pub cache: ZoneCache<ObjectKey>,
+    /// `i64::MAX` during a poll.
+    due: i64,
+    /// The last poll that worked, and what the zone was like then.
+    last: Option<(u64, ZoneList)>,
+}
+
+pub struct Process {
+    pub world: Rc<World>,
+    pub policy: Policy,
+    pub admission: RefCell<Admission>,
+    pub children: RefCell<BTreeMap<String, Arc<Child>>>,
+    pub pollers: RefCell<BTreeMap<Location, Poller>>,
+    resources: RefCell<Watch<QueuedResource, ResourceMemory>>,
+    sets: RefCell<Watch<QueuedResourceSet, SetMemory>>,
+}
+
+impl Process {
+    pub fn start(world: &Rc<World>, project: &str) -> Rc<Self> {
+        let grants = ["p", "q"].map(|project| json!({"namespaces": ["n"], "project": project}));
+        let config = from_value(json!({"grants": grants})).unwrap();
+        let policy = Policy { config, default_project: project.parse().ok(), ..Policy::for_tests(world.now()) };
+        // The lower rates make objects wait for their turn, as other objects of a large fleet would.
+        let rate = world.pick([2, 12, 60, 6000]).and_then(NonZeroU32::new).unwrap();
+        Rc::new(Self {
+            world: world.clone(),
+            policy,
+            admission: Admission::new(rate, world.up_to(i64::MAX).unsigned_abs()).into(),
+            children: RefCell::default(),
+            pollers: RefCell::default(),
+            resources: Watch::new(world).into(),
+            sets: Watch::new(world).into(),
+        })
+    }
+
+    /// Takes in what the watches show, and starts what is due.
+    pub fn tick(self: &Rc<Self>, mut spawn: impl FnMut(Task)) {
+        let now = self.world.clock.get();
+        self.sets.borrow_mut().deliver(&self.world);
+        let changes = self.resources.borrow_mut().deliver(&self.world);
+        for [old, new] in changes {
+            self.observe(old.as_deref(), new.as_deref());
+        }
+        for key in self.admission.borrow_mut().take_due(self.world.now()) {
+            self.resources.borrow_mut().wake(key.name());
+        }
+        for (object, memory) in self.resources.borrow_mut().take_due(now) {
+            spawn(Box::pin(self.clone().reconcile_resource(object, memory)));
+        }
+        for (object, memory) in self.sets.borrow_mut().take_due(now) {
+            spawn(Box::pin(self.clone().reconcile_set(object, memory)));
+        }
+        let mut pollers = self.pollers.borrow_mut();
+        pollers.retain(|_, poller| poller.due > now || poller.cache.is_watched());
+        for (location, poller) in pollers.iter_mut().filter(|(_, poller)| poller.due <= now) {
+            poller.due = i64::MAX;
+            spawn(Box::pin(self.clone().poll(location.clone())));
+        }
+    }
+
+    pub fn next_event(&self) -> i64 {
+        let poll = self.pollers.borrow().values().map(|poller| poller.due).min().unwrap_or(i64::MAX);
+        let admission = self.admission.borrow().next_due().map_or(i64::MAX, clock_at);
+        poll.min(admission).min(self.resources.borrow().next_event()).min(self.sets.borrow().next_event())
+    }
+
+    /// Whether its watches have shown everything.
+    pub fn is_current(&self) -> bool {
+        self.resources.borrow().is_current() && self.sets.borrow().is_current()
+    }
+
+    fn observe(&self, old: Option<&QueuedResource>, new: Option<&QueuedResource>) {
+        if let Some(old) = old {
+            if new.is_none_or(|new| new.metadata.uid != old.metadata.uid) {
+                self.forget(&ObjectKey::of(old));
+            }
+            if let Some(child) = self.children.borrow_mut().remove(&old.name_any()) {
+                self.sets.borrow_mut().wake(&child.set);
+            }
+        }
+        let Some(new) = new else { return };
+        if let Some(intent) = new.claim() {
+            self.admission.borrow_mut().claims.set(&ObjectKey::of(new), Some(intent));
+        }
+        if let Some(child) = Child::of(new) {
+            self.sets.borrow_mut().wake(&child.set);
+            self.children.borrow_mut().insert(child.name.clone(), Arc::new(child));
+        }
+    }
+
+    fn forget(&self, key: &ObjectKey) {
+        self.admission.borrow_mut().forget(key);
+        self.unwatch(key);
+    }
+
+    pub fn unwatch(&self, key: &ObjectKey) {
+        for poller in self.pollers.borrow_mut().values_mut() {
+            poller.cache.unwatch(key);
+        }
+    }
+
+    async fn reconcile_resource(self: Rc<Self>, mut object: Arc<QueuedResource>, mut memory: ResourceMemory) {
+        let key = ObjectKey::of(&*object);
+        let result = resource::shell::reconcile(&Environment::new(&self, object.uid()), &mut object, &mut memory).await;
+        if !self.resources.borrow_mut().put_back(&self.world, object, memory, &result) {
+            self.forget(&key);
+        }
+    }
+
+    async fn reconcile_set(self: Rc<Self>, mut object: Arc<QueuedResourceSet>, mut memory: SetMemory) {
+        let result = set::shell::reconcile(&Environment::new(&self, None), &mut object, &mut memory).await;
+        self.sets.borrow_mut().put_back(&self.world, object, memory, &result);
+    }
+
+    async fn poll(self: Rc<Self>, location: Location) {
+        let (world, began) = (&self.world, self.world.clock.get());
+        let (weather, digest) = (world.weather.get(), world.zone_digest(&location));
+        let faulty = weather.outage || weather.cloud_faults > 0;
+        // The last list again: as a stale answer, or to save time when the answer would be the same.
+        let reuse =
+            |then: u64| if faulty { !weather.outage && world.chance(weather.cloud_faults / 2) } else { then == digest };
+        let last = self.pollers.borrow_mut().get_mut(&location).and_then(|poller| poller.last.take());
+        let (digest, result) = if let Some((then, last)) = last.filter(|(then, _)| reuse(*then)) {
+            (then, Ok(ZoneList { started: world.now(), ..last }))
+        } else {
+            let result = list_zone(&Environment::new(&self, None).cloud, &location, world.now()).await;
+            let is_exact = !faulty && world.zone_digest(&location) == digest;
+            (if is_exact { digest } else { 0 }, result)
+        };
+        let mut pollers = self.pollers.borrow_mut();
+        let poller = pollers.get_mut(&location).unwrap();
+        poller.due = began + POLL;
+        poller.last = result.clone().ok().map(|list| (digest, list));
+        for key in poller.cache.update(result) {
+            self.resources.borrow_mut().wake(key.name());
+        }
+    }
+}
