@@ -41,6 +41,8 @@ struct ChildHistory {
     could_win: bool,
     /// It is a copy without status, so it may have won before.
     restored: bool,
+    /// A write of its set's status has let go of it. A second leader with an old cache may name it again.
+    dropped: bool,
 }
 
 impl SetHistory {
@@ -228,7 +230,8 @@ impl World {
         let still_named = set.status.iter().flat_map(|status| &status.slots).any(|slot| named(slot).contains(&name));
         let is_its_own = child.owner_references().iter().all(|owner| Some(&owner.uid) == set.metadata.uid.as_ref());
         let accepted = is_live(child) && child.status.as_ref().is_some_and(|status| status.name.is_some());
-        self.require(!(still_named && is_its_own && accepted), || {
+        let dropped = self.oracle.borrow().sets.children[&name].dropped;
+        self.require(dropped || !(still_named && is_its_own && accepted), || {
             format!("no harm: {name} is deleted while its set's status names it")
         });
     }
@@ -239,6 +242,10 @@ impl World {
 
     fn judge_set_status(&self, spec: &QueuedResourceSetSpec, old: &SetStatus, new: &SetStatus) {
         let edited = old.observed_generation != new.observed_generation;
+        let still_named: Vec<_> = new.slots.iter().flat_map(named).collect();
+        for name in old.slots.iter().flat_map(named).filter(|name| !still_named.contains(name)) {
+            self.oracle.borrow_mut().sets.children.entry(name).or_default().dropped = true;
+        }
         for before in &old.slots {
             if let Some(after) = new.slots.iter().find(|slot| slot.replica == before.replica) {
                 Transition { world: self, spec, edited, before, after }.judge();
