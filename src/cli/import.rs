@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, ensure};
 use clap::{Args, Subcommand};
 
 use super::{
@@ -15,7 +15,7 @@ use crate::{
         names::{Project, Zone},
         resource::Management,
     },
-    import::{self, Draft, Notes, Style, file::Place},
+    import::{self, Draft, Notes, OutputKind, existing::Selection, file::DefaultLocation},
 };
 
 #[derive(Subcommand)]
@@ -28,7 +28,7 @@ pub enum Import {
 As for gcloud, CLOUDSDK_CORE_PROJECT and CLOUDSDK_COMPUTE_ZONE stand in for --project and --zone.")]
     Gcloud {
         #[command(flatten)]
-        kind: Kind,
+        kind: KindFlag,
         /// The command, after --
         #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
         command: Vec<String>,
@@ -39,7 +39,7 @@ As for gcloud, CLOUDSDK_CORE_PROJECT and CLOUDSDK_COMPUTE_ZONE stand in for --pr
   gcloud compute tpus queued-resources describe trainer --zone us-east5-b | tpuq import file - --set")]
     File {
         #[command(flatten)]
-        kind: Kind,
+        kind: KindFlag,
         /// The file, or - for stdin
         file: PathBuf,
         /// The project, if the file names none
@@ -54,18 +54,18 @@ As for gcloud, CLOUDSDK_CORE_PROJECT and CLOUDSDK_COMPUTE_ZONE stand in for --pr
   tpuq import cloud --project ml-research --zone us-east5-b | kubectl apply -f -
 
 Deleting an object that has adopted a request deletes the request.")]
-    Cloud(Box<Cloud>),
+    Cloud(Box<ImportCloud>),
 }
 
 #[derive(Args)]
-pub struct Kind {
+pub struct KindFlag {
     /// Print a QueuedResourceSet, which asks again after a preemption
     #[arg(long, env = "TPUQ_SET")]
     set: bool,
 }
 
 #[derive(Args)]
-pub struct Cloud {
+pub struct ImportCloud {
     #[command(flatten)]
     scope: Scope,
     /// Only the request with this ID; may be repeated
@@ -78,40 +78,57 @@ pub struct Cloud {
     google: Google,
 }
 
+impl KindFlag {
+    fn output_kind(&self) -> OutputKind {
+        if self.set { OutputKind::Set } else { OutputKind::Resource }
+    }
+}
+
 impl Import {
     pub async fn run(self) -> Result<Exit> {
         let mut notes = Notes::new();
-        let (drafts, set) = match self {
+        // An error in `drafts` is the input's fault. One that `?` returns is a failure to reach Google.
+        let (drafts, kind) = match self {
             Self::Gcloud { kind, command } => {
-                (import::gcloud::draft(&command, &mut notes).map(|it| vec![it]), kind.set)
+                let draft = import::gcloud::draft(&command, &mut notes);
+                (draft.map(|draft| vec![draft]), kind.output_kind())
             }
             Self::File { kind, file, project, zone } => {
-                (import::file::drafts(&file, &Place { project, zone }, &mut notes), kind.set)
+                let defaults = DefaultLocation { project, zone };
+                (import::file::drafts(&file, &defaults, &mut notes), kind.output_kind())
             }
-            Self::Cloud(cloud) => (Ok(cloud.drafts(&mut notes).await?), false),
+            Self::Cloud(cloud) => (Ok(cloud.drafts(&mut notes).await?), OutputKind::Resource),
         };
-        let style = if set { Style::Set } else { Style::Single };
-        match drafts.and_then(|drafts| import::render(drafts, style, &mut notes)) {
+        match drafts.and_then(|drafts| import::render(drafts, kind, &mut notes)) {
             Ok(manifests) => {
                 for note in notes {
                     output::note(format_args!("note: {note}"));
                 }
-                output::print(&manifests).map(|()| Exit::Done)
+                output::print(&manifests)?;
+                Ok(Exit::Done)
             }
             Err(error) => Ok(output::fail(&error, Exit::BadInput)),
         }
     }
 }
 
-impl Cloud {
+impl ImportCloud {
     async fn drafts(&self, notes: &mut Notes) -> Result<Vec<Draft>> {
         let mut requests = self.scope.inventory(&self.google).await?;
-        if let Some(id) = self.id.iter().find(|id| !requests.iter().any(|found| found.id() == *id)) {
-            bail!("there is no request named {id:?} there; check --project and --zone, or leave --id out to see all");
+        for id in &self.id {
+            ensure!(
+                requests.iter().any(|request| request.id() == id),
+                "there is no request named {id:?} there; check --project and --zone, or leave --id out to see all"
+            );
         }
-        requests.retain(|found| self.id.is_empty() || self.id.iter().any(|id| id == found.id()));
-        notes.extend(requests.is_empty().then(|| "there are no requests there; check --project and --zone".into()));
+        let selection = if self.id.is_empty() { Selection::All } else { Selection::ById };
+        if selection == Selection::ById {
+            requests.retain(|request| self.id.iter().any(|id| id == request.id()));
+        }
+        if requests.is_empty() {
+            notes.push("there are no requests there; check --project and --zone".into());
+        }
         let management = if self.observe { Management::Observe } else { Management::Adopt };
-        import::existing::drafts(&requests, &self.scope.project, management, !self.id.is_empty(), notes)
+        import::existing::drafts(&requests, &self.scope.project, management, selection, notes)
     }
 }

@@ -1,4 +1,4 @@
-//! `tpuq import cloud`: manifests that take up the requests that are there.
+//! `tpuq import cloud`: manifests that adopt or observe existing requests.
 
 use anyhow::{Context, Error, Result};
 
@@ -12,17 +12,25 @@ use crate::{
     resource::identity::has_a_mark,
 };
 
-/// `picked` says that the user named these requests one by one.
+/// How the user chose the requests.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Selection {
+    All,
+    ById,
+}
+
 pub fn drafts(
     requests: &[RemoteResource],
     project: &Project,
     management: Management,
-    picked: bool,
+    selection: Selection,
     notes: &mut Notes,
 ) -> Result<Vec<Draft>> {
-    let (mut drafts, mut marked) = (Vec::new(), 0);
+    let mut drafts = Vec::new();
+    let mut made_by_tpuq = 0;
     for found in requests {
-        let (id, zone) = (found.id(), found.zone().with_context(|| format!("{:?} names no zone", found.name))?);
+        let id = found.id();
+        let zone = found.zone().with_context(|| format!("{:?} names no zone", found.name))?;
         if management == Management::Adopt {
             // The operator removes a dead request that it owns, and applying an import must change nothing.
             if found.state().is_dead() || matches!(found.state(), RequestState::Suspending | RequestState::Deleting) {
@@ -32,9 +40,9 @@ pub fn drafts(
                 ));
                 continue;
             }
-            // An object most likely holds it, or another installation does.
-            if has_a_mark(found) && !picked {
-                marked += 1;
+            // A request that tpuq made most likely has an object already, here or in another installation.
+            if has_a_mark(found) && selection == Selection::All {
+                made_by_tpuq += 1;
                 continue;
             }
         }
@@ -47,9 +55,9 @@ pub fn drafts(
         };
         drafts.push(Draft { title: id.into(), spec, ..Draft::default() });
     }
-    if marked > 0 {
+    if made_by_tpuq > 0 {
         notes.push(format!(
-            "left out {marked} that tpuq made; `tpuq orphans` lists any that have no object, and --id picks one"
+            "left out {made_by_tpuq} that tpuq made; `tpuq orphans` lists any that have no object, and --id picks one"
         ));
     }
     Ok(drafts)

@@ -7,17 +7,20 @@ use serde_json::Value;
 
 /// A file, or stdin for `-`.
 pub fn read(path: &Path) -> Result<Vec<u8>> {
+    let context = || format!("cannot read {}", path.display());
+    if path != "-" {
+        return std::fs::read(path).with_context(context);
+    }
     let mut bytes = Vec::new();
-    let from_stdin = || std::io::stdin().read_to_end(&mut bytes).map(|_| bytes);
-    let read = if path.as_os_str() == "-" { from_stdin() } else { std::fs::read(path) };
-    read.with_context(|| format!("cannot read {}", path.display()))
+    std::io::stdin().read_to_end(&mut bytes).with_context(context)?;
+    Ok(bytes)
 }
 
 /// Every document of a JSON or YAML text that is in UTF-8, or in UTF-16 with its byte-order mark.
 pub fn documents(bytes: &[u8]) -> Result<Vec<Value>> {
     let (text, _, malformed) = encoding_rs::UTF_8.decode(bytes);
     ensure!(!malformed && !text.contains('\0'), "it is not UTF-8 text; save it as UTF-8");
-    // YAML would take it, and None for a word.
+    // YAML's parser would accept a Python dict, and read its None as a word.
     ensure!(
         !text.trim_start_matches(['[', ' ', '\n', '\r']).starts_with("{'"),
         "it is a Python dict; write it with json.dumps"

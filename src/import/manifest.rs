@@ -1,4 +1,4 @@
-//! From drafts to YAML that reads as a person would write it, and that the API server will take.
+//! Prints drafts as YAML that reads as a person would write it, and that the API server will accept.
 
 use std::collections::{BTreeMap, HashSet};
 
@@ -7,7 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 use serde_with::skip_serializing_none;
 
-use super::{Draft, Notes, names, schema::Admission, tidy::tidy};
+use super::{Draft, Notes, OutputKind, names, schema::Validator, simplify::simplify};
 use crate::api::{
     names::{CloudId, Project, Zone},
     node::{KeyRef, MetadataSource},
@@ -19,45 +19,39 @@ use crate::api::{
 const LARGEST_ANNOTATION: usize = 256 * 1024;
 const LARGEST_CONFIG_MAP: usize = 1024 * 1024;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
-    Single,
-    Set,
-}
-
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Manifest<T> {
     api_version: &'static str,
     kind: &'static str,
-    metadata: Metadata,
+    metadata: ManifestMetadata,
     #[serde(flatten)]
-    content: Content<T>,
+    body: ManifestBody<T>,
 }
 
 #[derive(Serialize)]
-struct Metadata {
+struct ManifestMetadata {
     name: String,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-enum Content<T> {
+enum ManifestBody<T> {
     Spec(T),
     Data(T),
 }
 
 #[derive(Serialize)]
-struct SetSpec {
+struct OrderedSetSpec {
     replicas: i32,
-    template: Content<Spec>,
+    template: ManifestBody<OrderedSpec>,
 }
 
-/// A spec with the short fields first.
+/// A `QueuedResourceSpec` with the short fields first.
 #[skip_serializing_none]
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Spec {
+struct OrderedSpec {
     management: Option<Management>,
     project: Option<Project>,
     zone: Option<Zone>,
@@ -69,54 +63,75 @@ struct Spec {
     tpu: Option<Tpu>,
 }
 
-pub fn render(drafts: Vec<Draft>, style: Style, notes: &mut Notes) -> Result<String> {
-    let mut ids = HashSet::new();
-    for Draft { spec, .. } in drafts.iter().filter(|_| style == Style::Single) {
-        let Some(id) = &spec.queued_resource_id else { continue };
-        ensure!(ids.insert((&spec.project, &spec.zone, id)), "the request {id} is there twice; keep one");
+pub fn render(drafts: Vec<Draft>, kind: OutputKind, notes: &mut Notes) -> Result<String> {
+    // A set generates its own IDs, so it does not matter if those of its drafts repeat.
+    if kind == OutputKind::Resource {
+        ensure_distinct_ids(&drafts)?;
     }
     let names = names::for_objects(&drafts, notes);
-    let admission = Admission::of(if style == Style::Set { "QueuedResourceSet" } else { "QueuedResource" })?;
+    let validator = Validator::new(kind)?;
     let mut documents = Vec::new();
     for (name, draft) in names.into_iter().zip(drafts) {
-        let mut own = Notes::new();
-        documents.extend(
-            manifests(&name, draft, style, &admission, &mut own).with_context(|| format!("{name} would not apply"))?,
-        );
-        notes.extend(own.into_iter().map(|note| format!("{name}: {note}")));
+        let mut own_notes = Notes::new();
+        let rendered = render_draft(&name, draft, kind, &validator, &mut own_notes);
+        documents.extend(rendered.with_context(|| format!("{name} would not apply"))?);
+        notes.extend(own_notes.iter().map(|note| format!("{name}: {note}")));
     }
     Ok(documents.join("---\n"))
 }
 
-fn manifests(name: &str, draft: Draft, style: Style, admission: &Admission, notes: &mut Notes) -> Result<Vec<String>> {
+fn ensure_distinct_ids(drafts: &[Draft]) -> Result<()> {
+    let mut seen = HashSet::new();
+    for Draft { spec, .. } in drafts {
+        if let Some(id) = &spec.queued_resource_id {
+            ensure!(seen.insert((&spec.project, &spec.zone, id)), "the request {id} is there twice; keep one");
+        }
+    }
+    Ok(())
+}
+
+/// The YAML documents for one draft: its ConfigMap if it needs one, and then the object.
+fn render_draft(
+    name: &str,
+    draft: Draft,
+    kind: OutputKind,
+    validator: &Validator,
+    notes: &mut Notes,
+) -> Result<Vec<String>> {
     let Draft { mut spec, files, .. } = draft;
     if spec.management() == Management::Create {
-        tidy(&mut spec, style, notes);
+        simplify(&mut spec, kind, notes);
     }
-    let config_map = config_map(name, &mut spec.request, files)?;
+    let mut documents = Vec::new();
+    documents.extend(move_files_to_config_map(name, &mut spec.request, files)?);
+
     let QueuedResourceSpec { management, project, zone, queued_resource_id, request, .. } = spec;
     let Request { tpu, tier, queueing_policy, run_duration } = request;
-    let spec = Spec { management, project, zone, queued_resource_id, tier, queueing_policy, run_duration, tpu };
-    let main = match style {
-        Style::Single => ours(admission, name, spec)?,
-        Style::Set => ours(admission, name, SetSpec { replicas: 1, template: Content::Spec(spec) })?,
-    };
-    let documents: Vec<_> = config_map.into_iter().chain([main]).collect();
+    let spec = OrderedSpec { management, project, zone, queued_resource_id, tier, queueing_policy, run_duration, tpu };
+    documents.push(match kind {
+        OutputKind::Resource => render_object(name, kind, spec, validator)?,
+        OutputKind::Set => {
+            render_object(name, kind, OrderedSetSpec { replicas: 1, template: ManifestBody::Spec(spec) }, validator)?
+        }
+    });
     if documents.iter().any(|text| json!(text).to_string().len() > LARGEST_ANNOTATION - 1024) {
         notes.push("this is too large for client-side apply; use `kubectl apply --server-side`".into());
     }
     Ok(documents)
 }
 
-fn ours(admission: &Admission, name: &str, spec: impl Serialize) -> Result<String> {
-    let metadata = Metadata { name: name.into() };
-    let manifest =
-        Manifest { api_version: "tpuq.dev/v1alpha1", kind: admission.kind, metadata, content: Content::Spec(spec) };
-    admission.admit(&json!(manifest))?;
-    yaml(&manifest)
+fn render_object(name: &str, kind: OutputKind, spec: impl Serialize, validator: &Validator) -> Result<String> {
+    let manifest = Manifest {
+        api_version: "tpuq.dev/v1alpha1",
+        kind: kind.as_str(),
+        metadata: ManifestMetadata { name: name.into() },
+        body: ManifestBody::Spec(spec),
+    };
+    validator.validate(&json!(manifest))?;
+    to_yaml(&manifest)
 }
 
-fn yaml(manifest: &impl Serialize) -> Result<String> {
+fn to_yaml(manifest: &impl Serialize) -> Result<String> {
     let options = serde_saphyr::ser_options! {
         compact_list_indent: false,
         folded_wrap_chars: usize::MAX,
@@ -126,7 +141,7 @@ fn yaml(manifest: &impl Serialize) -> Result<String> {
     Ok(serde_saphyr::to_string_with_options(manifest, options)?)
 }
 
-/// kubectl cannot read such a text as a block.
+/// kubectl cannot read a block scalar whose first line starts with a tab.
 fn leads_with_a_tab(value: &Value) -> bool {
     match value {
         Value::String(text) => text.trim_start_matches([' ', '\n']).starts_with('\t'),
@@ -136,8 +151,16 @@ fn leads_with_a_tab(value: &Value) -> bool {
     }
 }
 
-fn config_map(owner: &str, request: &mut Request, files: BTreeMap<String, String>) -> Result<Option<String>> {
-    let Some(entry) = request.node_spec_mut().filter(|_| !files.is_empty()) else { return Ok(None) };
+/// Makes the request read these files from a ConfigMap, and returns that ConfigMap.
+fn move_files_to_config_map(
+    owner: &str,
+    request: &mut Request,
+    files: BTreeMap<String, String>,
+) -> Result<Option<String>> {
+    if files.is_empty() {
+        return Ok(None);
+    }
+    let Some(entry) = request.node_spec_mut() else { return Ok(None) };
     let size: usize = files.values().map(String::len).sum();
     ensure!(size <= LARGEST_CONFIG_MAP, "its files hold more than a ConfigMap's 1 MiB; put some in a bucket");
     let name = format!("{owner}-metadata");
@@ -147,6 +170,11 @@ fn config_map(owner: &str, request: &mut Request, files: BTreeMap<String, String
         secret_key_ref: None,
     };
     entry.node.metadata_from = Some(files.keys().map(source).collect());
-    yaml(&Manifest { api_version: "v1", kind: "ConfigMap", metadata: Metadata { name }, content: Content::Data(files) })
-        .map(Some)
+    let config_map = Manifest {
+        api_version: "v1",
+        kind: "ConfigMap",
+        metadata: ManifestMetadata { name },
+        body: ManifestBody::Data(files),
+    };
+    Ok(Some(to_yaml(&config_map)?))
 }

@@ -9,14 +9,16 @@ use crate::api::time::{DurationSpec, TimeSpec, after, whole_seconds};
 pub type Dictionary = BTreeMap<String, String>;
 
 #[derive(Clone)]
-pub struct List(pub Vec<String>);
+pub struct ListValue(pub Vec<String>);
 
 /// `a,b`, or `^;^a;b` to choose the separator.
 #[expect(clippy::unnecessary_wraps, reason = "a parser for clap")]
-pub fn list(text: &str) -> Result<List, String> {
-    let chosen = text.strip_prefix('^').and_then(|rest| rest.split_once('^')).filter(|(it, _)| !it.is_empty());
-    let (separator, items) = chosen.unwrap_or((",", text));
-    Ok(List(items.split_terminator(separator).map(Into::into).collect()))
+pub fn list(text: &str) -> Result<ListValue, String> {
+    let (separator, items) = match text.strip_prefix('^').and_then(|rest| rest.split_once('^')) {
+        Some((separator, items)) if !separator.is_empty() => (separator, items),
+        _ => (",", text),
+    };
+    Ok(ListValue(items.split_terminator(separator).map(Into::into).collect()))
 }
 
 pub fn dictionary(text: &str) -> Result<Dictionary, String> {
@@ -29,12 +31,12 @@ pub fn dictionary(text: &str) -> Result<Dictionary, String> {
 
 /// `5h30m`, `1.5d`, `PT6H`, `P1W` and the like, in any case.
 pub fn duration(text: &str) -> Result<DurationSpec, String> {
-    length_of(text)
+    parse_length(text)
         .and_then(DurationSpec::tidy)
         .ok_or_else(|| "write weeks, days, hours, minutes and seconds, such as 1d2h".into())
 }
 
-fn length_of(text: &str) -> Option<SignedDuration> {
+fn parse_length(text: &str) -> Option<SignedDuration> {
     let text = text.trim_start_matches('+').to_ascii_lowercase();
     // After a P, an M stands for months until there has been a T or an H.
     let mut in_date = text.starts_with('p');
@@ -42,7 +44,7 @@ fn length_of(text: &str) -> Option<SignedDuration> {
     for part in text.trim_start_matches('p').split_inclusive(char::is_alphabetic) {
         let (count, unit) = part.split_at_checked(part.len() - 1)?;
         in_date &= matches!(unit, "w" | "d" | "m");
-        let length = match unit {
+        let unit_seconds = match unit {
             "t" if count.is_empty() => continue,
             "w" => 604_800.0,
             "d" => 86_400.0,
@@ -51,36 +53,46 @@ fn length_of(text: &str) -> Option<SignedDuration> {
             "s" => 1.0,
             _ => return None,
         };
-        *seconds.get_or_insert(0.0) += count.parse::<f64>().ok().filter(|count| count.is_sign_positive())? * length;
+        let count: f64 = count.parse().ok()?;
+        if count.is_sign_negative() {
+            return None;
+        }
+        *seconds.get_or_insert(0.0) += count * unit_seconds;
     }
     SignedDuration::try_from_secs_f64((seconds? * 1000.0_f64).round() / 1000.0).ok()
 }
 
 /// A time that gcloud was given.
 #[derive(Clone)]
-pub enum Time {
+pub enum TimeValue {
     At(Timestamp),
-    In(SignedDuration),
+    FromNow(SignedDuration),
 }
 
-pub fn time(text: &str) -> Result<Time, String> {
-    let absolute =
-        text.strip_suffix("UTC").map_or(text.to_owned(), |time| format!("{}Z", time.trim_end())).parse().ok();
-    // gcloud would take a time without an offset in the zone of whichever machine it ran on.
-    (absolute.map(Time::At).or_else(|| length_of(text).filter(|_| text.starts_with(['+', 'p', 'P'])).map(Time::In)))
-        .ok_or_else(|| {
-            "write a time with its offset, such as 2030-05-02T07:00:00Z, or one from now, such as +6h".into()
-        })
+/// A time must have its offset. Without one, gcloud would use the time zone of whichever machine it ran on.
+pub fn time(text: &str) -> Result<TimeValue, String> {
+    let with_offset = match text.strip_suffix("UTC") {
+        Some(time) => format!("{}Z", time.trim_end()),
+        None => text.to_owned(),
+    };
+    if let Ok(time) = with_offset.parse() {
+        return Ok(TimeValue::At(time));
+    }
+    if text.starts_with(['+', 'p', 'P'])
+        && let Some(length) = parse_length(text)
+    {
+        return Ok(TimeValue::FromNow(length));
+    }
+    Err("write a time with its offset, such as 2030-05-02T07:00:00Z, or one from now, such as +6h".into())
 }
 
-impl Time {
-    pub fn fix(&self, now: Timestamp) -> Result<TimeSpec, String> {
-        match *self {
+impl TimeValue {
+    pub fn resolve(&self, now: Timestamp) -> Result<TimeSpec, String> {
+        let time = match *self {
             Self::At(time) => time,
-            Self::In(span) => after(whole_seconds(now), span),
-        }
-        .to_string()
-        .parse()
+            Self::FromNow(length) => after(whole_seconds(now), length),
+        };
+        time.to_string().parse()
     }
 }
 
