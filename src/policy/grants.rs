@@ -23,150 +23,200 @@ pub struct Grant {
     project: String,
     pub impersonate: Option<Arc<str>>,
     // A key with nothing after it must not lift the restriction, so null counts as an empty list.
-    #[serde(default, deserialize_with = "listed")]
+    #[serde(default, deserialize_with = "null_as_empty_list")]
     node_service_accounts: Option<Vec<String>>,
-    #[serde(default, deserialize_with = "listed")]
+    #[serde(default, deserialize_with = "null_as_empty_list")]
     reservations: Option<Vec<String>>,
     #[serde(default)]
     shared_projects: Vec<String>,
     pub allow_adoption: Option<bool>,
 }
 
-fn listed<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
+fn null_as_empty_list<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<Option<Vec<String>>, D::Error> {
     Ok(Some(Option::deserialize(deserializer)?.unwrap_or_default()))
 }
 
 impl Config {
     /// Names the first key whose value cannot be right.
     pub fn check(&self) -> Result<(), String> {
-        let each = self.grants.iter().enumerate();
-        each.into_iter().try_for_each(|(index, grant)| grant.check().map_err(|why| format!("grants[{index}].{why}")))
+        for (index, grant) in self.grants.iter().enumerate() {
+            grant.check().map_err(|why| format!("grants[{index}].{why}"))?;
+        }
+        Ok(())
     }
 
+    /// The first grant that covers this namespace and project.
     pub fn grant(&self, namespace: &str, project: &Project) -> Option<&Grant> {
         self.grants.iter().find(|grant| {
-            grant.project == project.as_str() && grant.namespaces.iter().any(|pattern| matches(pattern, namespace))
+            grant.project == project.as_str() && grant.namespaces.iter().any(|pattern| glob_matches(pattern, namespace))
         })
     }
 }
 
 /// A `*` stands for any run of characters.
-fn matches(pattern: &str, name: &str) -> bool {
+fn glob_matches(pattern: &str, name: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == name };
-    name.strip_prefix(head).is_some_and(|rest| (0..=rest.len()).any(|skip| matches(tail, &rest[skip..])))
+    name.strip_prefix(head).is_some_and(|rest| (0..=rest.len()).any(|skip| glob_matches(tail, &rest[skip..])))
 }
 
 impl Grant {
     fn check(&self) -> Result<(), String> {
-        fn each<'a>(
-            key: &str,
-            all: impl IntoIterator<Item = &'a str>,
-            ok: fn(&str) -> bool,
-            fix: &str,
-        ) -> Result<(), String> {
-            all.into_iter()
-                .find(|it| !ok(it))
-                .map_or(Ok(()), |bad| Err(format!("{key}: {bad:?} is not valid; write {fix}")))
-        }
-        fn texts(list: Option<&Vec<String>>) -> impl Iterator<Item = &str> {
-            list.into_iter().flatten().map(String::as_str)
-        }
-        fn made_of(text: &str, extra: &str) -> bool {
-            !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || extra.contains(c))
-        }
         if self.namespaces.is_empty() {
             return Err("namespaces: name at least one, or \"*\" for all".into());
         }
         self.project.parse::<Project>().map_err(|why| format!("project: {why}"))?;
-        let is_account = |it: &str| it.contains('@') && made_of(it, "@._-");
-        let account = "an address such as tpuq@ml-research.iam.gserviceaccount.com";
-        let is_reservation = |it: &str| {
-            matches!(it.split('/').collect::<Vec<_>>()[..], ["projects", _, "locations", _, "reservations", _])
-        };
-        each(
-            "namespaces",
-            texts(Some(&self.namespaces)),
-            |it| made_of(it, "*-"),
-            "a name, or a pattern like vision-*",
-        )?;
-        each("impersonate", self.impersonate.as_deref(), is_account, account)?;
-        each("nodeServiceAccounts", texts(self.node_service_accounts.as_ref()), is_account, account)?;
-        each(
-            "reservations",
-            texts(self.reservations.as_ref()),
-            is_reservation,
-            "projects/P/locations/ZONE/reservations/NAME",
-        )?;
-        each("sharedProjects", texts(Some(&self.shared_projects)), |it| made_of(it, ".:-"), "a project's ID or number")
+        let invalid = |key: &str, value: &str, fix: &str| Err(format!("{key}: {value:?} is not valid; write {fix}"));
+        let an_account = "an address such as tpuq@ml-research.iam.gserviceaccount.com";
+        for pattern in &self.namespaces {
+            if !is_lower_case_with(pattern, "*-") {
+                return invalid("namespaces", pattern, "a name, or a pattern like vision-*");
+            }
+        }
+        if let Some(account) = &self.impersonate
+            && !is_account(account)
+        {
+            return invalid("impersonate", account, an_account);
+        }
+        for account in self.node_service_accounts.iter().flatten() {
+            if !is_account(account) {
+                return invalid("nodeServiceAccounts", account, an_account);
+            }
+        }
+        for reservation in self.reservations.iter().flatten() {
+            let segments: Vec<_> = reservation.split('/').collect();
+            if !matches!(segments[..], ["projects", _, "locations", _, "reservations", _]) {
+                return invalid("reservations", reservation, "projects/P/locations/ZONE/reservations/NAME");
+            }
+        }
+        for project in &self.shared_projects {
+            if !is_lower_case_with(project, ".:-") {
+                return invalid("sharedProjects", project, "a project's ID or number");
+            }
+        }
+        Ok(())
     }
 
-    /// What the request uses that was not granted.
+    /// Names the first thing that the request uses and was not granted, and says what to do about it.
     pub fn refusal(&self, request: &Request, zone: &Zone) -> Option<String> {
         let node = request.node()?;
-        let reservations = [
-            request.tier.reservation_name.as_deref(),
-            node.scheduling_config.as_ref().and_then(|config| config.reservation_name.as_deref()),
-        ];
-        let reserved = request.tier.named() == Some(Tier::Reserved);
-        let unlisted = reservations.into_iter().flatten().filter(|_| self.reservations.is_none());
-        self.account_refusal(node)
-            .or_else(|| self.reservation_refusal(reservations, zone).filter(|_| reserved))
-            .or_else(|| resource_paths(node).chain(unlisted).find_map(|path| self.path_refusal(path)))
+        self.check_account(node)
+            .and_then(|()| self.check_reservations(request, node, zone))
+            .and_then(|()| self.check_paths(node))
+            .err()
     }
 
-    fn account_refusal(&self, node: &Node) -> Option<String> {
-        let email = node.service_account.as_ref().and_then(|it| it.email.as_deref()).filter(|it| !it.is_empty());
-        let Some(allowed) = &self.node_service_accounts else {
-            let email = email?.to_lowercase();
-            let project =
-                (email.split_once('@').and_then(|(_, domain)| domain.strip_suffix(".iam.gserviceaccount.com")))
-                    .or(email.strip_suffix("@appspot.gserviceaccount.com"))
-                    .or(email.strip_suffix("-compute@developer.gserviceaccount.com"));
-            let unclear =
-                || Some(format!("{email}, whose project is unclear; ask for it to be listed in nodeServiceAccounts"));
-            return project.map_or_else(unclear, |project| self.project_refusal(project, &email));
+    fn check_account(&self, node: &Node) -> Result<(), String> {
+        let email = node.service_account.as_ref().and_then(|account| account.email.as_deref());
+        let email = email.filter(|email| !email.is_empty());
+        match (&self.node_service_accounts, email) {
+            (None, None) => Ok(()),
+            (None, Some(email)) => {
+                let email = email.to_lowercase();
+                let Some(project) = project_of_account(&email) else {
+                    return Err(format!(
+                        "{email}, whose project is unclear; ask for it to be listed in nodeServiceAccounts"
+                    ));
+                };
+                self.check_project(project, &email)
+            }
+            (Some(allowed), Some(email)) if allowed.iter().any(|account| account == email) => Ok(()),
+            (Some(allowed), email) => {
+                let account = match email {
+                    Some(email) => format!("the service account {email}"),
+                    None => "the project's default service account".into(),
+                };
+                Err(format!("{account}; set node.serviceAccount.email to one of [{}]", allowed.join(", ")))
+            }
+        }
+    }
+
+    fn check_reservations(&self, request: &Request, node: &Node, zone: &Zone) -> Result<(), String> {
+        let of_request = request.tier.reservation_name.as_deref();
+        let of_node = node.scheduling_config.as_ref().and_then(|config| config.reservation_name.as_deref());
+        let Some(allowed) = &self.reservations else {
+            for reservation in [of_request, of_node].into_iter().flatten() {
+                self.check_path(reservation)?;
+            }
+            return Ok(());
         };
-        let named =
-            email.map_or("the project's default service account".into(), |it| format!("the service account {it}"));
-        (!allowed.iter().any(|it| Some(it.as_str()) == email))
-            .then(|| format!("{named}; set node.serviceAccount.email to one of [{}]", allowed.join(", ")))
-    }
-
-    fn reservation_refusal(&self, [of_request, of_node]: [Option<&str>; 2], zone: &Zone) -> Option<String> {
-        let allowed = self.reservations.as_ref()?;
+        if request.tier.named() != Some(Tier::Reserved) {
+            return Ok(());
+        }
         // A reserved request that names no reservation takes from any.
         let any = format!("projects/{}/locations/{zone}/reservations/-", self.project);
-        let barred =
-            [of_request.unwrap_or(&any)].into_iter().chain(of_node).find(|it| !allowed.iter().any(|ok| ok == it))?;
-        Some(format!("the reservation {barred}; set reservationName to one of [{}]", allowed.join(", ")))
-    }
-
-    fn path_refusal(&self, path: &str) -> Option<String> {
-        let segments: Vec<_> = path.split('/').collect();
-        let named: Vec<_> = segments.windows(2).filter(|pair| pair[0] == "projects").map(|pair| pair[1]).collect();
-        let relative = segments.len() == 1 || ["global", "regions", "zones"].contains(&segments[0]);
-        // If it is not plain which project a path is in, it is not plain that it was granted.
-        if path.contains(['%', '\\', '?', '#']) || segments.contains(&"..") || (named.is_empty() && !relative) {
-            return Some(format!("{path}, whose project is unclear; write it as projects/PROJECT/..."));
+        for reservation in [of_request.or(Some(&any)), of_node].into_iter().flatten() {
+            if !allowed.iter().any(|granted| granted == reservation) {
+                let allowed = allowed.join(", ");
+                return Err(format!("the reservation {reservation}; set reservationName to one of [{allowed}]"));
+            }
         }
-        named.into_iter().find_map(|project| self.project_refusal(project, path))
+        Ok(())
     }
 
-    fn project_refusal(&self, project: &str, what: &str) -> Option<String> {
-        (project != self.project && !self.shared_projects.iter().any(|shared| shared == project))
-            .then(|| format!("{what}, which is in the project {project}; ask for that to be added to sharedProjects"))
+    fn check_paths(&self, node: &Node) -> Result<(), String> {
+        for path in resource_paths(node) {
+            self.check_path(path)?;
+        }
+        Ok(())
+    }
+
+    /// Checks that a resource's path or URL is in a granted project. A path whose project is unclear is refused.
+    fn check_path(&self, path: &str) -> Result<(), String> {
+        let segments: Vec<_> = path.split('/').collect();
+        let projects: Vec<_> = segments.windows(2).filter(|pair| pair[0] == "projects").map(|pair| pair[1]).collect();
+        let is_relative = segments.len() == 1 || ["global", "regions", "zones"].contains(&segments[0]);
+        let is_obscured = path.contains(['%', '\\', '?', '#']) || segments.contains(&"..");
+        if is_obscured || (projects.is_empty() && !is_relative) {
+            return Err(format!("{path}, whose project is unclear; write it as projects/PROJECT/..."));
+        }
+        for project in projects {
+            self.check_project(project, path)?;
+        }
+        Ok(())
+    }
+
+    fn check_project(&self, project: &str, resource: &str) -> Result<(), String> {
+        if project == self.project || self.shared_projects.iter().any(|shared| shared == project) {
+            return Ok(());
+        }
+        Err(format!("{resource}, which is in the project {project}; ask for that to be added to sharedProjects"))
     }
 }
 
-fn resource_paths(node: &Node) -> impl Iterator<Item = &str> {
-    let networks = node.network_config.iter().chain(node.network_configs.iter().flatten());
-    let boot = node.boot_disk_config.iter().flat_map(|disk| {
-        let key = disk.customer_encryption_key.as_ref().and_then(|key| key.kms_key_name.as_ref());
-        [key, disk.source_image.as_ref(), disk.storage_pool.as_ref()]
-    });
-    let disks = node.data_disks.iter().flatten().map(|disk| &disk.source_disk);
-    let networks = networks.flat_map(|config| [config.network.as_ref(), config.subnetwork.as_ref()]);
-    networks.chain(boot).flatten().chain(disks).map(String::as_str)
+/// Whether the text is not empty, and has only lower-case letters, digits and this punctuation.
+fn is_lower_case_with(text: &str, punctuation: &str) -> bool {
+    !text.is_empty() && text.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || punctuation.contains(c))
+}
+
+fn is_account(text: &str) -> bool {
+    text.contains('@') && is_lower_case_with(text, "@._-")
+}
+
+/// The project's ID or number, if the address has one of Google's three forms.
+fn project_of_account(email: &str) -> Option<&str> {
+    let (_, domain) = email.split_once('@')?;
+    domain
+        .strip_suffix(".iam.gserviceaccount.com")
+        .or(email.strip_suffix("@appspot.gserviceaccount.com"))
+        .or(email.strip_suffix("-compute@developer.gserviceaccount.com"))
+}
+
+/// Every network, key, image and disk that the node names.
+fn resource_paths(node: &Node) -> Vec<&str> {
+    let mut paths = Vec::new();
+    for config in node.network_config.iter().chain(node.network_configs.iter().flatten()) {
+        paths.extend(config.network.as_deref());
+        paths.extend(config.subnetwork.as_deref());
+    }
+    if let Some(disk) = &node.boot_disk_config {
+        paths.extend(disk.customer_encryption_key.as_ref().and_then(|key| key.kms_key_name.as_deref()));
+        paths.extend(disk.source_image.as_deref());
+        paths.extend(disk.storage_pool.as_deref());
+    }
+    for disk in node.data_disks.iter().flatten() {
+        paths.push(&disk.source_disk);
+    }
+    paths
 }
 
 #[cfg(test)]
@@ -176,13 +226,15 @@ mod tests {
     use super::*;
 
     fn refusal(mut grant: Value, mut request: Value, node: &Value) -> Option<String> {
-        (grant["namespaces"], grant["project"], grant["sharedProjects"]) = (json!(["*"]), json!("p"), json!(["host"]));
+        grant["namespaces"] = json!(["*"]);
+        grant["project"] = json!("p");
+        grant["sharedProjects"] = json!(["host"]);
         request["tpu"] = json!({"nodeSpec": [{"node": node}]});
         from_value::<Grant>(grant).unwrap().refusal(&from_value(request).unwrap(), &"z".parse().unwrap())
     }
 
     #[test]
-    fn every_field_that_can_name_another_project_is_fenced() {
+    fn every_field_that_can_name_another_project_is_checked() {
         for (project, barred) in [("p", false), ("host", false), ("other", true), ("p/../../projects/p", true)] {
             let path = format!("https://www.googleapis.com/compute/v1/projects/{project}/global/things/x");
             let nodes = [
@@ -225,7 +277,11 @@ mod tests {
 
     #[test]
     fn a_star_matches_any_run_of_characters() {
-        assert!(matches("vision-*", "vision-a") && matches("*-dev-*", "a-dev-b") && matches("*", "a"));
-        assert!(!matches("vision-*", "vision") && !matches("vision", "vision-a") && !matches("*-dev", "a-dev-b"));
+        assert!(glob_matches("vision-*", "vision-a") && glob_matches("*-dev-*", "a-dev-b") && glob_matches("*", "a"));
+        assert!(
+            !glob_matches("vision-*", "vision")
+                && !glob_matches("vision", "vision-a")
+                && !glob_matches("*-dev", "a-dev-b")
+        );
     }
 }

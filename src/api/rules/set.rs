@@ -2,94 +2,113 @@
 
 use serde_json::{Value, json};
 
-use super::{CHOOSE_A_TIER, NAMES_A_TIER, add, at, limits, node, publish, request, rule, rule_at, tier};
+use super::{
+    CHOOSE_A_TIER, NAMES_A_TIER, add_rule, limit_rules, node_rules, publish_rules, request_rules, rule, rule_at,
+    schema_at, tier_rules,
+};
 
 pub fn set(root: &mut Value) {
     let fix = "a set's name is a label on its QueuedResources; use at most 63 characters";
-    add(root, "", rule("size(self.metadata.name) <= 63", fix));
-    let spec = at(root, "spec");
+    add_rule(root, "", rule("size(self.metadata.name) <= 63", fix));
+    let spec = schema_at(root, "spec");
     spec["required"] = json!(["template"]);
-    at(spec, "replicas")["default"] = json!(1);
-    limits(spec);
-    publish(at(spec, "publish"));
-    template(at(spec, "template"));
-    placements(spec);
-    shared_resources(spec);
+    schema_at(spec, "replicas")["default"] = json!(1);
+    limit_rules(spec);
+    publish_rules(schema_at(spec, "publish"));
+    template_rules(schema_at(spec, "template"));
+    placement_rules(spec);
+    exclusive_resource_rules(spec);
 
-    add(spec, "wait", rule_at(".timeout", "has(self.timeout)", "say how long to wait, such as \"timeout: 2h\""));
+    add_rule(spec, "wait", rule_at(".timeout", "has(self.timeout)", "say how long to wait, such as \"timeout: 2h\""));
     let fix = "with Fail, a timeout of zero would cancel each request at once; write a longer one";
     let possible = "!has(self.timeout) || self.timeout.matches('[1-9]') \
                     || (has(self.onTimeout) && self.onTimeout == 'FallBackToOnDemand')";
-    add(spec, "wait", rule_at(".timeout", possible, fix));
+    add_rule(spec, "wait", rule_at(".timeout", possible, fix));
     let fix = "zero would replace each TPU while it boots; write a longer time, such as 15m";
-    add(spec, "requeue.unhealthyAfter", rule("self.matches('[1-9]')", fix));
+    add_rule(spec, "requeue.unhealthyAfter", rule("self.matches('[1-9]')", fix));
 }
 
-fn template(template: &mut Value) {
+fn template_rules(template: &mut Value) {
     let name = "[A-Za-z0-9]([A-Za-z0-9_.-]{0,61}[A-Za-z0-9])?";
     for map in ["metadata.labels", "metadata.annotations"] {
         let fix = "write Kubernetes keys, such as team or example.com/team";
-        add(template, map, rule(format!("self.all(k, k.matches('^([a-z0-9.-]{{1,253}}/)?{name}$'))"), fix));
+        add_rule(template, map, rule(format!("self.all(k, k.matches('^([a-z0-9.-]{{1,253}}/)?{name}$'))"), fix));
     }
     let fix = "write Kubernetes label values: letters, digits, and _ . - between them";
-    add(template, "metadata.labels", rule(format!("self.all(k, self[k].matches('^({name})?$'))"), fix));
+    add_rule(template, "metadata.labels", rule(format!("self.all(k, self[k].matches('^({name})?$'))"), fix));
 
-    let spec = at(template, "spec");
-    request(spec);
-    add(spec, "", rule_at(".tpu", "has(self.tpu)", "describe the TPU under tpu.nodeSpec[0].node"));
+    let spec = schema_at(template, "spec");
+    request_rules(spec);
+    add_rule(spec, "", rule_at(".tpu", "has(self.tpu)", "describe the TPU under tpu.nodeSpec[0].node"));
     let fix = "a set makes many requests, and generates a name for each; leave this out";
     let entry = "tpu.nodeSpec.[]";
-    let fixed = ["nodeId", "multisliceParams.nodeIdPrefix", "multiNodeParams.nodeIdPrefix"];
-    for path in fixed.map(|field| format!("{entry}.{field}")).into_iter().chain(["queuedResourceId".into()]) {
-        at(spec, &path)["x-kubernetes-validations"] = json!([rule("false", fix)]);
+    forbid(spec, "queuedResourceId", fix);
+    for field in ["nodeId", "multisliceParams.nodeIdPrefix", "multiNodeParams.nodeIdPrefix"] {
+        forbid(spec, &format!("{entry}.{field}"), fix);
     }
-    let fix = "each placement has a parent of its own; leave this out";
-    at(spec, &format!("{entry}.parent"))["x-kubernetes-validations"] = json!([rule("false", fix)]);
+    forbid(spec, &format!("{entry}.parent"), "each placement has a parent of its own; leave this out");
 }
 
-fn placements(spec: &mut Value) {
-    let placement = at(spec, "placements.[]");
-    tier(placement);
-    node(at(placement, "node"));
-    add(placement, "", rule_at(".zone", "has(self.zone)", "name the placement's zone, such as \"zone: us-east5-b\""));
+/// Replaces the field's rules with one that refuses any value.
+fn forbid(schema: &mut Value, path: &str, message: &str) {
+    schema_at(schema, path)["x-kubernetes-validations"] = json!([rule("false", message)]);
+}
+
+fn placement_rules(spec: &mut Value) {
+    let placement = schema_at(spec, "placements.[]");
+    tier_rules(placement);
+    node_rules(schema_at(placement, "node"));
+    add_rule(
+        placement,
+        "",
+        rule_at(".zone", "has(self.zone)", "name the placement's zone, such as \"zone: us-east5-b\""),
+    );
 
     let fix = "name a zone in template.spec.zone, or list placements";
-    add(spec, "", rule_at(".template.spec.zone", "has(self.template.spec.zone) || has(self.placements)", fix));
+    add_rule(spec, "", rule_at(".template.spec.zone", "has(self.template.spec.zone) || has(self.placements)", fix));
     let fix = "with several placements, say how long each has before the next joins, such as \"stagger: 10m\"; \
                \"stagger: 0s\" is a race, in which a loser may bill and run its start-up script";
-    add(spec, "", rule_at(".stagger", "!has(self.placements) || size(self.placements) < 2 || has(self.stagger)", fix));
+    add_rule(
+        spec,
+        "",
+        rule_at(".stagger", "!has(self.placements) || size(self.placements) < 2 || has(self.stagger)", fix),
+    );
 
-    let each = |test: &str| format!("(has(self.placements) && self.placements.all(p, {test}))");
-    let (of_template, of_placement) =
-        (NAMES_A_TIER.replace("self.", "self.template.spec."), NAMES_A_TIER.replace("self.", "p."));
-    add(spec, "", rule_at(".template.spec", format!("{of_template} || {}", each(&of_placement)), CHOOSE_A_TIER));
+    let in_every_placement = |test: &str| format!("(has(self.placements) && self.placements.all(p, {test}))");
+    let of_template = NAMES_A_TIER.replace("self.", "self.template.spec.");
+    let of_placement = NAMES_A_TIER.replace("self.", "p.");
+    add_rule(
+        spec,
+        "",
+        rule_at(".template.spec", format!("{of_template} || {}", in_every_placement(&of_placement)), CHOOSE_A_TIER),
+    );
     for (test, fix) in [
         (
-            "has(§.acceleratorType) || has(§.acceleratorConfig)",
+            "has(NODE.acceleratorType) || has(NODE.acceleratorConfig)",
             "name the accelerator, such as \"acceleratorType: v6e-16\"",
         ),
-        ("has(§.runtimeVersion)", "name the runtime, such as \"runtimeVersion: v2-alpha-tpuv6e\""),
+        ("has(NODE.runtimeVersion)", "name the runtime, such as \"runtimeVersion: v2-alpha-tpuv6e\""),
     ] {
-        let everywhere = each(&format!("has(p.node) && ({})", test.replace('§', "p.node")));
+        let everywhere = in_every_placement(&format!("has(p.node) && ({})", test.replace("NODE", "p.node")));
         let expression = format!("{} || {everywhere}", of_template_node(test));
-        add(spec, "", rule_at(".template.spec.tpu", expression, &format!("{fix}, here or in every placement")));
+        add_rule(spec, "", rule_at(".template.spec.tpu", expression, &format!("{fix}, here or in every placement")));
     }
 }
 
-/// What only one TPU at a time can have.
-fn shared_resources(spec: &mut Value) {
+/// Only one TPU at a time can have a read-write disk or an address range.
+fn exclusive_resource_rules(spec: &mut Value) {
     for (test, fix) in [
         (
-            "!has(§.dataDisks) || §.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY')",
+            "!has(NODE.dataDisks) || NODE.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY')",
             "a read-write disk attaches to one replica only; give each of dataDisks \"mode: READ_ONLY\", or keep one replica",
         ),
-        ("!has(§.cidrBlock)", "a cidrBlock serves one replica only; leave it out, or keep one replica"),
+        ("!has(NODE.cidrBlock)", "a cidrBlock serves one replica only; leave it out, or keep one replica"),
     ] {
         let placed = format!(
             "(!has(self.placements) || self.placements.all(p, !has(p.node) || {}))",
-            test.replace('§', "p.node")
+            test.replace("NODE", "p.node")
         );
-        add(
+        add_rule(
             spec,
             "",
             rule_at(".replicas", format!("self.replicas <= 1 || ({} && {placed})", of_template_node(test)), fix),
@@ -97,7 +116,10 @@ fn shared_resources(spec: &mut Value) {
     }
 }
 
-/// A test of the template's node, in which `§` stands for the node.
+/// A test of the template's node, in which `NODE` stands for the node.
 fn of_template_node(test: &str) -> String {
-    format!("(!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, {}))", test.replace('§', "s.node"))
+    format!(
+        "(!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, {}))",
+        test.replace("NODE", "s.node")
+    )
 }
