@@ -12,7 +12,10 @@ pub fn helm(namespace: &str, arguments: &[&str], values: &Value) -> Ran {
     let home = TempDir::new().unwrap();
     let mut command = Command::new("helm");
     command.env("HOME", home.path()).current_dir(repository("")).args(["--namespace", namespace]).args(arguments);
-    run(command.args(if values.is_null() { &[][..] } else { &["--values", "-"] }), values.to_string())
+    if !values.is_null() {
+        command.args(["--values", "-"]);
+    }
+    run(&mut command, values.to_string())
 }
 
 fn with_required(changes: &Value) -> Value {

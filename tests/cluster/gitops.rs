@@ -46,16 +46,16 @@ fn helm_succeeds_on_complete_and_fails_on_stalled() {
 
 #[test]
 fn applying_again_changes_nothing() {
-    let rig = Rig::new();
+    let mut rig = Rig::new();
     let examples = repository("examples");
     let apply = |verb| rig.kubectl(&[verb, "--server-side", "-f", examples.to_str().unwrap()], "").ok();
     apply("apply");
     rig.until_phase("spot", "Ready");
     apply("apply");
-    let applied =
-        rig.list(QR).into_iter().chain(rig.list(SET)).filter(|it| it["metadata"].get("ownerReferences").is_none());
-    assert!(applied.into_iter().all(|object| object["metadata"]["generation"] == 1));
-    let mut rig = rig;
+    for object in [rig.list(QR), rig.list(SET)].concat() {
+        let is_a_child = object["metadata"].get("ownerReferences").is_some();
+        assert!(is_a_child || object["metadata"]["generation"] == 1, "{}", object["metadata"]);
+    }
     rig.kill();
     assert_eq!(rig.kubectl(&["diff", "--server-side", "-f", examples.to_str().unwrap()], "").ok(), "");
 
@@ -89,6 +89,7 @@ fn lua(script: &str, object: &Value, part: &str) -> String {
     run(Command::new("lua").arg("-"), program).ok()
 }
 
+/// The script that `gitops/argocd-cm.yaml` has for the object's kind.
 fn customisation(what: &str, object: &Value) -> String {
     let key = format!("resource.customizations.{what}.tpuq.dev_{}", text(&object["kind"]));
     text(&yaml_documents(include_str!("../../gitops/argocd-cm.yaml"))[0]["data"][key]).into()

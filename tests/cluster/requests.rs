@@ -12,14 +12,18 @@ pub fn gcloud_cases() -> Vec<Value> {
 pub fn essence(body: &Value) -> Value {
     match body {
         Value::Object(fields) => {
-            let each = fields.iter().map(|(key, value)| (key.clone(), essence(value)));
-            let matters = |(key, value): &(String, Value)| {
+            let mut kept = serde_json::Map::new();
+            for (key, value) in fields {
+                let value = essence(value);
                 let is_tier = ["spot", "bestEffort", "guaranteed"].contains(&key.as_str());
+                let is_default = value == false || (value == json!({}) && !is_tier);
                 // gcloud's alpha track sends STANDARD even beside a cheaper tier.
-                let stray = key == "provisioningModel" && value == "STANDARD";
-                !key.starts_with("tpuq-") && !stray && *value != false && (is_tier || *value != json!({}))
-            };
-            Value::Object(each.filter(matters).collect())
+                let is_standard = key == "provisioningModel" && value == "STANDARD";
+                if !key.starts_with("tpuq-") && !is_default && !is_standard {
+                    kept.insert(key.clone(), value);
+                }
+            }
+            kept.into()
         }
         Value::Array(values) => values.iter().map(essence).collect(),
         Value::String(text) => text.parse::<jiff::Timestamp>().map_or(body.clone(), |time| json!(time)),
