@@ -2,14 +2,28 @@
 
 use serde_json::Value;
 
-/// The prefix of the type, the name in `acceleratorConfig`, and whether the size counts cores.
-const GENERATIONS: [(&str, &str, bool); 6] = [
-    ("v2", "V2", true),
-    ("v3", "V3", true),
-    ("v4", "V4", true),
-    ("v5p", "V5P", true),
-    ("v5litepod", "V5LITE_POD", false),
-    ("v6e", "V6E", false),
+struct Generation {
+    /// The start of an accelerator type, such as `v5litepod` in `v5litepod-16`.
+    prefix: &'static str,
+    /// The name in `acceleratorConfig.type`.
+    config_name: &'static str,
+    unit: SizeUnit,
+}
+
+/// What the number in an accelerator type counts.
+#[derive(Clone, Copy)]
+enum SizeUnit {
+    Cores,
+    Chips,
+}
+
+const GENERATIONS: [Generation; 6] = [
+    Generation { prefix: "v2", config_name: "V2", unit: SizeUnit::Cores },
+    Generation { prefix: "v3", config_name: "V3", unit: SizeUnit::Cores },
+    Generation { prefix: "v4", config_name: "V4", unit: SizeUnit::Cores },
+    Generation { prefix: "v5p", config_name: "V5P", unit: SizeUnit::Cores },
+    Generation { prefix: "v5litepod", config_name: "V5LITE_POD", unit: SizeUnit::Chips },
+    Generation { prefix: "v6e", config_name: "V6E", unit: SizeUnit::Chips },
 ];
 const MOST_CHIPS: u64 = 8192;
 
@@ -29,26 +43,38 @@ impl Slice {
             return Self::named(name);
         }
         let config = &node["acceleratorConfig"];
-        let (prefix, _, in_cores) = GENERATIONS.iter().find(|(_, name, _)| config["type"] == *name)?;
-        let mut sides = config["topology"].as_str()?.split('x');
-        let size = sides.try_fold(1 + u64::from(*in_cores), |size, side| size.checked_mul(side.parse().ok()?))?;
-        Self::named(&format!("{prefix}-{size}"))
+        let generation = GENERATIONS.iter().find(|generation| config["type"] == generation.config_name)?;
+        let mut size: u64 = match generation.unit {
+            SizeUnit::Cores => 2,
+            SizeUnit::Chips => 1,
+        };
+        for side in config["topology"].as_str()?.split('x') {
+            size = size.checked_mul(side.parse().ok()?)?;
+        }
+        Self::named(&format!("{}-{size}", generation.prefix))
     }
 
     fn named(name: &str) -> Option<Self> {
         let (prefix, size) = name.split_once('-')?;
-        let (_, _, in_cores) = GENERATIONS.iter().find(|(known, ..)| *known == prefix)?;
-        let (chips, workers) = match (in_cores, size.parse::<u64>().ok()?) {
-            (true, cores) if cores > 0 && cores % 8 == 0 => (cores / 2, cores / 8),
-            (false, chips @ (1 | 4 | 8)) => (chips, 1),
-            (false, chips @ (16 | 32 | 64 | 128 | 256)) => (chips, chips / 4),
+        let generation = GENERATIONS.iter().find(|generation| generation.prefix == prefix)?;
+        let (chips, workers) = match (generation.unit, size.parse::<u64>().ok()?) {
+            (SizeUnit::Cores, cores) if cores > 0 && cores % 8 == 0 => (cores / 2, cores / 8),
+            (SizeUnit::Chips, chips @ (1 | 4 | 8)) => (chips, 1),
+            (SizeUnit::Chips, chips @ (16 | 32 | 64 | 128 | 256)) => (chips, chips / 4),
             _ => return None,
         };
         (chips <= MOST_CHIPS).then(|| Self { name: name.into(), chips, workers })
     }
 }
 
-pub fn accelerator_types() -> impl Iterator<Item = String> {
-    let sizes = |prefix| (0..=8).filter_map(move |power| Slice::named(&format!("{prefix}-{}", 1 << power)));
-    GENERATIONS.iter().flat_map(move |(prefix, ..)| sizes(prefix)).map(|slice| slice.name)
+pub fn accelerator_types() -> Vec<String> {
+    let mut types = Vec::new();
+    for generation in &GENERATIONS {
+        for power in 0..=8 {
+            if let Some(slice) = Slice::named(&format!("{}-{}", generation.prefix, 1 << power)) {
+                types.push(slice.name);
+            }
+        }
+    }
+    types
 }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::{
     error::ApiError,
-    faults::Fault,
+    faults::FaultRule,
     route::method_names,
     settings::{Failure, Initiator},
     state::{EmulatedState, Emulator, ResourceName},
@@ -19,7 +19,7 @@ impl Emulator {
             ("GET", ["settings"]) => return Ok(json!(self.settings)),
             ("GET", ["calls"]) => return Ok(json!(self.calls)),
             ("GET", ["changes"]) => return Ok(json!(self.changes)),
-            ("GET", ["requests"]) => return Ok(self.summary()),
+            ("GET", ["requests"]) => return Ok(self.list_requests()),
             ("PATCH", ["settings"]) => {
                 let mut settings = json!(self.settings);
                 json_patch::merge(&mut settings, &body);
@@ -33,12 +33,12 @@ impl Emulator {
                 let name = ResourceName { project: (*project).into(), zone: (*zone).into(), id: id.into() };
                 self.act(&name, collection, action, body, now)?;
             }
-            _ => return Err(unknown()),
+            _ => return Err(unknown_call()),
         }
         Ok(json!({}))
     }
 
-    fn summary(&self) -> Value {
+    fn list_requests(&self) -> Value {
         let each = self.requests.iter().map(|(name, request)| {
             let mut row = json!(name);
             row["state"] = json!(request.state);
@@ -50,7 +50,7 @@ impl Emulator {
         each.collect()
     }
 
-    fn add_fault(&mut self, fault: Fault) -> Result<(), ApiError> {
+    fn add_fault(&mut self, fault: FaultRule) -> Result<(), ApiError> {
         if fault.call.as_ref().is_some_and(|call| !method_names().any(|name| name == call)) {
             let known = method_names().collect::<Vec<_>>().join(", ");
             return Err(ApiError::invalid(format!("call must be one of {known}")));
@@ -85,10 +85,9 @@ impl Emulator {
             }
             ("queuedResources", "vanish") => self.remove(name, now),
             ("queuedResources", "disguise") => {
-                let state = body["state"].as_str().map(String::from);
-                self.requests.entry(name.clone()).and_modify(|request| request.disguise = state);
+                self.request_mut(name)?.disguise = body["state"].as_str().map(String::from);
             }
-            _ => return Err(unknown()),
+            _ => return Err(unknown_call()),
         }
         Ok(())
     }
@@ -102,6 +101,6 @@ fn parse<T: DeserializeOwned>(body: Value) -> Result<T, ApiError> {
     serde_json::from_value(body).map_err(|error| ApiError::invalid(error.to_string()))
 }
 
-fn unknown() -> ApiError {
+fn unknown_call() -> ApiError {
     ApiError::new(12, "The control interface has no such call; docs/emulator.md lists them")
 }

@@ -25,7 +25,7 @@ impl ApiError {
         Self::new(5, format!("Resource '{name}' was not found"))
     }
 
-    pub fn because(mut self, reason: &str) -> Self {
+    pub fn with_reason(mut self, reason: &str) -> Self {
         let kind = "type.googleapis.com/google.rpc.ErrorInfo";
         self.details.push(json!({"@type": kind, "reason": reason, "domain": "googleapis.com"}));
         self

@@ -6,14 +6,14 @@ use super::{route::ApiCall, settings::Failure, state::Emulator};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Fault {
-    /// The API method; any if unset. So too for the next three.
+pub struct FaultRule {
+    /// The API method. This and the next three match any call when they are unset.
     pub call: Option<String>,
     project: Option<String>,
     zone: Option<String>,
     /// The start of the ID.
     id: Option<String>,
-    /// How often it strikes; for ever if unset.
+    /// How many more calls it applies to. Unset means all of them.
     times: Option<u64>,
     probability: Option<f64>,
     effect: FaultEffect,
@@ -44,9 +44,16 @@ pub enum FaultEffect {
     ResistDelete,
 }
 
+impl FaultEffect {
+    /// The error that the call's operation is to end in.
+    pub(super) fn operation_failure(&self) -> Option<Failure> {
+        if let Self::OperationError(failure) = self { Some(failure.clone()) } else { None }
+    }
+}
+
 impl Emulator {
-    /// Counts the call, and returns the effect of the first fault that strikes it.
-    pub(super) fn strike(&mut self, call: &ApiCall) -> Option<FaultEffect> {
+    /// Counts the call, and returns the effect of the first fault that matches it.
+    pub(super) fn take_fault(&mut self, call: &ApiCall) -> Option<FaultEffect> {
         *self.calls.entry(call.method).or_default() += 1;
         let is = |wanted: &Option<String>, actual: &str| wanted.as_ref().is_none_or(|wanted| wanted == actual);
         let fault = self.faults.iter_mut().find(|fault| {
@@ -57,7 +64,9 @@ impl Emulator {
                 && fault.times != Some(0)
                 && fault.probability.is_none_or(|chance| fastrand::f64() < chance)
         })?;
-        fault.times = fault.times.map(|times| times - 1);
+        if let Some(times) = &mut fault.times {
+            *times -= 1;
+        }
         Some(fault.effect.clone())
     }
 }

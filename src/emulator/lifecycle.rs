@@ -6,7 +6,7 @@ use super::{
     error::with_error_id,
     later,
     settings::{Failure, Initiator, WhenFull},
-    state::{EmulatedNode, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName},
+    state::{Boot, EmulatedNode, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName},
 };
 
 impl Emulator {
@@ -28,7 +28,7 @@ impl Emulator {
             EmulatedState::Provisioning => self.enter(name, EmulatedState::Active, now),
             EmulatedState::Active => self.suspend(name, self.settings.open.run_end_initiator, None, now),
             EmulatedState::Suspending if !request.delete_operations.is_empty() => {
-                self.enter(name, EmulatedState::Deleting, now)
+                self.enter(name, EmulatedState::Deleting, now);
             }
             EmulatedState::Suspending if request.failure.is_some() => self.enter(name, EmulatedState::Failed, now),
             EmulatedState::Suspending => self.enter(name, EmulatedState::Suspended, now),
@@ -66,7 +66,9 @@ impl Emulator {
                 Some(later(now, seconds.provisioning))
             }
             EmulatedState::Active => {
-                request.nodes.iter_mut().for_each(|node| node.boot = Some((later(now, seconds.booting), false)));
+                for node in &mut request.nodes {
+                    node.boot = Some(Boot { ready_at: later(now, seconds.booting), after_reset: false });
+                }
                 request.order.run_end(now).map(|end| end.max(now))
             }
             EmulatedState::Suspending => Some(later(now, seconds.suspending)),
@@ -75,8 +77,9 @@ impl Emulator {
         };
         if matches!(state, EmulatedState::Deleting | EmulatedState::Suspended | EmulatedState::Failed) {
             // A multislice that has failed can still have a live slice.
-            request.nodes.truncate(usize::from(state == EmulatedState::Failed && request.order.multislice));
-            if had_nodes && self.is_bounded(&name.zone) {
+            let survivors = usize::from(state == EmulatedState::Failed && request.order.multislice);
+            request.nodes.truncate(survivors);
+            if had_nodes && self.has_capacity_limit(&name.zone) {
                 self.reconsider(now);
             }
         }
@@ -88,7 +91,9 @@ impl Emulator {
         if let Some(old) = std::mem::replace(&mut request.due, due) {
             self.timers.remove(&(old, name.clone()));
         }
-        self.timers.extend(due.map(|due| (due, name.clone())));
+        if let Some(due) = due {
+            self.timers.insert((due, name.clone()));
+        }
     }
 
     /// Looks again at every request that waits for capacity or for a setting.
@@ -133,19 +138,18 @@ impl Emulator {
         }
     }
 
-    fn is_bounded(&self, zone: &str) -> bool {
+    fn has_capacity_limit(&self, zone: &str) -> bool {
         let zone = self.settings.zone(zone);
         zone.capacity_chips.or(zone.spot_capacity_chips).is_some()
     }
 
     fn fits(&self, name: &ResourceName, request: &EmulatedRequest) -> bool {
         let zone = self.settings.zone(&name.zone);
-        let limits = [zone.capacity_chips, zone.spot_capacity_chips.filter(|_| request.order.preemptible)];
-        limits.into_iter().flatten().min().is_none_or(|capacity| {
-            let neighbours = self.requests.iter().filter(|(other, _)| other.zone == name.zone);
-            let used: u64 = neighbours.map(|(_, it)| it.order.slice.chips * it.nodes.len() as u64).sum();
-            used + request.order.chips() <= capacity
-        })
+        let spot_limit = if request.order.preemptible { zone.spot_capacity_chips } else { None };
+        let Some(capacity) = [zone.capacity_chips, spot_limit].into_iter().flatten().min() else { return true };
+        let neighbours = self.requests.iter().filter(|(other, _)| other.zone == name.zone);
+        let used: u64 = neighbours.map(|(_, it)| it.order.slice.chips * it.nodes.len() as u64).sum();
+        used + request.order.chips() <= capacity
     }
 
     /// With a failure it goes on to FAILED, and otherwise to SUSPENDED.
@@ -172,14 +176,14 @@ impl Emulator {
         for id in &request.order.node_ids {
             self.node_owners.remove(&name.sibling(id));
         }
-        if self.is_bounded(&name.zone) {
+        if self.has_capacity_limit(&name.zone) {
             self.reconsider(now);
         }
     }
 
     fn end_deletes(&mut self, name: &ResourceName, failure: Option<&Failure>, now: Timestamp) {
-        let operations = self.requests.get_mut(name).map(|request| std::mem::take(&mut request.delete_operations));
-        for operation in operations.unwrap_or_default() {
+        let Some(request) = self.requests.get_mut(name) else { return };
+        for operation in std::mem::take(&mut request.delete_operations) {
             self.end_operation(&operation, failure, now);
         }
     }

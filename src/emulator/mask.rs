@@ -6,9 +6,9 @@ use serde_json::Value;
 
 /// With no fields, it keeps everything.
 #[derive(Default)]
-pub struct Mask(BTreeMap<String, Mask>);
+pub struct FieldMask(BTreeMap<String, FieldMask>);
 
-impl Mask {
+impl FieldMask {
     pub fn parse(mut text: &str) -> Option<Self> {
         let mut mask = Self::default();
         mask.read(&mut text, 0)?;
@@ -37,9 +37,16 @@ impl Mask {
     pub fn apply(&self, value: &mut Value) {
         match value {
             _ if self.0.is_empty() => {}
-            Value::Array(items) => items.iter_mut().for_each(|item| self.apply(item)),
+            Value::Array(items) => {
+                for item in items {
+                    self.apply(item);
+                }
+            }
             Value::Object(fields) => {
-                fields.retain(|key, field| self.0.get(key).map(|mask| mask.apply(field)).is_some());
+                fields.retain(|key, _| self.0.contains_key(key));
+                for (key, field) in fields {
+                    self.0[key].apply(field);
+                }
             }
             _ => {}
         }

@@ -8,32 +8,29 @@ use super::{
     error::ApiError,
     faults::FaultEffect,
     later,
-    mask::Mask,
-    order::Order,
+    mask::FieldMask,
     render,
     route::ApiCall,
     schema,
     settings::{Denial, Failure, Initiator},
     state::{
-        ChangeRecord, EmulatedOperation, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName, within,
+        Boot, ChangeRecord, EmulatedOperation, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName,
+        within,
     },
+    validation::ValidRequest,
 };
 
 const CHANGES_KEPT: usize = 50_000;
-type Answer<T = Value> = Result<T, ApiError>;
+type ApiResult<T = Value> = Result<T, ApiError>;
 
 impl Emulator {
     /// Answers a call with an HTTP status and a body.
     pub fn answer(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> (u16, Value) {
         self.advance(now);
-        let result = self.authorise(call).and_then(|()| {
-            let mask = call.query.get("fields").map_or_else(|| Some(Mask::default()), |fields| Mask::parse(fields));
-            let mask = mask.ok_or_else(|| ApiError::invalid("Invalid field selection"))?;
-            let mut body = self.dispatch(call, effect, now)?;
-            mask.apply(&mut body);
-            Ok(body)
-        });
-        let (status, body) = result.map_or_else(|error| error.reply(self.next_serial()), |body| (200, body));
+        let (status, body) = match self.execute(call, effect, now) {
+            Ok(body) => (200, body),
+            Err(error) => error.reply(self.next_serial()),
+        };
         if call.is_change() {
             if self.changes.len() == CHANGES_KEPT {
                 self.changes.pop_front();
@@ -43,7 +40,7 @@ impl Emulator {
                 version: call.version.as_str(),
                 name: call.name.clone(),
                 request_id: call.query.get("requestId").cloned(),
-                token: call.token.clone().filter(|_| self.settings.tokens.is_some()),
+                token: if self.settings.tokens.is_some() { call.token.clone() } else { None },
                 body: call.body.clone(),
                 time: now,
                 status,
@@ -52,17 +49,32 @@ impl Emulator {
         (status, body)
     }
 
-    fn authorise(&self, call: &ApiCall) -> Answer<()> {
-        let ResourceName { project, zone, .. } = &call.name;
-        let is_known = |tokens: &Vec<String>| {
-            let fits = |known: &String, token: &String| {
-                known.strip_suffix('*').map_or(known == token, |start| token.starts_with(start))
-            };
-            call.token.as_ref().is_some_and(|token| tokens.iter().any(|known| fits(known, token)))
+    fn execute(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> ApiResult {
+        self.authenticate(call.token.as_deref())?;
+        self.authorise(call)?;
+        let mask = match call.query.get("fields") {
+            Some(fields) => FieldMask::parse(fields).ok_or_else(|| ApiError::invalid("Invalid field selection"))?,
+            None => FieldMask::default(),
         };
-        if !self.settings.tokens.as_ref().is_none_or(is_known) {
-            return Err(ApiError::new(16, "Request had invalid authentication credentials"));
+        let mut body = self.dispatch(call, effect, now)?;
+        mask.apply(&mut body);
+        Ok(body)
+    }
+
+    fn authenticate(&self, token: Option<&str>) -> ApiResult<()> {
+        let Some(accepted) = &self.settings.tokens else { return Ok(()) };
+        let matches = |pattern: &str, token: &str| match pattern.strip_suffix('*') {
+            Some(prefix) => token.starts_with(prefix),
+            None => pattern == token,
+        };
+        match token {
+            Some(token) if accepted.iter().any(|pattern| matches(pattern, token)) => Ok(()),
+            _ => Err(ApiError::new(16, "Request had invalid authentication credentials")),
         }
+    }
+
+    fn authorise(&self, call: &ApiCall) -> ApiResult<()> {
+        let ResourceName { project, zone, .. } = &call.name;
         let denied = |text: String| ApiError::new(7, text);
         Err(match self.settings.denied.get(project) {
             Some(Denial::Permission) => {
@@ -70,18 +82,20 @@ impl Emulator {
                 denied(format!("Permission 'tpu.nodes.{verb}' denied on '{}'", call.name.parent()))
             }
             Some(Denial::ServiceDisabled) => {
-                denied(format!("Cloud TPU API is disabled in project {project}")).because("SERVICE_DISABLED")
+                denied(format!("Cloud TPU API is disabled in project {project}")).with_reason("SERVICE_DISABLED")
             }
-            Some(Denial::Billing) => denied(format!("Project {project} has no billing")).because("BILLING_DISABLED"),
+            Some(Denial::Billing) => {
+                denied(format!("Project {project} has no billing")).with_reason("BILLING_DISABLED")
+            }
             None if self.settings.zone(zone).unknown => {
                 denied(format!("Permission denied on 'locations/{zone}' (or it may not exist)"))
-                    .because("LOCATION_POLICY_VIOLATED")
+                    .with_reason("LOCATION_POLICY_VIOLATED")
             }
             None => return Ok(()),
         })
     }
 
-    fn dispatch(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> Answer {
+    fn dispatch(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> ApiResult {
         if let Some(FaultEffect::Error(failure)) = effect {
             return Err(failure.clone().into());
         }
@@ -92,15 +106,22 @@ impl Emulator {
             "operations.get" => {
                 let kept = |ended| now < later(ended, self.settings.open.operations_kept_seconds);
                 let known = self.operations.get(name).is_some_and(|operation| operation.ended.is_none_or(kept));
-                known.then(|| self.show_operation(name, call)).flatten().ok_or_else(|| ApiError::not_found(&name.id))
+                match self.show_operation(name, call) {
+                    Some(operation) if known => Ok(operation),
+                    _ => Err(ApiError::not_found(&name.id)),
+                }
             }
             _ if call.is_change() => self.change(call, effect, now),
             _ => self.list(call, effect, now),
         }
     }
 
-    pub(super) fn request(&self, name: &ResourceName) -> Answer<&EmulatedRequest> {
+    pub(super) fn request(&self, name: &ResourceName) -> ApiResult<&EmulatedRequest> {
         self.requests.get(name).ok_or_else(|| ApiError::not_found(name))
+    }
+
+    pub(super) fn request_mut(&mut self, name: &ResourceName) -> ApiResult<&mut EmulatedRequest> {
+        self.requests.get_mut(name).ok_or_else(|| ApiError::not_found(name))
     }
 
     fn show_node(&self, name: &ResourceName, now: Timestamp) -> Option<Value> {
@@ -110,12 +131,12 @@ impl Emulator {
 
     fn show_operation(&self, name: &ResourceName, call: &ApiCall) -> Option<Value> {
         let operation = self.operations.get(name)?;
-        let request = self.requests.get(&operation.target).filter(|_| operation.ended.is_some());
+        let request = if operation.ended.is_some() { self.requests.get(&operation.target) } else { None };
         let result = request.map(|it| render::request(&operation.target, it, &self.settings.open, call.version));
         Some(render::operation(name, operation, result, call.version))
     }
 
-    fn list(&self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> Answer {
+    fn list(&self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> ApiResult {
         let ResourceName { project, zone, .. } = &call.name;
         let collection = call.method.trim_end_matches(".list");
         let token = call.query.get("pageToken").filter(|token| !token.is_empty());
@@ -124,7 +145,7 @@ impl Emulator {
             None => (if zone == "-" { "" } else { zone.as_str() }, ""),
         };
         let start = ResourceName { project: project.clone(), zone: first_zone.into(), id: first_id.into() };
-        let offer = |field: &'static str, mut ids: Vec<String>| {
+        let catalogue_items = |field: &'static str, mut ids: Vec<String>| {
             ids.sort();
             ids.into_iter().filter(|id| *id >= start.id).map(move |id| {
                 let item = json!({"name": format!("{}/{collection}/{id}", call.name.parent()), field: id});
@@ -139,52 +160,50 @@ impl Emulator {
                 within(&self.node_owners, &start, zone)
                     .filter_map(|(name, _)| Some((name.clone(), self.show_node(name, now)?))),
             ),
-            "acceleratorTypes" => Box::new(offer("type", catalogue::accelerator_types().collect())),
-            _ => Box::new(offer("version", catalogue::RUNTIMES.map(String::from).into())),
+            "acceleratorTypes" => Box::new(catalogue_items("type", catalogue::accelerator_types())),
+            _ => Box::new(catalogue_items("version", catalogue::RUNTIMES.map(String::from).into())),
         };
         let asked = call.query.get("pageSize").and_then(|size| size.parse().ok()).filter(|size| *size > 0);
         let size = asked.unwrap_or(usize::MAX).min(self.settings.open.max_page_size.max(1));
         Ok(page(items, size, collection, zone, effect))
     }
 
-    fn change(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> Answer {
+    fn change(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> ApiResult {
         let request_id = call.query.get("requestId").filter(|id| !id.is_empty()).map(|id| call.name.sibling(id));
         let remembered = request_id.as_ref().and_then(|id| self.request_ids.get(id));
         let remembered = remembered.filter(|(_, at)| now < later(*at, self.settings.open.request_ids_kept_seconds));
         if let Some(operation) = remembered.and_then(|(operation, _)| self.show_operation(operation, call)) {
             return Ok(operation);
         }
-        self.pace(call, now)?;
-        let failure =
-            if let Some(FaultEffect::OperationError(failure)) = effect { Some(failure.clone()) } else { None };
+        self.check_rate_limit(call, now)?;
         let operation = match call.method {
-            "queuedResources.create" => self.create(call, failure, now)?,
-            "queuedResources.delete" => {
-                self.delete(call, failure, matches!(effect, Some(FaultEffect::ResistDelete)), now)?
-            }
+            "queuedResources.create" => self.create(call, effect.and_then(FaultEffect::operation_failure), now)?,
+            "queuedResources.delete" => self.delete(call, effect, now)?,
             "queuedResources.reset" => self.reset(&call.name, now)?,
             _ => self.delete_node(&call.name, now)?,
         };
         if let (Some(FaultEffect::StallOperation), Some(operation)) = (effect, self.operations.get_mut(&operation)) {
             operation.stalled = true;
         }
-        self.request_ids.extend(request_id.map(|id| (id, (operation.clone(), now))));
+        if let Some(request_id) = request_id {
+            self.request_ids.insert(request_id, (operation.clone(), now));
+        }
         Ok(self.show_operation(&operation, call).unwrap_or_default())
     }
 
-    fn pace(&mut self, call: &ApiCall, now: Timestamp) -> Answer<()> {
+    fn check_rate_limit(&mut self, call: &ApiCall, now: Timestamp) -> ApiResult<()> {
         let Some(limit) = self.settings.changes_per_minute else { return Ok(()) };
         let recent = self.recent_changes.entry((call.name.project.clone(), call.method)).or_default();
         recent.retain(|time| now < later(*time, 60.0));
         if recent.len() >= limit {
             let text = format!("Quota exceeded for the limit '{} requests per minute'", call.method);
-            return Err(ApiError::new(8, text).because("RATE_LIMIT_EXCEEDED"));
+            return Err(ApiError::new(8, text).with_reason("RATE_LIMIT_EXCEEDED"));
         }
         recent.push_back(now);
         Ok(())
     }
 
-    fn begin(&mut self, verb: &'static str, target: &ResourceName, now: Timestamp) -> ResourceName {
+    fn start_operation(&mut self, verb: &'static str, target: &ResourceName, now: Timestamp) -> ResourceName {
         let name = target.sibling(&format!("operation-{}", self.next_serial()));
         let operation = EmulatedOperation {
             verb,
@@ -199,21 +218,22 @@ impl Emulator {
     }
 
     /// An operation that is over as soon as it begins.
-    fn instant(
+    fn finished_operation(
         &mut self,
         verb: &'static str,
         target: &ResourceName,
         failure: Option<&Failure>,
         now: Timestamp,
     ) -> ResourceName {
-        let operation = self.begin(verb, target, now);
+        let operation = self.start_operation(verb, target, now);
         self.end_operation(&operation, failure, now);
         operation
     }
 
-    fn create(&mut self, call: &ApiCall, failure: Option<Failure>, now: Timestamp) -> Answer<ResourceName> {
+    fn create(&mut self, call: &ApiCall, failure: Option<Failure>, now: Timestamp) -> ApiResult<ResourceName> {
         let name = &call.name;
-        let order = Order::new(name, schema::parse(&call.body, call.version)?, self.settings.open.max_id_length, now)?;
+        let order =
+            ValidRequest::new(name, schema::parse(&call.body, call.version)?, self.settings.open.max_id_length, now)?;
         if self.requests.contains_key(name) {
             return Err(ApiError::new(6, format!("Resource '{name}' already exists")));
         }
@@ -222,7 +242,7 @@ impl Emulator {
         }
         self.check_quota(name, &order)?;
         self.node_owners.extend(order.node_ids.iter().map(|id| (name.sibling(id), name.id.clone())));
-        let operation = self.begin("create", name, now);
+        let operation = self.start_operation("create", name, now);
         let request = EmulatedRequest {
             order,
             created: now,
@@ -242,7 +262,7 @@ impl Emulator {
         Ok(operation)
     }
 
-    fn check_quota(&self, name: &ResourceName, order: &Order) -> Answer<()> {
+    fn check_quota(&self, name: &ResourceName, order: &ValidRequest) -> ApiResult<()> {
         let zone = self.settings.zone(&name.zone);
         let held = || within(&self.requests, &name.sibling(""), &name.zone).map(|(_, request)| request.order.chips());
         if let Some(limit) = zone.quota_requests.filter(|limit| held().count() as u64 >= *limit) {
@@ -254,13 +274,7 @@ impl Emulator {
         }
     }
 
-    fn delete(
-        &mut self,
-        call: &ApiCall,
-        failure: Option<Failure>,
-        resist: bool,
-        now: Timestamp,
-    ) -> Answer<ResourceName> {
+    fn delete(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> ApiResult<ResourceName> {
         let (name, open) = (&call.name, &self.settings.open);
         let request = self.request(name)?;
         let (state, has_nodes) = (request.state, !request.nodes.is_empty());
@@ -272,18 +286,21 @@ impl Emulator {
             EmulatedState::Provisioning => force && open.force_deletes_provisioning,
             _ => force || !has_nodes,
         };
-        let refusal =
-            (!allowed).then(|| Failure::new(9, format!("A request in state {} cannot be deleted", json!(state))));
-        if let Some(refusal) = refusal.clone().filter(|_| !open.refuses_in_operation) {
-            return Err(refusal.into());
+        if !allowed {
+            let refusal = Failure::new(9, format!("A request in state {} cannot be deleted", json!(state)));
+            if !open.refuses_in_operation {
+                return Err(refusal.into());
+            }
+            return Ok(self.finished_operation("delete", name, Some(&refusal), now));
         }
-        if let Some(failure) = refusal.or(failure) {
-            return Ok(self.instant("delete", name, Some(&failure), now));
+        if let Some(failure) = effect.and_then(FaultEffect::operation_failure) {
+            return Ok(self.finished_operation("delete", name, Some(&failure), now));
         }
-        let operation = self.begin("delete", name, now);
+        let operation = self.start_operation("delete", name, now);
         if let Some(request) = self.requests.get_mut(name) {
             request.delete_operations.push(operation.clone());
-            (request.resists_delete, request.disguise) = (resist, None);
+            request.resists_delete = matches!(effect, Some(FaultEffect::ResistDelete));
+            request.disguise = None;
         }
         match state {
             EmulatedState::Suspending | EmulatedState::Deleting => {}
@@ -293,25 +310,28 @@ impl Emulator {
         Ok(operation)
     }
 
-    fn reset(&mut self, name: &ResourceName, now: Timestamp) -> Answer<ResourceName> {
+    fn reset(&mut self, name: &ResourceName, now: Timestamp) -> ApiResult<ResourceName> {
         if self.request(name)?.state != EmulatedState::Active {
             return Err(ApiError::new(9, "Only an ACTIVE request can be reset"));
         }
-        for node in self.requests.get_mut(name).into_iter().flat_map(|request| &mut request.nodes) {
-            node.boot = Some((later(now, self.settings.seconds.booting), true));
+        let boot = Boot { ready_at: later(now, self.settings.seconds.booting), after_reset: true };
+        for node in &mut self.request_mut(name)?.nodes {
+            node.boot = Some(boot);
             node.condition = NodeCondition::default();
         }
-        Ok(self.instant("update", name, None, now))
+        Ok(self.finished_operation("update", name, None, now))
     }
 
-    fn delete_node(&mut self, name: &ResourceName, now: Timestamp) -> Answer<ResourceName> {
-        let owner = self.node_owners.get(name).filter(|_| self.show_node(name, now).is_some());
-        let owner = name.sibling(owner.ok_or_else(|| ApiError::not_found(&name.id))?);
+    fn delete_node(&mut self, name: &ResourceName, now: Timestamp) -> ApiResult<ResourceName> {
+        let owner = match self.node_owners.get(name) {
+            Some(id) if self.show_node(name, now).is_some() => name.sibling(id),
+            _ => return Err(ApiError::not_found(&name.id)),
+        };
         if self.request(&owner)?.state != EmulatedState::Active {
             return Err(ApiError::new(9, "The node's queued resource is not ACTIVE"));
         }
         self.suspend(&owner, Initiator::User, None, now);
-        Ok(self.instant("delete", &owner, None, now))
+        Ok(self.finished_operation("delete", &owner, None, now))
     }
 }
 

@@ -1,4 +1,4 @@
-//! A local Cloud TPU API, as unkind as the real one is reported to be. See `docs/emulator.md`.
+//! A local Cloud TPU API, with the quirks and failures that users report of the real one. See `docs/emulator.md`.
 //!
 //! It shares no code with `api` or `cloud`, so that the two sides cannot share a mistake. All but
 //! [`server`] is free of I/O and takes the time as an argument.
@@ -10,13 +10,13 @@ pub mod faults;
 mod lifecycle;
 mod mask;
 mod methods;
-mod order;
 pub mod render;
 pub mod route;
 mod schema;
 mod server;
 pub mod settings;
 pub mod state;
+mod validation;
 
 pub use server::serve;
 

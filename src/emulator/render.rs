@@ -1,4 +1,4 @@
-//! What comes back, which is not what was sent.
+//! Renders resources as Google shows them, which differs from what was sent.
 
 use std::net::Ipv4Addr;
 
@@ -21,7 +21,10 @@ pub fn request(name: &ResourceName, request: &EmulatedRequest, open: &OpenQuesti
             | EmulatedState::WaitingForResources
             | EmulatedState::Provisioning
     );
-    if let (false, Some(fields)) = (open.shows_labels_when_active || before_active, node.as_object_mut()) {
+    if !open.shows_labels_when_active
+        && !before_active
+        && let Some(fields) = node.as_object_mut()
+    {
         fields.remove("labels");
         fields.remove("metadata");
     }
@@ -76,8 +79,8 @@ pub fn node_state<'a>(request: &EmulatedRequest, node: &'a EmulatedNode, now: Ti
         (EmulatedState::Suspending, ..) if request.initiator == Some(Initiator::Service) => "PREEMPTED",
         (EmulatedState::Suspending, ..) => "DELETING",
         (_, Some(forced), _) => forced,
-        (_, _, Some((ready, _))) if ready <= now => "READY",
-        (_, _, Some((_, true))) => "RESTARTING",
+        (_, _, Some(boot)) if boot.ready_at <= now => "READY",
+        (_, _, Some(boot)) if boot.after_reset => "RESTARTING",
         _ => "CREATING",
     }
 }
@@ -89,8 +92,10 @@ pub fn node(name: &ResourceName, request: &EmulatedRequest, node: &EmulatedNode,
     shown["createTime"] = json!(node.created);
     shown["acceleratorType"] = request.order.slice.name.as_str().into();
     shown["state"] = state.into();
-    if let Some(health) = node.condition.health.as_deref().or((state == "READY").then_some("HEALTHY")) {
-        shown["health"] = health.into();
+    if let Some(health) = &node.condition.health {
+        shown["health"] = health.as_str().into();
+    } else if state == "READY" {
+        shown["health"] = "HEALTHY".into();
     }
     if let Some(maintenance) = &node.condition.upcoming_maintenance {
         shown["upcomingMaintenance"] = maintenance.clone();
@@ -135,7 +140,10 @@ pub fn operation(
             "apiVersion": version,
         },
     });
-    let Some(ended) = operation.ended.filter(|_| !operation.stalled) else { return shown };
+    let Some(ended) = operation.ended else { return shown };
+    if operation.stalled {
+        return shown;
+    }
     shown["done"] = true.into();
     shown["metadata"]["endTime"] = json!(ended);
     if let Some(failure) = &operation.failure {

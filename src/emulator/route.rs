@@ -57,8 +57,8 @@ impl ApiCall {
         let [version, "projects", project, "locations", zone, collection, rest @ ..] = path else { return None };
         let version = [ApiVersion::V2, ApiVersion::V2Alpha1].into_iter().find(|known| known.as_str() == *version)?;
         let query: BTreeMap<_, _> = query.into_iter().map(|(key, value)| (camel_case(&key), value)).collect();
-        let candidates = METHODS.iter().filter(|(_, verb, kind, _)| *verb == http_method && kind == collection);
-        let (method, id) = candidates.into_iter().find_map(|(method, .., suffix)| match (suffix, rest) {
+        let (method, id) = METHODS.iter().find_map(|(method, verb, kind, suffix)| match (suffix, rest) {
+            _ if *verb != http_method || kind != collection => None,
             (None, []) => Some((*method, query.get("queuedResourceId").map_or("", String::as_str))),
             (Some(suffix), [last]) => Some((*method, last.strip_suffix(suffix)?)),
             _ => None,

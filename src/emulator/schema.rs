@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 use super::{error::ApiError, route::ApiVersion};
 
 #[derive(Clone, Copy)]
-enum Type {
+enum ProtoType {
     Text,
     Flag,
     Int32,
@@ -17,20 +17,20 @@ enum Type {
     TextMap,
     OutputOnly,
     Enum(&'static [(&'static str, u64)]),
-    List(&'static Type),
-    Message(&'static [Field]),
+    List(&'static ProtoType),
+    Message(&'static [ProtoField]),
 }
 
 /// A name, the only version that has it, and its type.
-type Field = (&'static str, Option<ApiVersion>, Type);
+type ProtoField = (&'static str, Option<ApiVersion>, ProtoType);
 
-use Type::{Duration, Enum, Flag, Int32, Int64, List, Message, OutputOnly, Text, TextMap, Time};
+use ProtoType::{Duration, Enum, Flag, Int32, Int64, List, Message, OutputOnly, Text, TextMap, Time};
 
 const BOTH: Option<ApiVersion> = None;
 const ALPHA: Option<ApiVersion> = Some(ApiVersion::V2Alpha1);
 const STABLE: Option<ApiVersion> = Some(ApiVersion::V2);
 
-const QUEUED_RESOURCE: Type = Message(&[
+const QUEUED_RESOURCE: ProtoType = Message(&[
     ("name", BOTH, OutputOnly),
     ("createTime", BOTH, OutputOnly),
     ("state", BOTH, OutputOnly),
@@ -44,7 +44,7 @@ const QUEUED_RESOURCE: Type = Message(&[
     ("queueingPolicy", BOTH, QUEUEING_POLICY),
 ]);
 
-const QUEUEING_POLICY: Type = Message(&[
+const QUEUEING_POLICY: ProtoType = Message(&[
     ("validUntilDuration", BOTH, Duration),
     ("validUntilTime", BOTH, Time),
     ("validAfterDuration", BOTH, Duration),
@@ -52,13 +52,13 @@ const QUEUEING_POLICY: Type = Message(&[
     ("validInterval", BOTH, Message(&[("startTime", BOTH, Time), ("endTime", BOTH, Time)])),
 ]);
 
-const SLICES: Type = Message(&[
+const SLICES: ProtoType = Message(&[
     ("nodeCount", BOTH, Int32),
     ("nodeIdPrefix", BOTH, Text),
     ("workloadType", ALPHA, Enum(&[("THROUGHPUT_OPTIMIZED", 1), ("AVAILABILITY_OPTIMIZED", 2)])),
 ]);
 
-const NODE_SPEC: Type = Message(&[
+const NODE_SPEC: ProtoType = Message(&[
     ("parent", BOTH, Text),
     ("nodeId", BOTH, Text),
     ("multisliceParams", STABLE, SLICES),
@@ -66,10 +66,11 @@ const NODE_SPEC: Type = Message(&[
     ("node", BOTH, NODE),
 ]);
 
-const GENERATION: Type = Enum(&[("V2", 2), ("V3", 4), ("V4", 7), ("V5LITE_POD", 9), ("V5P", 10), ("V6E", 11)]);
-const HEALTH: Type = Enum(&[("HEALTHY", 1), ("TIMEOUT", 3), ("UNHEALTHY_TENSORFLOW", 4), ("UNHEALTHY_MAINTENANCE", 5)]);
+const GENERATION: ProtoType = Enum(&[("V2", 2), ("V3", 4), ("V4", 7), ("V5LITE_POD", 9), ("V5P", 10), ("V6E", 11)]);
+const HEALTH: ProtoType =
+    Enum(&[("HEALTHY", 1), ("TIMEOUT", 3), ("UNHEALTHY_TENSORFLOW", 4), ("UNHEALTHY_MAINTENANCE", 5)]);
 
-const NODE: Type = Message(&[
+const NODE: ProtoType = Message(&[
     ("acceleratorType", BOTH, Text),
     ("acceleratorConfig", BOTH, Message(&[("type", BOTH, GENERATION), ("topology", BOTH, Text)])),
     ("runtimeVersion", BOTH, Text),
@@ -93,7 +94,7 @@ const NODE: Type = Message(&[
     ("queuedResource", BOTH, OutputOnly),
 ]);
 
-const NETWORK: Type = Message(&[
+const NETWORK: ProtoType = Message(&[
     ("network", BOTH, Text),
     ("subnetwork", BOTH, Text),
     ("enableExternalIps", BOTH, Flag),
@@ -101,7 +102,7 @@ const NETWORK: Type = Message(&[
     ("queueCount", BOTH, Int32),
 ]);
 
-const SCHEDULING: Type = Message(&[
+const SCHEDULING: ProtoType = Message(&[
     ("preemptible", BOTH, Flag),
     ("reserved", BOTH, Flag),
     ("spot", BOTH, Flag),
@@ -109,7 +110,7 @@ const SCHEDULING: Type = Message(&[
     ("reservationName", ALPHA, Text),
 ]);
 
-const BOOT_DISK: Type = Message(&[
+const BOOT_DISK: ProtoType = Message(&[
     ("customerEncryptionKey", BOTH, Message(&[("kmsKeyName", BOTH, Text)])),
     ("diskSizeGb", ALPHA, Int64),
     ("provisionedIops", ALPHA, Int64),
@@ -119,7 +120,7 @@ const BOOT_DISK: Type = Message(&[
     ("storagePool", ALPHA, Text),
 ]);
 
-const DISK: Type = Message(&[
+const DISK: ProtoType = Message(&[
     ("sourceDisk", BOTH, Text),
     ("mode", BOTH, Enum(&[("READ_WRITE", 1), ("READ_ONLY", 2)])),
     ("workerIds", ALPHA, List(&Text)),
@@ -131,9 +132,13 @@ pub fn parse(body: &Value, version: ApiVersion) -> Result<Value, ApiError> {
 
 /// Removes from a parsed request the fields that v2 does not have.
 pub fn hide_alpha_fields(request: &mut Value) {
-    fn hide(value: &mut Value, kind: Type) {
+    fn hide(value: &mut Value, kind: ProtoType) {
         match (value, kind) {
-            (Value::Array(items), List(item)) => items.iter_mut().for_each(|value| hide(value, *item)),
+            (Value::Array(items), List(item)) => {
+                for value in items {
+                    hide(value, *item);
+                }
+            }
             (Value::Object(object), Message(fields)) => {
                 for (name, only, kind) in fields {
                     if *only == ALPHA {
@@ -151,7 +156,7 @@ pub fn hide_alpha_fields(request: &mut Value) {
 
 pub fn seconds(duration: &Value) -> Option<f64> {
     let number = duration.as_str()?.strip_suffix('s')?;
-    number.bytes().all(|b| b.is_ascii_digit() || b == b'.').then(|| number.parse().ok())?
+    if number.bytes().all(|b| b.is_ascii_digit() || b == b'.') { number.parse().ok() } else { None }
 }
 
 pub fn time(value: &Value) -> Option<Timestamp> {
@@ -159,19 +164,19 @@ pub fn time(value: &Value) -> Option<Timestamp> {
 }
 
 /// `None` for a value that is its type's default.
-fn read(value: &Value, kind: Type, version: ApiVersion, path: &str) -> Result<Option<Value>, ApiError> {
+fn read(value: &Value, kind: ProtoType, version: ApiVersion, path: &str) -> Result<Option<Value>, ApiError> {
     let wrong = || ApiError::invalid(format!("Invalid value at '{path}'"));
-    let unless = |is_default: bool| Ok((!is_default).then(|| value.clone()));
     let integer = || value.as_i64().or_else(|| value.as_str()?.parse().ok()).ok_or_else(wrong);
     match (kind, value) {
-        (OutputOnly, _) | (_, Value::Null) => Ok(None),
-        (Text, Value::String(text)) => unless(text.is_empty()),
-        (Flag, Value::Bool(flag)) => unless(!flag),
+        (OutputOnly, _) | (_, Value::Null) | (Flag, Value::Bool(false)) => Ok(None),
+        (Text, Value::String(text)) if text.is_empty() => Ok(None),
+        (TextMap, Value::Object(map)) if map.is_empty() => Ok(None),
+        (Text, Value::String(_)) | (Flag, Value::Bool(true)) => Ok(Some(value.clone())),
         (Int32, _) => Ok(Some(i32::try_from(integer()?).map_err(|_| wrong())?).filter(|n| *n != 0).map(Value::from)),
         (Int64, _) => Ok(Some(integer()?).filter(|n| *n != 0).map(|n| n.to_string().into())),
-        (Duration, _) if seconds(value).is_some() => unless(false),
+        (Duration, _) if seconds(value).is_some() => Ok(Some(value.clone())),
         (Time, _) => Ok(Some(time(value).ok_or_else(wrong)?.to_string().into())),
-        (TextMap, Value::Object(map)) if map.values().all(Value::is_string) => unless(map.is_empty()),
+        (TextMap, Value::Object(map)) if map.values().all(Value::is_string) => Ok(Some(value.clone())),
         (Enum(_), _) if *value == 0 || value.as_str().is_some_and(|name| name.ends_with("_UNSPECIFIED")) => Ok(None),
         (Enum(names), _) => {
             let found = names.iter().find(|(name, number)| value == name || value == number);
@@ -190,7 +195,9 @@ fn read(value: &Value, kind: Type, version: ApiVersion, path: &str) -> Result<Op
                 let (_, _, kind) = field.ok_or_else(|| {
                     ApiError::invalid(format!("Invalid JSON payload received. Unknown name \"{key}\" at '{path}'"))
                 })?;
-                parsed.extend(read(value, *kind, version, &format!("{path}.{key}"))?.map(|value| (wanted, value)));
+                if let Some(value) = read(value, *kind, version, &format!("{path}.{key}"))? {
+                    parsed.insert(wanted, value);
+                }
             }
             Ok(Some(parsed.into()))
         }

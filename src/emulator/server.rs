@@ -19,7 +19,7 @@ use tokio::net::TcpListener;
 
 use super::{error::ApiError, faults::FaultEffect, route::ApiCall, settings::Settings, state::Emulator};
 
-type Shared = Arc<Mutex<Emulator>>;
+type SharedEmulator = Arc<Mutex<Emulator>>;
 
 pub async fn serve(listener: TcpListener, settings: Settings) -> io::Result<()> {
     let emulator = Arc::new(Mutex::new(Emulator::new(settings)));
@@ -28,7 +28,7 @@ pub async fn serve(listener: TcpListener, settings: Settings) -> io::Result<()> 
 }
 
 async fn handle(
-    State(emulator): State<Shared>,
+    State(emulator): State<SharedEmulator>,
     Query(query): Query<Vec<(String, String)>>,
     method: Method,
     uri: Uri,
@@ -52,16 +52,16 @@ async fn handle(
     respond(emulator, call).await
 }
 
-async fn respond(emulator: Shared, call: ApiCall) -> Response {
+async fn respond(emulator: SharedEmulator, call: ApiCall) -> Response {
     let (effect, latency) = {
         let mut emulator = emulator.lock();
-        (emulator.strike(&call), emulator.settings.seconds.call)
+        (emulator.take_fault(&call), emulator.settings.seconds.call)
     };
     pause(latency).await;
-    let twist = effect.clone();
+    let applied_effect = effect.clone();
     let answer = move || {
         let mut emulator = emulator.lock();
-        emulator.answer(&call, twist.as_ref(), Timestamp::now())
+        emulator.answer(&call, applied_effect.as_ref(), Timestamp::now())
     };
     match effect {
         Some(FaultEffect::Hang) => std::future::pending().await,

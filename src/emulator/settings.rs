@@ -119,7 +119,7 @@ pub struct ZoneSettings {
     pub quota_chips: Option<u64>,
     pub quota_requests: Option<u64>,
     pub hold_provisioning: bool,
-    /// Answer as for a zone that does not exist.
+    /// ApiResult as for a zone that does not exist.
     pub unknown: bool,
 }
 

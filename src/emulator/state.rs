@@ -1,4 +1,4 @@
-//! All that the emulator holds.
+//! The emulator's state.
 
 use std::{
     collections::{BTreeMap, BTreeSet, HashMap, VecDeque},
@@ -10,9 +10,9 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    faults::Fault,
-    order::Order,
+    faults::FaultRule,
     settings::{Failure, Initiator, Settings},
+    validation::ValidRequest,
 };
 
 /// The name of anything in a location.
@@ -61,7 +61,7 @@ pub enum EmulatedState {
 
 #[derive(Clone, Debug)]
 pub struct EmulatedRequest {
-    pub order: Order,
+    pub order: ValidRequest,
     pub created: Timestamp,
     pub state: EmulatedState,
     /// When it entered the state.
@@ -84,10 +84,18 @@ pub struct EmulatedRequest {
 pub struct EmulatedNode {
     pub id: String,
     pub created: Timestamp,
-    /// When it is READY, and whether it is RESTARTING until then.
-    pub boot: Option<(Timestamp, bool)>,
+    /// Unset until the request is ACTIVE.
+    pub boot: Option<Boot>,
     pub first_address: u64,
     pub condition: NodeCondition,
+}
+
+/// The latest start of a node's VMs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Boot {
+    pub ready_at: Timestamp,
+    /// After a reset the node is RESTARTING until it is ready, and otherwise CREATING.
+    pub after_reset: bool,
 }
 
 /// What the control interface has forced on a node.
@@ -136,7 +144,7 @@ pub struct Emulator {
     pub(super) request_ids: HashMap<ResourceName, (ResourceName, Timestamp)>,
     pub(super) timers: BTreeSet<(Timestamp, ResourceName)>,
     pub(super) recent_changes: HashMap<(String, &'static str), VecDeque<Timestamp>>,
-    pub(super) faults: Vec<Fault>,
+    pub(super) faults: Vec<FaultRule>,
     pub(super) calls: BTreeMap<&'static str, u64>,
     pub(super) changes: VecDeque<ChangeRecord>,
     pub(super) serial: u64,

@@ -11,8 +11,9 @@ use super::{
     state::ResourceName,
 };
 
+/// The body of a create that passed the checks, with what follows from it.
 #[derive(Clone, Debug)]
-pub struct Order {
+pub struct ValidRequest {
     /// The request without its `tpu`, and with relative times made absolute.
     pub terms: Value,
     pub node: Value,
@@ -33,7 +34,7 @@ fn one_of(message: &Value, fields: &[&str]) -> Result<(), ApiError> {
     check(set <= 1, &format!("Only one of {} may be set", fields.join(", ")))
 }
 
-impl Order {
+impl ValidRequest {
     /// `terms` has been through [`super::schema::parse`].
     pub fn new(name: &ResourceName, mut terms: Value, max_id_length: usize, now: Timestamp) -> Result<Self, ApiError> {
         let tpu = terms.as_object_mut().and_then(|terms| terms.remove("tpu")).unwrap_or_default();
@@ -45,7 +46,7 @@ impl Order {
         let node = spec["node"].clone();
         let slice = check_node(&node)?;
         check_tier(&terms)?;
-        let (not_before, not_after) = fix_window(&mut terms, now)?;
+        let (not_before, not_after) = resolve_queueing_window(&mut terms, now)?;
 
         one_of(spec, &["nodeId", "multisliceParams", "multiNodeParams"])?;
         let slices = spec.get("multisliceParams").or(spec.get("multiNodeParams"));
@@ -103,7 +104,10 @@ fn check_tier(terms: &Value) -> Result<(), ApiError> {
 }
 
 /// Returns the start and end of the time in which the request may be fulfilled.
-fn fix_window(terms: &mut Value, now: Timestamp) -> Result<(Option<Timestamp>, Option<Timestamp>), ApiError> {
+fn resolve_queueing_window(
+    terms: &mut Value,
+    now: Timestamp,
+) -> Result<(Option<Timestamp>, Option<Timestamp>), ApiError> {
     let Some(policy) = terms.get_mut("queueingPolicy") else { return Ok((None, None)) };
     one_of(policy, &["validUntilDuration", "validUntilTime", "validAfterDuration", "validAfterTime", "validInterval"])?;
     for (relative, absolute) in [("validUntilDuration", "validUntilTime"), ("validAfterDuration", "validAfterTime")] {
