@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     Exit,
-    google::{Google, Scope},
+    google::{CloudScope, Google},
     namespace, output,
 };
 use crate::{
@@ -30,7 +30,7 @@ const INSTALL: &str = "Install or upgrade the chart, or run: tpuq crds | kubectl
 #[derive(Args)]
 pub struct Doctor {
     #[command(flatten)]
-    scope: Scope,
+    scope: CloudScope,
     /// If the operator serves only some namespaces, one of them; may be repeated [default: all]
     #[arg(long, env = "TPUQ_NAMESPACE", value_delimiter = ',', value_parser = namespace)]
     namespace: Vec<String>,
@@ -42,30 +42,32 @@ pub struct Doctor {
 }
 
 enum Finding {
-    Well(String),
+    Passed(String),
     /// What is wrong, and the fix.
-    Fault(String),
+    Failed(String),
     /// Why it could not be checked.
     Skipped(String),
 }
 
-use Finding::{Fault, Skipped, Well};
+use Finding::{Failed, Passed, Skipped};
 
 /// Prints each finding as it comes, since a check may wait for a timeout.
 #[derive(Default)]
-struct Report {
-    faults: usize,
+struct Checklist {
+    failures: usize,
 }
 
-impl Report {
+impl Checklist {
     /// Returns whether the checks that build on this one can go ahead.
     fn add(&mut self, check: &str, finding: Finding) -> Result<bool> {
         let (verdict, text, usable) = match finding {
-            Well(text) => ("ok", text, true),
-            Fault(text) => ("FAILED", text, false),
+            Passed(text) => ("ok", text, true),
+            Failed(text) => ("FAILED", text, false),
             Skipped(text) => ("skipped", text, true),
         };
-        self.faults += usize::from(!usable);
+        if !usable {
+            self.failures += 1;
+        }
         output::print(&format!("{verdict:<8}{check:<14}{}\n", text.replace('\n', &format!("\n{:22}", ""))))?;
         Ok(usable)
     }
@@ -74,168 +76,172 @@ impl Report {
 impl Doctor {
     pub async fn run(self) -> Result<Exit> {
         let cloud = Client(self.google.connect()?);
-        let mut report = Report::default();
-        let (finding, kube) = cluster().await;
-        report.add("cluster", finding)?;
+        let mut checklist = Checklist::default();
+        let (finding, kube) = check_cluster().await;
+        checklist.add("cluster", finding)?;
         for wanted in crd::all() {
             let finding = match &kube {
-                Some(kube) => definition(kube, &wanted).await,
+                Some(kube) => check_crd(kube, &wanted).await,
                 None => {
                     Skipped(format!("{}: needs the cluster", wanted["metadata"]["name"].as_str().unwrap_or_default()))
                 }
             };
-            report.add("CRD", finding)?;
+            checklist.add("CRD", finding)?;
         }
         for scope in scopes(&self.namespace) {
             let finding = match &kube {
-                Some(kube) => objects(kube, scope).await,
+                Some(kube) => check_objects(kube, scope).await,
                 None => Skipped("needs the cluster".into()),
             };
-            report.add("objects", finding)?;
+            checklist.add("objects", finding)?;
         }
-        let has_token = report.add("credentials", self.credentials().await?)?;
+        let has_token = checklist.add("credentials", self.check_credentials().await?)?;
         for location in self.scope.locations() {
-            let finding = if has_token { access(&cloud, &location).await } else { Skipped("needs credentials".into()) };
-            let can_list = report.add("API access", finding)? && has_token;
             let finding =
-                if can_list { self.offer(&cloud, &location).await } else { Skipped("needs API access".into()) };
-            report.add("accelerators", finding)?;
+                if has_token { check_access(&cloud, &location).await } else { Skipped("needs credentials".into()) };
+            let can_list = checklist.add("API access", finding)? && has_token;
+            let finding = if can_list {
+                self.check_accelerators(&cloud, &location).await
+            } else {
+                Skipped("needs API access".into())
+            };
+            checklist.add("accelerators", finding)?;
         }
-        Ok(if report.faults == 0 { Exit::Done } else { Exit::Findings })
+        Ok(if checklist.failures == 0 { Exit::Done } else { Exit::Findings })
     }
 
-    async fn credentials(&self) -> Result<Finding> {
+    async fn check_credentials(&self) -> Result<Finding> {
         let Some(auth) = self.google.auth()? else { return Ok(Skipped("--no-credentials is set".into())) };
         let account = self.scope.impersonate.as_deref();
         let fix = "On your own machine, run: gcloud auth application-default login. In a Pod, set up Workload \
                    Identity, federation or a key.";
         let limit = self.google.tpu_timeout.unsigned_abs() / 2;
         Ok(match tokio::time::timeout(limit, auth.token(None)).await {
-            Err(_) => Fault(format!("No access token for Google came within {limit:?}.\n{fix}")),
-            Ok(Err(error)) => Fault(format!("{error}\n{fix}")),
-            Ok(Ok(_)) if account.is_none() => Well("Application Default Credentials give a token".into()),
+            Err(_) => Failed(format!("No access token for Google came within {limit:?}.\n{fix}")),
+            Ok(Err(error)) => Failed(format!("{error}\n{fix}")),
+            Ok(Ok(_)) if account.is_none() => Passed("Application Default Credentials give a token".into()),
             Ok(Ok(_)) => match tokio::time::timeout(limit, auth.token(account)).await {
                 Ok(Ok(_)) => {
-                    Well(format!("Application Default Credentials can act as {}", account.unwrap_or_default()))
+                    Passed(format!("Application Default Credentials can act as {}", account.unwrap_or_default()))
                 }
                 Ok(Err(error)) => {
-                    Fault(format!("{error}\nGrant roles/iam.serviceAccountTokenCreator on that account."))
+                    Failed(format!("{error}\nGrant roles/iam.serviceAccountTokenCreator on that account."))
                 }
                 Err(_) => {
-                    Fault("The IAM Credentials API did not answer.\nCheck the network and --iam-endpoint.".into())
+                    Failed("The IAM Credentials API did not answer.\nCheck the network and --iam-endpoint.".into())
                 }
             },
         })
     }
 
-    async fn offer(&self, cloud: &Client<Http>, location: &Location) -> Finding {
+    async fn check_accelerators(&self, cloud: &Client<Http>, location: &Location) -> Finding {
         let zone = &location.zone;
         if *zone == Zone::every() {
             return Skipped("name a zone with --zone".into());
         }
         let mut types = match cloud.accelerator_types(location).await {
             Ok(types) => types,
-            Err(error) => return Fault(error.advice_for_cli()),
+            Err(error) => return Failed(error.advice_for_cli()),
         };
         types.sort_by_key(|name| {
             name.rsplit_once('-').map(|(generation, size)| (generation.to_owned(), size.parse::<u32>().ok()))
         });
         let (offered, fix) = (types.join(", "), "Choose another zone or type.");
         match self.accelerator_type.iter().find(|wanted| !types.contains(wanted)) {
-            _ if types.is_empty() => Fault(format!("{zone} offers this project no TPUs.\nChoose another zone.")),
-            Some(missing) => Fault(format!("{zone} does not offer {missing}; it offers {offered}.\n{fix}")),
-            None if self.accelerator_type.is_empty() => Well(format!("{zone} offers {offered}")),
-            None => Well(format!("{zone} offers {}", self.accelerator_type.join(", "))),
+            _ if types.is_empty() => Failed(format!("{zone} offers this project no TPUs.\nChoose another zone.")),
+            Some(missing) => Failed(format!("{zone} does not offer {missing}; it offers {offered}.\n{fix}")),
+            None if self.accelerator_type.is_empty() => Passed(format!("{zone} offers {offered}")),
+            None => Passed(format!("{zone} offers {}", self.accelerator_type.join(", "))),
         }
     }
 }
 
-async fn cluster() -> (Finding, Option<KubeClient>) {
+async fn check_cluster() -> (Finding, Option<KubeClient>) {
     let kube = match KubeClient::connect().await {
         Ok(kube) => kube,
-        Err(error) => return (Fault(error_chain(error.as_ref())), None),
+        Err(error) => return (Failed(error_chain(error.as_ref())), None),
     };
     let server = &kube.server;
     let version = match with_timeout(kube.client.apiserver_version()).await {
         Ok(version) => version,
         Err(error) => {
             let fix = "Check the kubeconfig's context and its login: kubectl version should work.";
-            return (Fault(format!("{server}: {error}\n{fix}")), None);
+            return (Failed(format!("{server}: {error}\n{fix}")), None);
         }
     };
     let found = format!("Kubernetes {} at {server}", version.git_version);
     let old = version.minor.trim_end_matches('+').parse::<u32>().is_ok_and(|minor| minor < OLDEST_MINOR);
-    (if old { Fault(format!("{found}\nUpgrade it to 1.{OLDEST_MINOR} or later.")) } else { Well(found) }, Some(kube))
+    (if old { Failed(format!("{found}\nUpgrade it to 1.{OLDEST_MINOR} or later.")) } else { Passed(found) }, Some(kube))
 }
 
-async fn definition(kube: &KubeClient, wanted: &Value) -> Finding {
+async fn check_crd(kube: &KubeClient, wanted: &Value) -> Finding {
     let name = wanted["metadata"]["name"].as_str().unwrap_or_default();
     let stored = match with_timeout(Api::<CustomResourceDefinition>::all(kube.client.clone()).get(name)).await {
         Ok(stored) => json!(stored),
-        Err(KubeError::NotFound) => return Fault(format!("{name} is not installed.\n{INSTALL}")),
+        Err(KubeError::NotFound) => return Failed(format!("{name} is not installed.\n{INSTALL}")),
         // Neither the operator nor most users may read CRDs, but anyone may ask what is served.
-        Err(KubeError::Forbidden(_)) => return served(kube, wanted, name).await,
-        Err(error) => return Fault(format!("{name} cannot be read: {error}\nCheck the kubeconfig's login.")),
+        Err(KubeError::Forbidden(_)) => return check_crd_is_served(kube, wanted, name).await,
+        Err(error) => return Failed(format!("{name} cannot be read: {error}\nCheck the kubeconfig's login.")),
     };
     // Through the same type, which changes how numbers are written.
     let ours =
         serde_json::from_value::<CustomResourceDefinition>(wanted.clone()).map(|crd| json!(crd)).unwrap_or_default();
-    let conditions = stored["status"]["conditions"].as_array().into_iter().flatten();
+    let mut conditions = stored["status"]["conditions"].as_array().into_iter().flatten();
     if stored["metadata"].get("deletionTimestamp").is_some() {
-        Fault(format!(
+        Failed(format!(
             "{name} is being deleted, and its objects with it.\nKeep the operator running until it has gone."
         ))
     } else if stored["spec"]["versions"] != ours["spec"]["versions"] {
-        Fault(format!(
+        Failed(format!(
             "{name} is not that of this version of tpuq.\nUse the tpuq that matches the cluster's. Or: {INSTALL}"
         ))
-    } else if !conditions.into_iter().any(|it| it["type"] == "Established" && it["status"] == "True") {
-        Fault(format!("{name} is not served.\nFor the cause, run: kubectl describe crd {name}"))
+    } else if !conditions.any(|it| it["type"] == "Established" && it["status"] == "True") {
+        Failed(format!("{name} is not served.\nFor the cause, run: kubectl describe crd {name}"))
     } else {
-        Well(format!("{name} matches this version"))
+        Passed(format!("{name} matches this version"))
     }
 }
 
-async fn served(kube: &KubeClient, wanted: &Value, name: &str) -> Finding {
+async fn check_crd_is_served(kube: &KubeClient, wanted: &Value, name: &str) -> Finding {
     let group = <QueuedResource as kube::Resource>::api_version(&());
     match with_timeout(kube.client.list_api_group_resources(&group)).await {
         Ok(list) if list.resources.iter().any(|it| it.kind == wanted["spec"]["names"]["kind"]) => {
             Skipped(format!("{name} is installed, but this account may not read it to compare versions"))
         }
-        Ok(_) | Err(KubeError::NotFound) => Fault(format!("{name} is not installed.\n{INSTALL}")),
-        Err(error) => Fault(format!("{name} cannot be looked for: {error}\nCheck the kubeconfig's login.")),
+        Ok(_) | Err(KubeError::NotFound) => Failed(format!("{name} is not installed.\n{INSTALL}")),
+        Err(error) => Failed(format!("{name} cannot be looked for: {error}\nCheck the kubeconfig's login.")),
     }
 }
 
 /// The only sign of an operator that anyone may read is what it writes.
-async fn objects(kube: &KubeClient, scope: Option<&str>) -> Finding {
+async fn check_objects(kube: &KubeClient, scope: Option<&str>) -> Finding {
     let place = scope.map_or("all namespaces".into(), |name| format!("the namespace {name}"));
     let list = match with_timeout(kube.scoped::<QueuedResource>(scope).list(&ListParams::default().limit(500))).await {
         Ok(list) => list.items,
         Err(KubeError::NotFound) => return Skipped("needs the CRDs".into()),
         Err(error) => {
-            return Fault(format!("{error}\nAllow this account that, or name its namespaces with --namespace."));
+            return Failed(format!("{error}\nAllow this account that, or name its namespaces with --namespace."));
         }
     };
     let is_old = |object: &&QueuedResource| {
         object.creation_timestamp().is_some_and(|time| Timestamp::now().duration_since(time.0) > NOTICED_WITHIN)
     };
     match list.iter().filter(|object| object.is_unreconciled()).find(is_old) {
-        Some(object) => Fault(format!(
+        Some(object) => Failed(format!(
             "No operator has seen {}/{}.\nCheck that one runs and serves that namespace, and read its log.",
             object.namespace().unwrap_or_default(),
             object.name_any()
         )),
-        None => Well(format!("QueuedResources can be listed in {place}")),
+        None => Passed(format!("QueuedResources can be listed in {place}")),
     }
 }
 
 /// Only reads are tried, so a missing right to create or delete does not show.
-async fn access(cloud: &Client<Http>, location: &Location) -> Finding {
+async fn check_access(cloud: &Client<Http>, location: &Location) -> Finding {
     match futures::try_join!(cloud.requests(location), cloud.nodes(location)) {
         Ok((requests, nodes)) => {
-            Well(format!("{location} can be read; requests: {}, nodes: {}", requests.len(), nodes.len()))
+            Passed(format!("{location} can be read; requests: {}, nodes: {}", requests.len(), nodes.len()))
         }
-        Err(error) => Fault(format!("{location}: {}", error.advice_for_cli())),
+        Err(error) => Failed(format!("{location}: {}", error.advice_for_cli())),
     }
 }

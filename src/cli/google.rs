@@ -1,5 +1,7 @@
 //! The flags that say how to reach Google.
 
+use std::collections::BTreeSet;
+
 use clap::Args;
 use jiff::SignedDuration;
 use reqwest::Url;
@@ -34,7 +36,7 @@ pub struct Google {
 
 impl Google {
     pub fn auth(&self) -> anyhow::Result<Option<Auth>> {
-        (!self.no_credentials).then(|| Auth::new(self.iam_endpoint.clone())).transpose()
+        if self.no_credentials { Ok(None) } else { Auth::new(self.iam_endpoint.clone()).map(Some) }
     }
 
     pub fn connect(&self) -> anyhow::Result<Http> {
@@ -44,7 +46,7 @@ impl Google {
 
 /// The part of the cloud that a command reads.
 #[derive(Args)]
-pub struct Scope {
+pub struct CloudScope {
     /// The Google Cloud project
     #[arg(long, env = "TPUQ_PROJECT")]
     pub project: Project,
@@ -56,10 +58,12 @@ pub struct Scope {
     pub impersonate: Option<String>,
 }
 
-impl Scope {
+impl CloudScope {
     pub fn locations(&self) -> Vec<Location> {
-        let zones: std::collections::BTreeSet<_> =
-            self.zone.iter().cloned().chain(self.zone.is_empty().then(Zone::every)).collect();
+        let mut zones: BTreeSet<_> = self.zone.iter().cloned().collect();
+        if zones.is_empty() {
+            zones.insert(Zone::every());
+        }
         let impersonate = || self.impersonate.as_deref().map(Into::into);
         zones
             .into_iter()

@@ -7,7 +7,7 @@ use clap::{Args, Subcommand};
 
 use super::{
     Exit,
-    google::{Google, Scope},
+    google::{CloudScope, Google},
     output,
 };
 use crate::{
@@ -67,7 +67,7 @@ pub struct KindFlag {
 #[derive(Args)]
 pub struct ImportCloud {
     #[command(flatten)]
-    scope: Scope,
+    scope: CloudScope,
     /// Only the request with this ID; may be repeated
     #[arg(long, env = "TPUQ_ID", value_delimiter = ',')]
     id: Vec<String>,

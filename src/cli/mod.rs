@@ -53,7 +53,7 @@ enum Command {
     Crds,
     /// Serve a local Cloud TPU API, which needs no Google account
     #[command(after_help = "Example:\n  tpuq emulator --listen 127.0.0.1:8470")]
-    Emulator(Emulator),
+    Emulator(EmulatorArgs),
     /// Print manifests for gcloud commands, files, or the requests that are in the cloud
     #[command(
         subcommand,
@@ -88,7 +88,7 @@ enum Exit {
 }
 
 #[derive(Args)]
-struct Emulator {
+struct EmulatorArgs {
     /// Where to listen; port 0 picks a free one. The endpoint is printed on stdout
     #[arg(long, env = "TPUQ_LISTEN", default_value = "127.0.0.1:8470", value_name = "IP:PORT")]
     listen: SocketAddr,
@@ -134,9 +134,12 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
     Ok(Exit::Done)
 }
 
-impl Emulator {
+impl EmulatorArgs {
     async fn run(self) -> anyhow::Result<()> {
-        let settings = self.settings.as_deref().map(output::read_yaml).transpose()?.unwrap_or_default();
+        let settings = match &self.settings {
+            Some(path) => output::read_yaml(path)?,
+            None => emulator::settings::Settings::default(),
+        };
         let termination = process::termination()?;
         let listener = listen(self.listen).await?;
         output::print(&format!("http://{}\n", listener.local_addr()?))?;

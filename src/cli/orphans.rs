@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use kube::api::ListParams;
@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::{
     Exit,
-    google::{Google, Scope},
+    google::{CloudScope, Google},
     namespace, output,
 };
 use crate::{
@@ -23,7 +23,7 @@ use crate::{
     cloud::wire::{RemoteResource, RequestState},
     kube::{
         client::{KubeClient, scopes, with_timeout},
-        error::KubeError,
+        cluster::KubeError,
     },
     resource::{
         identity::{Mark, generated_id, mark_of},
@@ -37,26 +37,26 @@ pub struct Orphans {
     #[arg(long, env = "TPUQ_INSTALLATION_ID", value_name = "ID")]
     installation_id: Installation,
     #[command(flatten)]
-    scope: Scope,
+    scope: CloudScope,
     /// If the operator serves only some namespaces, every one of them [default: all]
     #[arg(long, env = "TPUQ_NAMESPACE", value_delimiter = ',', value_parser = namespace)]
     namespace: Vec<String>,
     /// The form of the result
     #[arg(long, short, env = "TPUQ_OUTPUT", default_value = "table")]
-    output: Format,
+    output: OutputFormat,
     #[command(flatten)]
     google: Google,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
-enum Format {
+enum OutputFormat {
     Table,
     Json,
 }
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Row<'a> {
+struct OrphanRow<'a> {
     project: &'a Project,
     zone: &'a str,
     id: &'a str,
@@ -80,11 +80,13 @@ impl Orphans {
         let requests = self.scope.inventory(&self.google).await?;
         held.extend(self.held(&kube).await?);
 
-        let is_held =
-            |found: &&RemoteResource| held.contains(&(found.zone().unwrap_or_default().into(), found.id().into()));
-        let orphans = requests.iter().filter(|found| !is_held(found));
-        let orphans = orphans.filter_map(|found| Some(self.row(found, Orphan::of(found, &self.installation_id)?)));
-        let rows = orphans.collect::<Result<Vec<_>>>()?;
+        let mut rows = Vec::new();
+        for found in &requests {
+            let is_held = held.contains(&(found.zone().unwrap_or_default().into(), found.id().into()));
+            if !is_held && let Some(orphan) = Orphan::of(found, &self.installation_id) {
+                rows.push(self.row(found, orphan)?);
+            }
+        }
         let (count, server) = (requests.len(), &kube.server);
         output::note(format_args!("Orphans: {} of {count} requests, going by the objects at {server}", rows.len()));
         let others = requests.iter().filter(|found| mark_of(found, &self.installation_id) == Mark::Foreign).count();
@@ -94,8 +96,8 @@ impl Orphans {
             ));
         }
         output::print(&match self.output {
-            Format::Json => serde_json::to_string_pretty(&rows)? + "\n",
-            Format::Table => table(&rows),
+            OutputFormat::Json => serde_json::to_string_pretty(&rows)? + "\n",
+            OutputFormat::Table => table(&rows),
         })?;
         Ok(if rows.is_empty() { Exit::Done } else { Exit::Findings })
     }
@@ -106,18 +108,14 @@ impl Orphans {
         for scope in scopes(&self.namespace) {
             let mut page = ListParams::default().limit(500);
             loop {
-                let list =
-                    with_timeout(kube.scoped::<QueuedResource>(scope).list(&page)).await.map_err(
-                        |error| match error {
-                            KubeError::NotFound => {
-                                anyhow!("{} has no tpuq CRDs; is it the right cluster?", kube.server)
-                            }
-                            error => anyhow!(
-                                "cannot list the QueuedResources at {}: {error}; `tpuq doctor` checks the set-up",
-                                kube.server
-                            ),
-                        },
-                    )?;
+                let list = match with_timeout(kube.scoped::<QueuedResource>(scope).list(&page)).await {
+                    Ok(list) => list,
+                    Err(KubeError::NotFound) => bail!("{} has no tpuq CRDs; is it the right cluster?", kube.server),
+                    Err(error) => bail!(
+                        "cannot list the QueuedResources at {}: {error}; `tpuq doctor` checks the set-up",
+                        kube.server
+                    ),
+                };
                 held.extend(list.items.iter().filter_map(|object| self.held_by(object)));
                 page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
                 if page.continue_token.is_none() {
@@ -136,25 +134,30 @@ impl Orphans {
         }
         // It may have been restored while the operator is down. A generated ID needs no other proof.
         let id = match &spec.queued_resource_id {
-            Some(id) => (object.is_unreconciled() && spec.management() != Management::Observe).then(|| id.clone())?,
+            Some(id) if object.is_unreconciled() && spec.management() != Management::Observe => id.clone(),
+            Some(_) => return None,
             None => generated_id(object, &self.installation_id),
         };
-        let zone = spec.zone.as_ref().filter(|_| spec.project.as_ref().is_none_or(|named| named == project))?;
-        Some((zone.to_string(), id.to_string()))
+        if spec.project.as_ref().is_some_and(|named| named != project) {
+            return None;
+        }
+        Some((spec.zone.as_ref()?.to_string(), id.to_string()))
     }
 
-    fn row<'a>(&'a self, found: &'a RemoteResource, orphan: Orphan) -> Result<Row<'a>> {
+    fn row<'a>(&'a self, found: &'a RemoteResource, orphan: Orphan) -> Result<OrphanRow<'a>> {
         let (project, id) = (&self.scope.project, found.id());
         let zone = found.zone().with_context(|| format!("{:?} names no zone", found.name))?;
-        let accelerator = found.spec.as_ref().and_then(|terms| terms.accelerator.as_deref());
-        let acting_as =
-            |flag: &'static str| self.scope.impersonate.iter().flat_map(move |account| [flag, account.as_str()]);
+        let accelerator = found.spec.as_ref().and_then(|spec| spec.accelerator.as_deref());
         // Neither form lets an ID that starts with a dash pass for a flag.
         let (by_id, name) = (format!("--id={id}"), format!("projects/{project}/locations/{zone}/queuedResources/{id}"));
-        let adopt = ["tpuq", "import", "cloud", "--project", project.as_str(), "--zone", zone, &by_id];
-        let delete = ["gcloud", "compute", "tpus", "queued-resources", "delete", &name, "--force"];
-        let adopt = command(adopt.into_iter().chain(acting_as("--impersonate")))? + " | kubectl apply -f -";
-        Ok(Row {
+        let mut import = vec!["tpuq", "import", "cloud", "--project", project.as_str(), "--zone", zone, &by_id];
+        let mut delete = vec!["gcloud", "compute", "tpus", "queued-resources", "delete", &name, "--force"];
+        if let Some(account) = &self.scope.impersonate {
+            import.extend(["--impersonate", account]);
+            delete.extend(["--impersonate-service-account", account]);
+        }
+        let adopt = shlex::try_join(import)? + " | kubectl apply -f -";
+        Ok(OrphanRow {
             project,
             zone,
             id,
@@ -170,16 +173,12 @@ impl Orphans {
             create_time: found.create_time,
             age_seconds: found.create_time.map(|created| Timestamp::now().duration_since(created).as_secs().max(0)),
             adopt: (orphan == Orphan::Live && found.state() != RequestState::Suspending).then_some(adopt),
-            delete: command(delete.into_iter().chain(acting_as("--impersonate-service-account")))?,
+            delete: shlex::try_join(delete)?,
         })
     }
 }
 
-fn command<'a>(words: impl Iterator<Item = &'a str>) -> Result<String> {
-    Ok(shlex::try_join(words)?)
-}
-
-fn table(rows: &[Row]) -> String {
+fn table(rows: &[OrphanRow]) -> String {
     if rows.is_empty() {
         return String::new();
     }
@@ -193,7 +192,9 @@ fn table(rows: &[Row]) -> String {
     let mut lines = vec![output::columns(&std::iter::once(header).chain(cells).collect::<Vec<_>>())];
     for row in rows {
         lines.push(format!("{} in {}", row.id, row.zone));
-        lines.extend(row.adopt.as_ref().map(|command| format!("  adopt:   {command}")));
+        if let Some(command) = &row.adopt {
+            lines.push(format!("  adopt:   {command}"));
+        }
         lines.push(format!("  delete:  {}\n", row.delete));
     }
     lines.join("\n")
@@ -201,6 +202,10 @@ fn table(rows: &[Row]) -> String {
 
 /// In its two largest units.
 fn age(seconds: i64) -> Option<DurationSpec> {
-    let unit = [(86_400, 3600), (3600, 60)].into_iter().find(|(from, _)| seconds >= *from).map_or(1, |(_, unit)| unit);
+    let unit = match seconds {
+        86_400.. => 3600,
+        3600.. => 60,
+        _ => 1,
+    };
     DurationSpec::tidy(jiff::SignedDuration::from_secs(seconds / unit * unit))
 }
