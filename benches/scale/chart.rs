@@ -8,7 +8,7 @@ use plotters::{coord::Shift, prelude::*};
 use crate::{churn::Churn, fleet::Fleet};
 
 const OURS: RGBColor = RGBColor(0, 98, 177);
-const YARDSTICK: RGBColor = RGBColor(196, 104, 0);
+const BASELINE: RGBColor = RGBColor(196, 104, 0);
 const FONT: &str = "sans-serif";
 
 type Line = (&'static str, Vec<(f64, f64)>);
@@ -52,7 +52,7 @@ fn panel(area: &DrawingArea<SVGBackend, Shift>, title: &str, across: &str, lines
         .x_label_formatter(&whole)
         .y_label_formatter(&whole)
         .draw()?;
-    for ((label, points), colour) in lines.iter().zip([OURS, YARDSTICK]) {
+    for ((label, points), colour) in lines.iter().zip([OURS, BASELINE]) {
         let style = colour.filled().stroke_width(2);
         let dots = if points.len() < 10 { 3 } else { 0 };
         let series = chart.draw_series(LineSeries::new(points.iter().copied(), style).point_size(dots))?;

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Bench,
     journal::ready,
-    rig::{LIMIT_LIFTED, PROJECT, Rig, each, object},
-    say,
+    progress,
+    rig::{LIMIT_LIFTED, PROJECT, Rig, for_each_concurrently, object},
 };
 
 const OBJECTS: usize = 500;
@@ -33,8 +33,8 @@ pub async fn run(bench: &Bench) -> Result<Churn> {
     let operator = rig.operator(LIMIT_LIFTED)?;
     let add_object = async |index| rig.apply(&object("churn", index, PROJECT)?).await;
     let add_set = async |index| rig.apply_set(&format!("set-{index}"), index, REPLICAS).await;
-    each(0..OBJECTS, add_object).await?;
-    each(0..SETS, add_set).await?;
+    for_each_concurrently(0..OBJECTS, add_object).await?;
+    for_each_concurrently(0..SETS, add_set).await?;
     let filled = rig.journal.ready("", OBJECTS + SETS * REPLICAS).await?.len();
 
     let mut memory = Vec::new();
@@ -53,7 +53,7 @@ pub async fn run(bench: &Bench) -> Result<Churn> {
         }
         if second % 60 == 59 {
             memory.push(operator.anonymous_memory()?);
-            say(format_args!("{:.1} MiB after {:.0?} of churn", operator.anonymous_memory()?, start.elapsed()));
+            progress(format_args!("{:.1} MiB after {:.0?} of churn", operator.anonymous_memory()?, start.elapsed()));
         }
     }
     let replacements = rig.creates().await?.len() - filled;

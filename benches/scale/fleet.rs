@@ -23,10 +23,10 @@ use crate::{
     api::{conditions::SYNCED, status::Phase},
     floor::Writes,
     journal::{Version, entered},
-    probes::{self, Spread},
+    probes::{self, Percentiles},
     process::{Memory, Process},
-    rig::{LIMIT_LIFTED, POLL, PROJECT, Rig, Traffic, ZONES, each, object, seconds},
-    say,
+    progress,
+    rig::{LIMIT_LIFTED, POLL, PROJECT, Rig, Traffic, ZONES, for_each_concurrently, object, seconds},
 };
 
 const PREFIX: &str = "fleet";
@@ -51,9 +51,9 @@ pub struct Fleet {
     pub cache_seconds: f64,
     pub restart: Traffic,
     pub restart_seconds: f64,
-    pub apply: Spread,
-    pub change: Spread,
-    pub requeue: Spread,
+    pub apply: Percentiles,
+    pub change: Percentiles,
+    pub requeue: Percentiles,
     pub outage: Traffic,
     /// Of the process that was restarted, and then went through the outage.
     pub outage_memory: Memory,
@@ -72,7 +72,7 @@ pub async fn run(bench: &Bench, objects: usize) -> Result<Fleet> {
     operator.terminate()?;
     let operator = fleet.restart(&rig).await?;
 
-    say("single applies, cloud changes and preemptions");
+    progress("single applies, cloud changes and preemptions");
     fleet.apply = probes::applies(&rig).await?;
     fleet.change = probes::changes(&rig).await?;
     fleet.requeue = probes::preemptions(&rig).await?;
@@ -83,18 +83,18 @@ pub async fn run(bench: &Bench, objects: usize) -> Result<Fleet> {
 
 impl Fleet {
     async fn mass_apply(&mut self, rig: &Rig) -> Result<Vec<Writes>> {
-        say(format_args!("applying {} objects", self.objects));
+        progress(format_args!("applying {} objects", self.objects));
         let steps = rig.read::<Value>("settings").await?["seconds"].take();
         let to_ready = ["creating", "accepted", "provisioning", "booting"];
         self.activation_seconds = to_ready.iter().filter_map(|step| steps[step].as_f64()).sum();
         let objects = (0..self.objects).map(|index| object(PREFIX, index, PROJECT)).collect::<Result<Vec<_>>>()?;
 
         let (before, start) = (rig.traffic().await?, Timestamp::now());
-        each(&objects, async |object| rig.apply(object).await).await?;
-        let ready = rig.journal.gather(PREFIX, self.objects, entered(Phase::Ready)).await?;
+        for_each_concurrently(&objects, async |object| rig.apply(object).await).await?;
+        let ready = rig.journal.wait_for(PREFIX, self.objects, entered(Phase::Ready)).await?;
         self.ready_seconds = seconds(start, ready.into_values().max().unwrap_or(start));
-        say(format_args!("all Ready after {:.1} s", self.ready_seconds));
-        quiet(rig).await?;
+        progress(format_args!("all Ready after {:.1} s", self.ready_seconds));
+        wait_until_quiet(rig).await?;
         self.mass_apply = rig.traffic().await? - before;
 
         let mut versions = rig.journal.pick(PREFIX, |versions| Some(versions.to_vec()));
@@ -115,13 +115,13 @@ impl Fleet {
     }
 
     async fn rest(&mut self, rig: &Rig, operator: &Process) -> Result<()> {
-        say("at rest");
+        progress("at rest");
         let (before, cpu, start) = (rig.traffic().await?, operator.cpu_seconds()?, Instant::now());
         sleep(POLL * STEADY_POLLS).await;
         self.cpu_percent = (operator.cpu_seconds()? - cpu) / start.elapsed().as_secs_f64() * 100.0;
         self.steady = rig.traffic().await? - before;
         self.memory = operator.memory()?;
-        say(format_args!("{:?}, {:.1}% of a core", self.memory, self.cpu_percent));
+        progress(format_args!("{:?}, {:.1}% of a core", self.memory, self.cpu_percent));
         Ok(())
     }
 
@@ -130,18 +130,18 @@ impl Fleet {
         command.arg("--tpuq").arg(&bench.tpuq).arg("--results").arg(&bench.results).arg("cache");
         let start = Instant::now();
         let cache = Process::start(&mut command, &bench.results.join("cache.log"))?;
-        let loaded: usize = cache.says("loaded ").await?.parse()?;
+        let loaded: usize = cache.wait_for_line("loaded ").await?.parse()?;
         self.cache_seconds = start.elapsed().as_secs_f64();
         ensure!(loaded == self.objects, "the bare cache holds {loaded} objects");
         sleep(Duration::from_secs(1)).await;
         self.cache = cache.memory()?;
-        say(format_args!("the bare cache: {:?}, {:.2} s", self.cache, self.cache_seconds));
+        progress(format_args!("the bare cache: {:?}, {:.2} s", self.cache, self.cache_seconds));
         Ok(())
     }
 
     /// Twice: to count what a restart writes, and then with news in every zone, to time it.
     async fn restart(&mut self, rig: &Rig) -> Result<Process> {
-        say("restarting");
+        progress("restarting");
         let before = rig.traffic().await?;
         let operator = rig.operator(LIMIT_LIFTED)?;
         sleep(POLL * 3).await;
@@ -150,26 +150,26 @@ impl Fleet {
 
         let ready = rig.journal.ready(PREFIX, self.objects).await?;
         let one_per_zone: HashMap<_, _> = ready.values().map(|request| (&request.zone, request)).collect();
-        each(one_per_zone.values(), async |request| rig.set_health(request, "TIMEOUT").await).await?;
+        for_each_concurrently(one_per_zone.values(), async |request| rig.set_health(request, "TIMEOUT").await).await?;
         let start = Timestamp::now();
         let operator = rig.operator(LIMIT_LIFTED)?;
-        let noticed = rig.journal.gather(PREFIX, ZONES, entered(Phase::Unhealthy)).await?;
+        let noticed = rig.journal.wait_for(PREFIX, ZONES, entered(Phase::Unhealthy)).await?;
         self.restart_seconds = seconds(start, noticed.into_values().max().unwrap_or(start));
-        each(one_per_zone.values(), async |request| rig.set_health(request, "HEALTHY").await).await?;
+        for_each_concurrently(one_per_zone.values(), async |request| rig.set_health(request, "HEALTHY").await).await?;
         rig.journal.ready(PREFIX, self.objects).await?;
         Ok(operator)
     }
 
     /// Every call fails, for the objects that are there and for new ones.
     async fn outage(&mut self, rig: &Rig) -> Result<()> {
-        say("an outage");
+        progress("an outage");
         let tracked = rig.journal.pick("", crate::journal::ready).len();
         let fault = json!({"effect": {"error": {"code": 14, "message": "The service is unavailable"}}});
         rig.control::<Value>(Method::POST, "faults", &fault).await?;
-        each(0..ZONES, async |index| rig.apply(&object("late", index, PROJECT)?).await).await?;
+        for_each_concurrently(0..ZONES, async |index| rig.apply(&object("late", index, PROJECT)?).await).await?;
         let reported = |versions: &[Version]| versions.last()?.status.conditions.is_false(SYNCED).then_some(());
-        rig.journal.gather("", tracked, reported).await?;
-        quiet(rig).await?;
+        rig.journal.wait_for("", tracked, reported).await?;
+        wait_until_quiet(rig).await?;
         let before = rig.traffic().await?;
         sleep(POLL * 3).await;
         self.outage = rig.traffic().await? - before;
@@ -179,7 +179,7 @@ impl Fleet {
 
 /// Lets the Events that follow the last status land. It does not wait long, so that writes which never
 /// end are counted.
-async fn quiet(rig: &Rig) -> Result<()> {
+async fn wait_until_quiet(rig: &Rig) -> Result<()> {
     for _ in 0..30 {
         let before = rig.traffic().await?;
         sleep(Duration::from_secs(2)).await;

@@ -1,4 +1,4 @@
-//! What no operator could do without: a bare client that writes, and a bare cache that reads.
+//! The lower bounds: a bare client that makes the operator's writes, and a bare cache of its objects.
 
 use std::time::Instant;
 
@@ -15,8 +15,8 @@ use serde_json::json;
 
 use crate::{
     api::{FINALIZER, resource::QueuedResource, status::Status},
-    rig::each,
-    say,
+    progress,
+    rig::for_each_concurrently,
 };
 
 /// All that was written for one object on its way to Ready.
@@ -29,13 +29,13 @@ pub struct Writes {
 
 /// The seconds that it takes to make these writes, with no watch, no read and no cloud.
 pub async fn replay(all: &[Writes]) -> Result<f64> {
-    say(format_args!("the floor for {} objects", all.len()));
+    progress(format_args!("the floor for {} objects", all.len()));
     let client = Client::try_default().await?;
     let objects = Api::<QueuedResource>::default_namespaced(client.clone());
     let events = Api::<Event>::default_namespaced(client);
     let (create, patch) = (PostParams::default(), PatchParams::default());
     let start = Instant::now();
-    each(all, async |writes| {
+    for_each_concurrently(all, async |writes| {
         let name = objects.create(&create, &writes.object).await?.name_any();
         objects.patch(&name, &patch, &Patch::Merge(json!({"metadata": {"finalizers": [FINALIZER]}}))).await?;
         for status in &writes.statuses {

@@ -31,16 +31,16 @@ pub struct Version {
 impl Journal {
     pub fn start(api: Api<QueuedResource>) -> Self {
         let journal = Self::default();
-        let pages = journal.0.clone();
+        let objects = journal.0.clone();
         tokio::spawn(watcher(api, watcher::Config::default()).default_backoff().for_each(move |event| {
             match event {
                 Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
                     let (name, status) = (object.name_any(), object.status.unwrap_or_default());
-                    pages.lock().entry(name).or_default().push(Version { seen: Timestamp::now(), status });
+                    objects.lock().entry(name).or_default().push(Version { seen: Timestamp::now(), status });
                 }
-                Ok(watcher::Event::Delete(object)) => drop(pages.lock().remove(&object.name_any())),
+                Ok(watcher::Event::Delete(object)) => drop(objects.lock().remove(&object.name_any())),
                 Ok(_) => {}
-                Err(error) => crate::say(format_args!("the benchmark's watch failed: {error}")),
+                Err(error) => crate::progress(format_args!("the benchmark's watch failed: {error}")),
             }
             std::future::ready(())
         }));
@@ -49,13 +49,13 @@ impl Journal {
 
     /// What `pick` finds in the versions of each object whose name starts with `prefix`.
     pub fn pick<T>(&self, prefix: &str, pick: impl Fn(&[Version]) -> Option<T>) -> BTreeMap<String, T> {
-        let pages = self.0.lock();
-        let named = pages.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
+        let objects = self.0.lock();
+        let named = objects.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
         named.filter_map(|(name, versions)| pick(versions).map(|found| (name.clone(), found))).collect()
     }
 
     /// Waits for `pick` to find something in `count` objects.
-    pub async fn gather<T>(
+    pub async fn wait_for<T>(
         &self,
         prefix: &str,
         count: usize,
@@ -67,13 +67,13 @@ impl Journal {
 
     /// Waits for `count` objects to be Ready, and returns their cloud requests.
     pub async fn ready(&self, prefix: &str, count: usize) -> Result<BTreeMap<String, Intent>> {
-        self.gather(prefix, count, ready).await
+        self.wait_for(prefix, count, ready).await
     }
 }
 
 pub fn ready(versions: &[Version]) -> Option<Intent> {
     let status = &versions.last()?.status;
-    status.intent.as_ref().filter(|_| status.phase == Some(Phase::Ready)).cloned()
+    if status.phase == Some(Phase::Ready) { status.intent.clone() } else { None }
 }
 
 /// When the object entered the phase that it is in, if that is `phase`.
@@ -82,5 +82,5 @@ pub fn entered(phase: Phase) -> impl Fn(&[Version]) -> Option<Timestamp> {
 }
 
 pub fn ready_and_newer_than(time: Option<Timestamp>) -> impl Fn(&[Version]) -> Option<Intent> {
-    move |versions| ready(versions).filter(|_| versions.first().map(|it| it.seen) > time)
+    move |versions| if versions.first().map(|it| it.seen) > time { ready(versions) } else { None }
 }

@@ -80,6 +80,10 @@ impl Bench {
         Ok(std::fs::write(self.path(name), serde_json::to_vec(result)?)?)
     }
 
+    fn load_if_present<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>> {
+        if self.path(name).exists() { self.load(name).map(Some) } else { Ok(None) }
+    }
+
     fn load<T: DeserializeOwned>(&self, name: &str) -> Result<T> {
         let path = self.path(name);
         let result = serde_json::from_slice(&std::fs::read(&path)?);
@@ -87,7 +91,7 @@ impl Bench {
     }
 }
 
-/// Tells the person who is waiting.
-fn say(progress: impl std::fmt::Display) {
-    eprintln!("{} {progress}", jiff::Timestamp::now().strftime("%T"));
+/// Prints a line of progress, with the time.
+fn progress(line: impl std::fmt::Display) {
+    eprintln!("{} {line}", jiff::Timestamp::now().strftime("%T"));
 }

@@ -11,20 +11,20 @@ use tokio::time::sleep;
 use crate::{
     api::status::{Intent, Phase},
     journal::{entered, ready_and_newer_than},
-    rig::{POLL, PROJECT, Rig, ZONES, each, object, seconds},
+    rig::{POLL, PROJECT, Rig, ZONES, for_each_concurrently, object, seconds},
 };
 
 const SAMPLES: usize = 200;
 
 /// Seconds.
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub struct Spread {
+pub struct Percentiles {
     pub median: f64,
     pub p99: f64,
     pub most: f64,
 }
 
-impl Spread {
+impl Percentiles {
     /// From each start to the end of the same name.
     fn between(starts: &BTreeMap<String, Timestamp>, ends: &BTreeMap<String, Timestamp>) -> Result<Self> {
         let span = |(name, start)| Ok(seconds(start, *ends.get(name).with_context(|| format!("{name} has no end"))?));
@@ -36,11 +36,16 @@ impl Spread {
 }
 
 /// From just before each apply until its create has reached the emulator, that call's 50 ms included.
-pub async fn applies(rig: &Rig) -> Result<Spread> {
+pub async fn applies(rig: &Rig) -> Result<Percentiles> {
     paced_applies(rig, PROJECT, Duration::from_millis(200), |done| done < SAMPLES).await
 }
 
-pub async fn paced_applies(rig: &Rig, project: &str, gap: Duration, more: impl Fn(usize) -> bool) -> Result<Spread> {
+pub async fn paced_applies(
+    rig: &Rig,
+    project: &str,
+    gap: Duration,
+    more: impl Fn(usize) -> bool,
+) -> Result<Percentiles> {
     let mut starts = BTreeMap::new();
     while more(starts.len()) {
         let object = object("probe", starts.len(), project)?;
@@ -48,7 +53,7 @@ pub async fn paced_applies(rig: &Rig, project: &str, gap: Duration, more: impl F
         rig.apply(&object).await?;
         sleep(gap).await;
     }
-    Spread::between(&starts, &created(rig, "probe", starts.len()).await?)
+    Percentiles::between(&starts, &created(rig, "probe", starts.len()).await?)
 }
 
 /// Waits for the objects to be Ready, and returns when the request of each was created.
@@ -62,7 +67,7 @@ async fn created(rig: &Rig, prefix: &str, count: usize) -> Result<BTreeMap<Strin
 }
 
 /// Acts on each Ready object, in random order and evenly over two polls, and returns when.
-async fn strike(
+async fn act_on_each(
     rig: &Rig,
     prefix: &str,
     act: impl AsyncFn(&Intent) -> Result<()>,
@@ -80,17 +85,18 @@ async fn strike(
 }
 
 /// From a node's turning unhealthy until a watch shows that. It uses the objects of [`applies`].
-pub async fn changes(rig: &Rig) -> Result<Spread> {
-    let starts = strike(rig, "probe", async |request| rig.set_health(request, "TIMEOUT").await).await?;
-    Spread::between(&starts, &rig.journal.gather("probe", SAMPLES, entered(Phase::Unhealthy)).await?)
+pub async fn changes(rig: &Rig) -> Result<Percentiles> {
+    let starts = act_on_each(rig, "probe", async |request| rig.set_health(request, "TIMEOUT").await).await?;
+    Percentiles::between(&starts, &rig.journal.wait_for("probe", SAMPLES, entered(Phase::Unhealthy)).await?)
 }
 
 /// From a replica's preemption until its replacement's create has reached the emulator.
-pub async fn preemptions(rig: &Rig) -> Result<Spread> {
-    each(0..ZONES, async |index| rig.apply_set(&format!("set-{index}"), index, SAMPLES / ZONES).await).await?;
-    let starts = strike(rig, "set", async |request| rig.preempt(request).await).await?;
-    rig.journal.gather("set", SAMPLES, ready_and_newer_than(starts.values().min().copied())).await?;
-    Spread::between(&by_replica(starts), &by_replica(created(rig, "set", SAMPLES).await?))
+pub async fn preemptions(rig: &Rig) -> Result<Percentiles> {
+    for_each_concurrently(0..ZONES, async |index| rig.apply_set(&format!("set-{index}"), index, SAMPLES / ZONES).await)
+        .await?;
+    let starts = act_on_each(rig, "set", async |request| rig.preempt(request).await).await?;
+    rig.journal.wait_for("set", SAMPLES, ready_and_newer_than(starts.values().min().copied())).await?;
+    Percentiles::between(&by_replica(starts), &by_replica(created(rig, "set", SAMPLES).await?))
 }
 
 /// A child is named SET-REPLICA-SERIAL.

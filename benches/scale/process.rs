@@ -33,7 +33,7 @@ impl Process {
     }
 
     /// Waits for it to print `lead`, and returns the rest of that line.
-    pub async fn says(&self, lead: &str) -> Result<String> {
+    pub async fn wait_for_line(&self, lead: &str) -> Result<String> {
         let rest = async || {
             let log = fs::read_to_string(&self.log)?;
             Ok(log.split_once(lead).and_then(|(_, rest)| rest.split_once('\n')).map(|(rest, _)| rest.to_owned()))

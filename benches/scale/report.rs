@@ -22,19 +22,19 @@ pub fn run(bench: &Bench) -> Result<()> {
     let mut fleets: Vec<Fleet> =
         names.filter(|name| name.starts_with("fleet-")).map(|name| bench.load(name)).collect::<Result<_>>()?;
     fleets.sort_by_key(|fleet| fleet.objects);
-    let storm: Option<Storm> = bench.path("storm").exists().then(|| bench.load("storm")).transpose()?;
-    let churn: Option<Churn> = bench.path("churn").exists().then(|| bench.load("churn")).transpose()?;
+    let storm: Option<Storm> = bench.load_if_present("storm")?;
+    let churn: Option<Churn> = bench.load_if_present("churn")?;
 
     let columns = |cell: &dyn Fn(&Fleet) -> String| fleets.iter().map(cell).collect::<Vec<_>>().join(" | ");
     println!("| Objects | {} | Target |", columns(&|fleet| fleet.objects.to_string()));
     println!("|---|{}---|", "---|".repeat(fleets.len()));
     for (figure, target, cell) in TRAFFIC.iter().chain(TIME).chain(SIZE) {
-        println!("| {figure} | {} | {target} |", columns(&|fleet| mark_of(cell(fleet))));
+        println!("| {figure} | {} | {target} |", columns(&|fleet| highlight_miss(cell(fleet))));
     }
 
     println!("\n| Figure | Result | Target |\n|---|---|---|");
     let row = |figure: &str, cell: Option<Cell>, target: &str| {
-        println!("| {figure} | {} | {target} |", cell.map_or("not run".into(), mark_of));
+        println!("| {figure} | {} | {target} |", cell.map_or("not run".into(), highlight_miss));
     };
     let sized = |objects| fleets.iter().find(|fleet| fleet.objects == objects);
     row("From 1,000 to 10,000 objects", sized(1000).zip(sized(10_000)).map(growth), "at most 10 times");
@@ -48,11 +48,15 @@ pub fn run(bench: &Bench) -> Result<()> {
 
     let path = bench.results.join("performance.svg");
     chart::draw(&path, &fleets, churn.as_ref())?;
-    crate::say(format_args!("the chart is {}", path.display()));
+    crate::progress(format_args!("the chart is {}", path.display()));
     Ok(())
 }
 
-fn mark_of((text, met): Cell) -> String {
+fn missed(text: &str) -> Cell {
+    (text.into(), false)
+}
+
+fn highlight_miss((text, met): Cell) -> String {
     if met { text } else { format!("**{text}: missed**") }
 }
 
@@ -62,9 +66,9 @@ const TRAFFIC: &[Row] = &[
         // The window can cut into one more poll of a zone.
         (format!("{reads:.0}"), it.steady.gets == 0.0 && reads <= pages as f64 * 1.05)
     }),
-    ("Writes and cloud changes at rest", "0", |it| silence(it.steady)),
-    ("The same in an outage, once reported", "0", |it| silence(it.outage)),
-    ("The same for a restart", "0", |it| silence(it.restart)),
+    ("Writes and cloud changes at rest", "0", |it| expect_no_traffic(it.steady)),
+    ("The same in an outage, once reported", "0", |it| expect_no_traffic(it.outage)),
+    ("The same for a restart", "0", |it| expect_no_traffic(it.restart)),
     ("Writes per object to Ready, beyond one per change", "at most 3", |it| {
         let refused = it.mass_apply.refused_writes;
         let note = if refused == 0.0 { String::new() } else { format!(" (and {refused} refused in all)") };
@@ -75,7 +79,7 @@ const TRAFFIC: &[Row] = &[
 
 const TIME: &[Row] = &[
     ("Mass apply to all Ready (the floor)", "1.5 times the floor, plus activation and a poll", |it| {
-        let Some(floor) = it.floor_seconds else { return ("no floor".into(), false) };
+        let Some(floor) = it.floor_seconds else { return missed("no floor") };
         let limit = floor * 1.5 + it.activation_seconds + POLL.as_secs_f64();
         (format!("{:.1} s ({floor:.1} s)", it.ready_seconds), it.ready_seconds <= limit)
     }),
@@ -107,13 +111,13 @@ impl Fleet {
     }
 }
 
-fn silence(traffic: Traffic) -> Cell {
+fn expect_no_traffic(traffic: Traffic) -> Cell {
     let count = traffic.writes + traffic.changes;
     (count.to_string(), count == 0.0)
 }
 
-fn apply(spread: crate::probes::Spread) -> Cell {
-    (format!("{:.0} ms", spread.p99 * 1000.0), spread.p99 < 0.25)
+fn apply(latency: crate::probes::Percentiles) -> Cell {
+    (format!("{:.0} ms", latency.p99 * 1000.0), latency.p99 < 0.25)
 }
 
 fn within_a_poll(p99: f64, grace: f64) -> Cell {

@@ -65,7 +65,7 @@ impl Rig {
             tpuq: bench.tpuq.clone(),
             logs,
             http: reqwest::Client::builder().no_proxy().build()?,
-            endpoint: format!("http://{}", emulator.says("http://").await?),
+            endpoint: format!("http://{}", emulator.wait_for_line("http://").await?),
             _emulator: emulator,
         };
         let settings = json!({"seconds": {"call": 0.05}, "open": {"maxPageSize": PAGE}});
@@ -195,7 +195,10 @@ pub fn object(prefix: &str, index: usize, project: &str) -> Result<QueuedResourc
     Ok(QueuedResource::new(&format!("{prefix}-{index}"), serde_json::from_value(request(index, project))?))
 }
 
-pub async fn each<T>(items: impl IntoIterator<Item = T>, call: impl AsyncFn(T) -> Result<()>) -> Result<()> {
+pub async fn for_each_concurrently<T>(
+    items: impl IntoIterator<Item = T>,
+    call: impl AsyncFn(T) -> Result<()>,
+) -> Result<()> {
     futures::stream::iter(items).map(|item| call(item)).buffer_unordered(AT_ONCE).try_collect().await
 }
 

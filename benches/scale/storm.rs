@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use crate::{
     Bench,
     journal::ready_and_newer_than,
-    probes::{Spread, paced_applies},
-    rig::{LIMIT_LIFTED, OTHER_PROJECT, POLL, PROJECT, Rig, each, seconds},
-    say,
+    probes::{Percentiles, paced_applies},
+    progress,
+    rig::{LIMIT_LIFTED, OTHER_PROJECT, POLL, PROJECT, Rig, for_each_concurrently, seconds},
 };
 
 pub const REPLICAS: usize = 500;
@@ -24,11 +24,11 @@ pub struct Storm {
     pub busiest_minute: usize,
     pub recovery_seconds: f64,
     /// From an apply in the other project to its create. The namespace is the same.
-    pub bystander: Spread,
+    pub bystander: Percentiles,
 }
 
 pub async fn run(bench: &Bench) -> Result<Storm> {
-    say(format_args!("filling a set of {REPLICAS}"));
+    progress(format_args!("filling a set of {REPLICAS}"));
     let rig = Rig::start(bench, "storm").await?;
     let operator = rig.operator(LIMIT_LIFTED)?;
     rig.apply_set("storm", 0, REPLICAS).await?;
@@ -37,9 +37,9 @@ pub async fn run(bench: &Bench) -> Result<Storm> {
     let _operator = rig.operator(&[])?;
     tokio::time::sleep(POLL * 2).await;
 
-    say("preempting all of it");
+    progress("preempting all of it");
     let start = Timestamp::now();
-    each(requests.values(), async |request| rig.preempt(request).await).await?;
+    for_each_concurrently(requests.values(), async |request| rig.preempt(request).await).await?;
     let recovering = |_| rig.journal.pick("storm", ready_and_newer_than(Some(start))).len() < REPLICAS;
     // Just slow enough that the other project's own limit never holds one up.
     let bystander = paced_applies(&rig, OTHER_PROJECT, Duration::from_millis(1500), recovering).await?;
