@@ -173,6 +173,8 @@ pub fn whole_seconds(time: Timestamp) -> Timestamp {
 
 #[cfg(test)]
 mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
     use super::*;
 
     #[test]
@@ -191,15 +193,26 @@ mod tests {
         }
     }
 
-    #[test]
-    fn any_duration_keeps_its_length_in_googles_spelling() {
-        let mut dice = fastrand::Rng::with_seed(1);
-        for _ in 0..10_000 {
-            let [d, h, m, s, nanos] = [9999, 9999, 999_999, 99_999, 999_999_999].map(|most| dice.i64(0..=most));
-            let span: DurationSpec = format!("{d}d{h}h{m}m{s}.{nanos:09}s").parse().unwrap();
-            let expected =
-                SignedDuration::from_secs(((d * 24 + h) * 60 + m) * 60 + s) + SignedDuration::from_nanos(nanos);
-            assert_eq!(span.in_seconds().to_string().parse::<DurationSpec>().unwrap().get(), expected, "{span}");
+    proptest! {
+        #![proptest_config(ProptestConfig {
+            cases: 10_000,
+            rng_seed: RngSeed::Fixed(1),
+            failure_persistence: None,
+            ..ProptestConfig::default()
+        })]
+
+        #[test]
+        fn any_duration_keeps_its_length_in_googles_spelling(
+            days in 0..=9999_i64,
+            hours in 0..=9999_i64,
+            minutes in 0..=999_999_i64,
+            seconds in 0..=99_999_i64,
+            nanos in 0..=999_999_999_i64,
+        ) {
+            let written: DurationSpec = format!("{days}d{hours}h{minutes}m{seconds}.{nanos:09}s").parse().unwrap();
+            let whole = SignedDuration::from_secs(((days * 24 + hours) * 60 + minutes) * 60 + seconds);
+            let sent: DurationSpec = written.in_seconds().to_string().parse().unwrap();
+            prop_assert_eq!(sent.get(), whole + SignedDuration::from_nanos(nanos));
         }
     }
 

@@ -1,5 +1,17 @@
 //! Seeded random manifests, through the real API server and the real operator.
 
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeSet,
+};
+
+use proptest::{
+    option,
+    prelude::*,
+    sample::{Index, select},
+    strategy::ValueTree,
+    test_runner::{RngSeed, TestRunner},
+};
 use serde_json::{Value, json};
 
 use crate::{
@@ -7,91 +19,103 @@ use crate::{
     rig::*,
 };
 
-struct Dice(fastrand::Rng);
+/// Each step of shrinking is a round trip through the operator, so there are few.
+fn runner(cases: u32) -> TestRunner {
+    TestRunner::new(ProptestConfig {
+        cases,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        max_shrink_iters: 50,
+        max_global_rejects: 200 * cases,
+        ..ProptestConfig::default()
+    })
+}
 
-impl Dice {
-    fn of<'a>(&mut self, choices: &[&'a str]) -> &'a str {
-        self.0.choice(choices).unwrap()
-    }
+/// Values for a test that applies them all before it starts the operator.
+fn samples<S: Strategy>(strategy: &S, count: u32) -> Vec<S::Value> {
+    let mut runner = runner(count);
+    (0..count).map(|_| strategy.new_tree(&mut runner).unwrap().current()).collect()
+}
 
-    /// Most often valid, and otherwise one character away from it.
-    fn spoil(&mut self, mut text: String) -> String {
-        if self.0.u8(..3) == 0 && !text.is_empty() {
-            let at = self.0.usize(..text.len());
-            text.replace_range(
-                at..at + self.0.usize(..2),
-                self.of(&["", "0", "9", ".", "-", "+", ":", "/", " ", "s", "z", "é", "\n"]),
-            );
+/// One time in three, a character of the ASCII text is inserted, replaced or removed.
+fn with_typos(texts: impl Strategy<Value = String> + 'static) -> BoxedStrategy<String> {
+    let typo = (any::<Index>(), 0..2_usize, "[-09.+:/ szé\n]?");
+    let mistype = |(mut text, typo): (String, Option<(Index, usize, String)>)| {
+        if let Some((position, removed, inserted)) = typo
+            && !text.is_empty()
+        {
+            let at = position.index(text.len());
+            text.replace_range(at..at + removed, &inserted);
         }
         text
-    }
+    };
+    (texts, option::weighted(1.0 / 3.0, typo)).prop_map(mistype).boxed()
+}
 
-    fn digits(&mut self, most: usize) -> String {
-        (0..self.0.usize(1..=most)).map(|_| self.0.digit(10)).collect()
-    }
+/// Each part may have one digit more than is allowed.
+const DURATIONS: &str = r"([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}(\.[0-9]{1,10})?s)?";
+const IDS: &str = "[-abZ7._~+%]{1,8}";
 
-    fn duration(&mut self) -> String {
-        let seconds = if self.0.bool() { "s".into() } else { format!(".{}s", self.digits(10)) };
-        let units = [("d", 5), ("h", 6), ("m", 8), (&seconds, 10)];
-        let parts = units
-            .into_iter()
-            .map(|(unit, most)| if self.0.bool() { format!("{}{unit}", self.digits(most)) } else { String::new() });
-        parts.collect()
-    }
+/// Times around the limits of each of their parts.
+fn times() -> impl Strategy<Value = String> {
+    let date = (1890..3010, 1..=12, 26..=31).prop_map(|(year, month, day)| format!("{year}-{month:02}-{day}"));
+    let clock = r"2[1-4]:(57|58|59|60):(57|58|59|60)(|\.5|\.123456789)";
+    let offset = select(&["Z", "Z", "+23:59", "-05:30", "-00:00"]);
+    (date, clock, offset).prop_map(|(date, clock, offset)| format!("{date}T{clock}{offset}"))
+}
 
-    fn time(&mut self) -> String {
-        let date = format!("{}-{:02}-{:02}", self.0.u16(1890..3010), self.0.u8(1..=12), self.0.u8(26..=31));
-        let clock = format!("{:02}:{:02}:{:02}", self.0.u8(21..=24), self.0.u8(57..=60), self.0.u8(57..=60));
-        format!(
-            "{date}T{clock}{}{}",
-            self.of(&["", ".5", ".123456789"]),
-            self.of(&["Z", "Z", "+23:59", "-05:30", "-00:00"])
-        )
+/// Values for the part of a CRD's schema that has this name. They may well break one of its rules.
+fn values(name: &str, schema: &Value) -> BoxedStrategy<Value> {
+    let rule_message = text(&schema["x-kubernetes-validations"][0]["message"]);
+    match text(&schema["type"]) {
+        _ if schema.get("enum").is_some() => select(items(&schema["enum"]).to_vec()).boxed(),
+        "object" if schema.get("additionalProperties").is_some() => Just(json!({"k": "v"})).boxed(),
+        "object" => objects(schema),
+        "array" => values(name, &schema["items"]).prop_map(|item| json!([item])).boxed(),
+        "boolean" => any::<bool>().prop_map_into().boxed(),
+        "integer" => (2..5).prop_map_into().boxed(),
+        _ if rule_message.starts_with("write a duration") => (1..256).prop_map(|n| format!("{n}m").into()).boxed(),
+        _ if rule_message.starts_with("write an RFC") => "2[1-9][0-9]{2}-01-01T00:00:00Z".prop_map_into().boxed(),
+        _ if name == "type" => Just(json!("V4")).boxed(),
+        _ if name == "topology" => Just(json!("2x2x1")).boxed(),
+        _ => "a[0-9]{10}".prop_map_into().boxed(),
     }
+}
 
-    fn id(&mut self) -> String {
-        (0..self.0.usize(1..9)).map(|_| self.of(&["a", "b", "Z", "7", ".", "-", "_", "~", "+", "%"])).collect()
-    }
-
-    /// A random value for a part of the CRD's schema. It may well break one of the rules.
-    fn fill(&mut self, name: &str, schema: &Value) -> Value {
-        let fix = text(&schema["x-kubernetes-validations"][0]["message"]);
-        match text(&schema["type"]) {
-            _ if schema.get("enum").is_some() => self.0.choice(items(&schema["enum"])).unwrap().clone(),
-            "object" if schema.get("additionalProperties").is_some() => json!({"k": "v"}),
-            "object" => {
-                let required = |field: &str| items(&schema["required"]).contains(&field.into());
-                let fields = schema["properties"].as_object().into_iter().flatten();
-                let chosen: Vec<_> = fields.filter(|(field, _)| required(field) || self.0.u8(..4) == 0).collect();
-                Value::Object(
-                    chosen.into_iter().map(|(field, schema)| (field.clone(), self.fill(field, schema))).collect(),
-                )
-            }
-            "array" => json!([self.fill(name, &schema["items"])]),
-            "boolean" => self.0.bool().into(),
-            "integer" => self.0.u8(2..5).into(),
-            _ if fix.starts_with("write a duration") => format!("{}m", self.0.u8(1..)).into(),
-            _ if fix.starts_with("write an RFC") => format!("{}-01-01T00:00:00Z", self.0.u16(2100..2999)).into(),
-            _ if name == "type" => "V4".into(),
-            _ if name == "topology" => "2x2x1".into(),
-            _ => format!("a{}", self.0.u32(..)).into(),
+/// Objects with every required field, and a quarter of the others.
+fn objects(schema: &Value) -> BoxedStrategy<Value> {
+    let mut fields = Vec::new();
+    for (name, field_schema) in schema["properties"].as_object().into_iter().flatten() {
+        let field = (Just(name.clone()), values(name, field_schema));
+        if items(&schema["required"]).contains(&json!(name)) {
+            fields.push(field.prop_map(Some).boxed());
+        } else {
+            fields.push(option::weighted(0.25, field).boxed());
         }
     }
+    fields.prop_map(|fields| Value::Object(fields.into_iter().flatten().collect())).boxed()
 }
 
 #[test]
 fn whatever_duration_time_or_id_the_crd_admits_the_operator_can_read() {
     let mut rig = Rig::without_operator();
-    let mut dice = Dice(fastrand::Rng::with_seed(1));
-    let mut admitted = [0; 4];
-    for index in 0..320 {
-        let value = [Dice::duration, Dice::time, Dice::id, Dice::id][index % 4](&mut dice);
-        let value = dice.spoil(value);
-        // The operator stops at the project, but only after it has reported a spec that it cannot read.
-        let mut changes = json!({"project": "barred"});
-        changes[["maxActiveDuration", "activeUntil", "queuedResourceId", "zone"][index % 4]] = value.into();
-        admitted[index % 4] += usize::from(rig.try_apply(&qr(&format!("a{index}"), changes)).is_ok());
-    }
+    let fields = [
+        ("maxActiveDuration", with_typos(DURATIONS)),
+        ("activeUntil", with_typos(times())),
+        ("queuedResourceId", with_typos(IDS)),
+        ("zone", with_typos(IDS)),
+    ];
+    let admitted = fields.map(|(field, texts)| {
+        let mut admitted = 0;
+        for (index, value) in samples(&texts, 80).into_iter().enumerate() {
+            // The operator stops at the project, but only after it has reported a spec that it cannot read.
+            let changes = json!({"project": "barred", field: value});
+            if rig.try_apply(&qr(&format!("{}-{index}", field.to_lowercase()), changes)).is_ok() {
+                admitted += 1;
+            }
+        }
+        admitted
+    });
     assert!(admitted.iter().all(|count| (3..78).contains(count)), "{admitted:?}");
     rig.cloud.set(json!({"denied": {"barred": "permission"}}));
     rig.start(&["--poll-interval", "1h"]);
@@ -137,70 +161,81 @@ fn as_sent(name: &str, value: &Value) -> Value {
     }
 }
 
+/// Specs that ask the emulator for a TPU that it has, with any of Google's other fields.
+fn request_specs(spec_schema: &Value) -> impl Strategy<Value = Value> + use<> {
+    (objects(spec_schema), objects(&spec_schema["properties"]["tpu"])).prop_map(|(mut spec, tpu)| {
+        spec["tpu"] = tpu;
+        let not_googles = json!({
+            "zone": ZONE, "project": null, "management": null, "deletionPolicy": null, "publish": null,
+            "activeUntil": null, "maxActiveDuration": null,
+        });
+        json_patch::merge(&mut spec, &not_googles);
+        let entry = &mut spec["tpu"]["nodeSpec"][0];
+        let kind = if entry["node"].get("acceleratorConfig").is_none() { "v4-8".into() } else { Value::Null };
+        let node = json!({"runtimeVersion": "r", "acceleratorType": kind, "metadataFrom": null});
+        json_patch::merge(entry, &json!({"parent": null, "node": node}));
+        spec
+    })
+}
+
+/// The API version and the body that the documentation promises for a spec, tpuq's labels aside.
+fn expected_create(spec: &Value, v2: &Value) -> (&'static str, Value) {
+    let mut body = as_sent("", spec);
+    json_patch::merge(&mut body, &json!({"zone": null, "queuedResourceId": null}));
+    let mut on_v2 = body.clone();
+    on_v2.as_object_mut().unwrap().retain(|key, value| key != "provisioningModel" || *value != "STANDARD");
+    let (version, mut body) =
+        if conforms(v2, &v2["QueuedResource"], &on_v2) { ("v2", on_v2) } else { ("v2alpha1", body) };
+
+    let entry = body["tpu"]["nodeSpec"][0].as_object_mut().unwrap();
+    if version == "v2alpha1"
+        && let Some(slices) = entry.remove("multisliceParams")
+    {
+        entry.insert("multiNodeParams".into(), slices);
+    }
+    if !entry.keys().any(|key| key.ends_with("Params")) {
+        entry.entry("nodeId").or_insert(spec["queuedResourceId"].clone());
+    }
+    entry.insert("parent".into(), format!("projects/{PROJECT}/locations/{ZONE}").into());
+    (version, body)
+}
+
 #[test]
 fn any_admitted_request_is_sent_whole_on_the_oldest_version_that_has_its_fields() {
     let (rig, crds) = (Rig::with(&["--poll-interval", "2s"]), crds());
     let (v2, alpha) = (discovery("v2"), discovery("v2alpha1"));
-    let mut dice = Dice(fastrand::Rng::with_seed(1));
-    let mut versions = std::collections::BTreeSet::new();
-    for index in 0..60 {
-        let name = format!("a{index}");
-        let mut expected = std::iter::repeat_with(|| {
-            let mut spec = dice.fill("", &schema(&crds[0])["properties"]["spec"]);
-            spec["tpu"] = dice.fill("", &schema(&crds[0])["properties"]["spec"]["properties"]["tpu"]);
-            let own = json!({"zone": ZONE, "project": null, "queuedResourceId": name, "management": null, "deletionPolicy": null, "publish": null, "activeUntil": null, "maxActiveDuration": null});
-            json_patch::merge(&mut spec, &own);
-            let entry = &mut spec["tpu"]["nodeSpec"][0];
-            let kind = if entry["node"].get("acceleratorConfig").is_none() { "v4-8".into() } else { Value::Null };
-            json_patch::merge(entry, &json!({"parent": null, "node": {"runtimeVersion": "r", "acceleratorType": kind, "metadataFrom": null}}));
-            spec
-        })
-        .take(200)
-        .find(|spec| rig.try_apply(&json!({"apiVersion": "tpuq.dev/v1alpha1", "kind": QR, "metadata": {"name": name}, "spec": spec})).is_ok())
-        .map(|spec| as_sent("", &spec))
-        .unwrap();
+    let (cases, versions) = (Cell::new(0), RefCell::new(BTreeSet::new()));
+    let result = runner(60).run(&request_specs(&schema(&crds[0])["properties"]["spec"]), |mut spec| {
+        let name = format!("a{}", cases.replace(cases.get() + 1));
+        spec["queuedResourceId"] = json!(name);
+        let object = json!({"apiVersion": "tpuq.dev/v1alpha1", "kind": QR, "metadata": {"name": name}, "spec": spec});
+        prop_assume!(rig.try_apply(&object).is_ok());
 
         let mut sent = until("the create", || {
             rig.cloud.changes("create").into_iter().find(|it| it["id"] == name).ok_or_else(String::new)
         });
-        json_patch::merge(&mut expected, &json!({"zone": null, "queuedResourceId": null}));
-        let mut on_v2 = expected.clone();
-        on_v2.as_object_mut().unwrap().retain(|key, value| key != "provisioningModel" || *value != "STANDARD");
-        let fits_v2 = conforms(&v2, &v2["QueuedResource"], &on_v2);
-        let (version, schemas, mut expected) =
-            if fits_v2 { ("v2", &v2, on_v2) } else { ("v2alpha1", &alpha, expected) };
-        assert_eq!(sent["version"], version, "{expected}");
-        assert!(conforms(schemas, &schemas["QueuedResource"], &sent["body"]), "{}", sent["body"]);
-        versions.insert(version);
+        let (version, expected) = expected_create(&spec, &v2);
+        let schemas = if version == "v2" { &v2 } else { &alpha };
+        prop_assert_eq!(text(&sent["version"]), version);
+        prop_assert!(conforms(schemas, &schemas["QueuedResource"], &sent["body"]), "{}", sent["body"]);
+        versions.borrow_mut().insert(version);
 
-        let entry = expected["tpu"]["nodeSpec"][0].as_object_mut().unwrap();
-        if let (false, Some(slices)) = (fits_v2, entry.get("multisliceParams").cloned()) {
-            entry.remove("multisliceParams");
-            entry.insert("multiNodeParams".into(), slices);
-        }
-        if !entry.keys().any(|key| key.ends_with("Params")) {
-            entry.entry("nodeId").or_insert(name.into());
-        }
-        entry.insert("parent".into(), format!("projects/{PROJECT}/locations/{ZONE}").into());
         let node = sent["body"]["tpu"]["nodeSpec"][0]["node"].as_object_mut().unwrap();
         node["labels"].as_object_mut().unwrap().retain(|key, _| !key.starts_with("tpuq-"));
         node.retain(|key, value| key != "labels" || *value != json!({}));
-        assert_eq!(sent["body"], expected);
-    }
-    assert_eq!(versions.len(), 2);
+        prop_assert_eq!(&sent["body"], &expected);
+        Ok(())
+    });
+    result.unwrap();
+    assert_eq!(versions.borrow().len(), 2);
 }
 
 #[test]
 fn whatever_set_the_crd_admits_the_operator_can_read() {
     let (mut rig, crds) = (Rig::without_operator(), crds());
-    let mut dice = Dice(fastrand::Rng::with_seed(1));
-    for index in 0..150 {
-        let mut fields = dice.fill("", &schema(&crds[1])["properties"]["spec"]);
-        let stagger = dice.duration();
-        json_patch::merge(
-            &mut fields,
-            &json!({"template": null, "publish": null, "replicas": 0, "stagger": dice.spoil(stagger)}),
-        );
+    let sets = (objects(&schema(&crds[1])["properties"]["spec"]), with_typos(DURATIONS));
+    for (index, (mut fields, stagger)) in samples(&sets, 150).into_iter().enumerate() {
+        json_patch::merge(&mut fields, &json!({"template": null, "publish": null, "replicas": 0, "stagger": stagger}));
         drop(rig.try_apply(&set(&format!("s{index}"), fields)));
     }
     assert!((20..140).contains(&rig.list(SET).len()));
