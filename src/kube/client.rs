@@ -60,7 +60,10 @@ pub struct KubeClient {
 impl KubeClient {
     pub async fn connect() -> anyhow::Result<Self> {
         let fix = "no Kubernetes cluster is configured; set KUBECONFIG, or run in a Pod";
-        let mut config = kube::Config::infer().await.context(fix)?;
+        Self::new(kube::Config::infer().await.context(fix)?).context(fix)
+    }
+
+    pub fn new(mut config: kube::Config) -> kube::Result<Self> {
         // A write that is retried out of sight could land long after the decision that it came from.
         config.default_retry = false;
         // Longer than a quiet watch lasts.
@@ -69,7 +72,7 @@ impl KubeClient {
         let instance = format!("{}_{:08x}", clip(&host, 100), fastrand::u32(..)).into();
         Ok(Self {
             server: config.cluster_url.to_string().trim_end_matches('/').into(),
-            client: config.try_into().context(fix)?,
+            client: config.try_into()?,
             instance,
             lease_deadline: LeaseDeadline::default(),
             writes: Semaphore::new(WRITES_AT_ONCE).into(),

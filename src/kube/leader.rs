@@ -33,7 +33,7 @@ impl LeaseDeadline {
         self.0.lock().is_none_or(|until| Instant::now() < until)
     }
 
-    fn set(&self, until: Instant) {
+    pub(super) fn set(&self, until: Instant) {
         *self.0.lock() = Some(until);
     }
 }

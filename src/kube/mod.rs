@@ -3,6 +3,8 @@
 pub mod cache;
 pub mod client;
 pub mod error;
+#[cfg(test)]
+mod fence_tests;
 pub mod leader;
 mod merge_patch;
 pub mod object_api;

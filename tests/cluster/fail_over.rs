@@ -33,7 +33,7 @@ fn standby(rig: &Rig) -> Process {
 }
 
 /// A way to the API server that goes silent when told to, as a partition does. Returns its port.
-fn severable(mut cut: watch::Receiver<bool>) -> u16 {
+fn severable_relay(mut cut: watch::Receiver<bool>) -> u16 {
     let server = text(&kubeconfig()["clusters"][0]["cluster"]["server"]).trim_start_matches("https://");
     let listener = block_on(TcpListener::bind("127.0.0.1:0")).unwrap();
     let port = listener.local_addr().unwrap().port();
@@ -60,7 +60,7 @@ fn a_leader_that_is_cut_off_stops_changing_the_cloud_before_its_lease_runs_out()
     let rig = Rig::without_operator();
     let (cut, is_cut) = watch::channel(false);
     let mut config = kubeconfig().clone();
-    config["clusters"][0]["cluster"]["server"] = format!("https://127.0.0.1:{}", severable(is_cut)).into();
+    config["clusters"][0]["cluster"]["server"] = format!("https://127.0.0.1:{}", severable_relay(is_cut)).into();
     let config = file(config.to_string());
     let mut leader = replica(&rig, Some(path(&config)));
     // It has a reason to call Google again and again, which needs no write to Kubernetes.
@@ -74,6 +74,38 @@ fn a_leader_that_is_cut_off_stops_changing_the_cloud_before_its_lease_runs_out()
     assert_contains(&leader.log(), "the Lease was lost");
     let expiry = time(&rig.get("Lease", "tpuq-test-leader").unwrap()["spec"]["renewTime"]) + LEASE;
     assert!(rig.cloud.changes("").iter().all(|change| time(&change["time"]) < expiry - LEASE / 3));
+}
+
+/// Lets the user `leader` do anything in these API groups, and nothing else, in the rig's namespace.
+fn allow_groups(rig: &Rig, groups: &[&str]) {
+    let header =
+        |kind| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "leader"}});
+    let (mut role, mut binding) = (header("Role"), header("RoleBinding"));
+    role["rules"] = json!([{"apiGroups": groups, "resources": ["*"], "verbs": ["*"]}]);
+    binding["roleRef"] = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "leader"});
+    binding["subjects"] = json!([{"kind": "User", "name": "leader"}]);
+    rig.kubectl(&["apply", "-f", "-"], &format!("{role}\n{binding}")).ok();
+}
+
+/// Every read before a change still succeeds here, so only the Lease can stop it. The check in `confirm` has
+/// tests of its own, in `src/kube/fence_tests.rs`.
+#[test]
+fn a_leader_that_loses_only_its_lease_stops_changing_the_cloud_before_a_standby_could_lead() {
+    let rig = Rig::without_operator();
+    allow_groups(&rig, &["*"]);
+    let config = kubeconfig_as("leader");
+    let mut leader = replica(&rig, Some(path(&config)));
+    rig.cloud.set_zone(json!({"quotaChips": 1}));
+    rig.apply(&qr("a", json!({})));
+    rig.until_reason("a", "QuotaInUse");
+
+    allow_groups(&rig, &["", "tpuq.dev", "events.k8s.io", "discovery.k8s.io"]);
+    assert_eq!(leader.exit_code(), Some(1));
+    assert_contains(&leader.log(), "the Lease was lost");
+    let renewed = time(&rig.get("Lease", "tpuq-test-leader").unwrap()["spec"]["renewTime"]);
+    let last_change = time(&rig.cloud.changes("").last().unwrap()["time"]);
+    assert!(last_change > renewed, "the leader must have had a reason to go on");
+    assert!(last_change < renewed + LEASE * 9 / 10);
 }
 
 /// It measures time, so no other test runs beside it.
