@@ -1,4 +1,4 @@
-//! The emulator is as unkind as the real service is reported to be.
+//! The emulator has the quirks that users report of the real service.
 
 use serde_json::{Value, json};
 
@@ -65,7 +65,9 @@ fn lists_are_paged_and_an_empty_one_is_an_empty_object() {
     let cloud = Cloud::start();
     assert_eq!(get(&cloud, "queuedResources"), json!({}));
     cloud.set(json!({"open": {"maxPageSize": 2}}));
-    drop(["a", "b", "c"].map(|id| cloud.create(id, json!({}))));
+    for id in ["a", "b", "c"] {
+        cloud.create(id, json!({}));
+    }
     let first = get(&cloud, "queuedResources?pageSize=50");
     let second = get(&cloud, &format!("queuedResources?page_token={}", text(&first["nextPageToken"])));
     assert_eq!((items(&first["queuedResources"]).len(), items(&second["queuedResources"]).len()), (2, 1));

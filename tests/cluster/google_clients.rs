@@ -60,7 +60,9 @@ fn compare(schemas: &Value, theirs: &Value, ours: &Value, path: &str) -> usize {
     assert_eq!(ours["type"], kind, "the CRD lacks {path}, or gives it another type");
     if let Some(admitted) = ours["enum"].as_array() {
         let wanted = items(&theirs["enum"]).iter().filter(|value| !text(value).ends_with("_UNSPECIFIED"));
-        wanted.for_each(|value| assert!(admitted.contains(value), "the CRD lacks {value} in {path}"));
+        for value in wanted {
+            assert!(admitted.contains(value), "the CRD lacks {value} in {path}");
+        }
     }
     if kind == "array" {
         return compare(schemas, &theirs["items"], &ours["items"], path);

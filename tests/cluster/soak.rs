@@ -32,23 +32,18 @@ mod alone {
     }
 
     /// Users and Google act at random. A call of theirs that fails is simply not made.
-    fn churn(rig: &Rig, objects: usize, dice: &mut fastrand::Rng, preempted: &mut BTreeSet<String>) {
-        let object = manifest(dice.usize(..objects));
+    fn churn(rig: &Rig, objects: usize, rng: &mut fastrand::Rng, preempted: &mut BTreeSet<String>) {
+        let object = manifest(rng.usize(..objects));
         let path = rig.path(text(&object["kind"]), name(&object));
-        match dice.u8(..10) {
+        match rng.u8(..10) {
             0..=3 => drop(rig.try_apply(&object)),
             4..=6 => drop(call("DELETE", &path, "", &Value::Null)),
             7 => {
-                drop(call(
-                    "PATCH",
-                    &path,
-                    "application/merge-patch+json",
-                    &json!({"spec": {"replicas": dice.u8(..3)}}),
-                ));
+                drop(call("PATCH", &path, "application/merge-patch+json", &json!({"spec": {"replicas": rng.u8(..3)}})));
             }
             _ => {
                 let ours = rig.cloud.requests().into_iter().filter(|it| !STRANGERS.contains(&text(&it["id"])));
-                let Some(victim) = dice.choice(ours.collect::<Vec<_>>()) else { return };
+                let Some(victim) = rng.choice(ours.collect::<Vec<_>>()) else { return };
                 let [zone, id] = ["zone", "id"].map(|key| text(&victim[key]));
                 let path = format!("emulator/projects/{PROJECT}/locations/{zone}/queuedResources/{id}:preempt");
                 if rig.cloud.call("POST", &path, &json!({})).0 == 200 {
@@ -93,26 +88,31 @@ mod alone {
     fn after_churn_and_faults_the_cloud_equals_the_cluster() {
         let size = std::env::var("TPUQ_TEST_SOAK").unwrap_or_else(|_| "30,25".into());
         let (objects, seconds) = size.split_once(',').map(|(a, b)| (a.parse().unwrap(), b.parse().unwrap())).unwrap();
-        let (mut rig, mut dice) = (Rig::with(&FLAGS), fastrand::Rng::with_seed(1));
-        drop(STRANGERS.map(|id| rig.cloud.create(id, json!({}))));
+        let (mut rig, mut rng) = (Rig::with(&FLAGS), fastrand::Rng::with_seed(1));
+        for id in STRANGERS {
+            rig.cloud.create(id, json!({}));
+        }
         rig.apply(&qr("clash", json!({"queuedResourceId": "taken"})));
         let failure = json!({"error": {"code": 14, "message": "unavailable"}});
         for effect in [failure, json!("hang"), json!("loseReply"), json!({"landLate": 1.5})] {
-            // Four of these strike one call in five between them.
+            // Together, the four faults hit one call in five.
             rig.cloud.control("POST", "faults", json!({"probability": 0.055, "effect": effect}));
         }
-        (0..objects).for_each(|index| drop(rig.apply(&manifest(index))));
+        for index in 0..objects {
+            rig.apply(&manifest(index));
+        }
 
         let mut preempted = BTreeSet::new();
         let (start, length) = (Instant::now(), Duration::from_secs(seconds));
         let (mut next_kill, mut kills, mut restarted) = (start, 0, false);
         while start.elapsed() < length {
-            churn(&rig, objects, &mut dice, &mut preempted);
+            churn(&rig, objects, &mut rng, &mut preempted);
             if Instant::now() > next_kill {
                 rig.start(&FLAGS);
-                (next_kill, kills) = (Instant::now() + Duration::from_millis(dice.u64(200..9000)), kills + 1);
+                (next_kill, kills) = (Instant::now() + Duration::from_millis(rng.u64(200..9000)), kills + 1);
             }
-            if start.elapsed() > length / 3 && !std::mem::replace(&mut restarted, true) {
+            if start.elapsed() > length / 3 && !restarted {
+                restarted = true;
                 restart_the_api_server();
             }
             std::thread::sleep(Duration::from_millis(100));

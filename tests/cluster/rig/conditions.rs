@@ -6,9 +6,10 @@ use super::{condition, items, text};
 
 pub fn check(object: &Value) {
     let status = &object["status"];
-    let Some(phase) = status["phase"].as_str().filter(|_| text(&object["kind"]).starts_with("QueuedResource")) else {
+    if !text(&object["kind"]).starts_with("QueuedResource") {
         return;
-    };
+    }
+    let Some(phase) = status["phase"].as_str() else { return };
     // Ready, Reconciling, Stalled, Complete, Suspended.
     let expected = match phase {
         "Ready" => ["True", "", "", "", ""],

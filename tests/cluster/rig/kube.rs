@@ -96,7 +96,10 @@ impl Namespace {
     /// Every object of ours that a test reads is checked against the condition rules.
     pub fn get(&self, kind: &str, name: &str) -> Option<Value> {
         match call("GET", &self.path(kind, name), "", &Value::Null) {
-            Ok(object) => Some(object).inspect(conditions::check),
+            Ok(object) => {
+                conditions::check(&object);
+                Some(object)
+            }
             Err(error) if error.starts_with("404") => None,
             Err(error) => panic!("{error}"),
         }
@@ -104,7 +107,11 @@ impl Namespace {
 
     pub fn list(&self, kind: &str) -> Vec<Value> {
         let list = call("GET", &self.path(kind, ""), "", &Value::Null).unwrap();
-        items(&list["items"]).iter().inspect(|object| conditions::check(object)).cloned().collect()
+        let objects = items(&list["items"]);
+        for object in objects {
+            conditions::check(object);
+        }
+        objects.to_vec()
     }
 
     #[track_caller]

@@ -1,4 +1,4 @@
-//! What every test stands on.
+//! The fixtures and helpers that the tests share.
 
 mod cloud;
 mod conditions;
@@ -186,7 +186,7 @@ pub fn patiently<T>(limit: Duration, what: &str, mut check: impl FnMut() -> Resu
 
 #[track_caller]
 pub fn eventually(what: &str, mut check: impl FnMut() -> bool) {
-    until(what, || check().then_some(()).ok_or_else(String::new));
+    until(what, || if check() { Ok(()) } else { Err(String::new()) });
 }
 
 pub fn repository(path: &str) -> PathBuf {
