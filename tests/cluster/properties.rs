@@ -55,6 +55,7 @@ fn with_typos(texts: impl Strategy<Value = String> + 'static) -> BoxedStrategy<S
 /// Each part may have one digit more than is allowed.
 const DURATIONS: &str = r"([0-9]{1,5}d)?([0-9]{1,6}h)?([0-9]{1,8}m)?([0-9]{1,10}(\.[0-9]{1,10})?s)?";
 const IDS: &str = "[-abZ7._~+%]{1,8}";
+const ZONES: &str = "[-a-z0-9Z._~+%]{1,8}";
 
 /// Times around the limits of each of their parts.
 fn times() -> impl Strategy<Value = String> {
@@ -103,7 +104,7 @@ fn whatever_duration_time_or_id_the_crd_admits_the_operator_can_read() {
         ("maxActiveDuration", with_typos(DURATIONS)),
         ("activeUntil", with_typos(times())),
         ("queuedResourceId", with_typos(IDS)),
-        ("zone", with_typos(IDS)),
+        ("zone", with_typos(ZONES)),
     ];
     let admitted = fields.map(|(field, texts)| {
         let mut admitted = 0;
