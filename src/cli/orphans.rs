@@ -23,7 +23,7 @@ use crate::{
     cloud::wire::{RemoteResource, RequestState},
     kube::{
         client::{KubeClient, scopes, with_timeout},
-        cluster::KubeError,
+        error::KubeError,
     },
     resource::{
         identity::{Mark, generated_id, mark_of},

@@ -19,6 +19,7 @@ mod google_clients;
 mod grants;
 mod identity;
 mod import;
+mod layout;
 mod life;
 mod monitoring;
 mod newer_crds;

@@ -1,0 +1,98 @@
+//! The layout that docs/architecture.md describes.
+
+use std::{collections::BTreeMap, path::PathBuf};
+
+use crate::rig::*;
+
+/// A module may import only those that come before it.
+const ORDER: [&str; 16] = [
+    "text",
+    "backoff",
+    "process",
+    "metrics",
+    "api",
+    "policy",
+    "cloud",
+    "admission",
+    "kube",
+    "publish",
+    "resource",
+    "set",
+    "operator",
+    "emulator",
+    "import",
+    "cli",
+];
+/// Imports that the order would allow, and that the design does not.
+const FORBIDDEN: [(&str, &str); 5] =
+    [("set", "cloud"), ("set", "resource"), ("kube", "cloud"), ("emulator", "api"), ("emulator", "cloud")];
+
+/// Each Rust file below src/, with its path from there.
+fn sources() -> Vec<(PathBuf, String)> {
+    let root = repository("src");
+    let (mut pending, mut files) = (vec![root.clone()], Vec::new());
+    while let Some(path) = pending.pop() {
+        if path.is_dir() {
+            pending.extend(std::fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
+        } else if path.extension().is_some_and(|extension| extension == "rs") && !path.ends_with("main.rs") {
+            files.push((path.strip_prefix(&root).unwrap().to_owned(), std::fs::read_to_string(&path).unwrap()));
+        }
+    }
+    files
+}
+
+fn first_word(text: &str) -> &str {
+    text.trim_start().split(|c: char| !c.is_alphanumeric() && c != '_').next().unwrap()
+}
+
+/// The top-level modules that paths from `crate::` lead into.
+fn imports(source: &str) -> Vec<&str> {
+    let mut modules = Vec::new();
+    for path in source.split("crate::").skip(1) {
+        if !path.starts_with('{') {
+            modules.push(first_word(path));
+            continue;
+        }
+        let mut depth = 0;
+        for (index, character) in path.char_indices() {
+            depth += i32::from(character == '{') - i32::from(character == '}');
+            if depth == 0 {
+                break;
+            }
+            if depth == 1 && matches!(character, '{' | ',') {
+                modules.push(first_word(&path[index + 1..]));
+            }
+        }
+    }
+    modules.retain(|module| !module.is_empty());
+    modules
+}
+
+#[test]
+fn imports_run_one_way() {
+    assert_eq!(imports("use crate::{a::{b, c}, d,\n};\ncrate::e::f();"), ["a", "d", "e"]);
+    let rank = |module: &str| ORDER.iter().position(|known| *known == module).unwrap_or_else(|| panic!("{module}"));
+    for (path, source) in sources() {
+        let module = first_word(path.to_str().unwrap());
+        for imported in imports(&source) {
+            let allowed = rank(imported) <= rank(module) && !FORBIDDEN.contains(&(module, imported));
+            assert!(allowed, "{} imports {imported}", path.display());
+        }
+    }
+}
+
+#[test]
+fn no_two_types_have_one_name() {
+    let mut declared = BTreeMap::new();
+    for (path, source) in sources() {
+        for line in source.lines() {
+            let line = line.trim_start_matches("pub(super) ").trim_start_matches("pub ");
+            if let Some(("struct" | "enum" | "trait" | "type", rest)) = line.split_once(' ')
+                && let Some(other) = declared.insert(first_word(rest).to_owned(), path.clone())
+            {
+                panic!("{} is in {} and in {}", first_word(rest), other.display(), path.display());
+            }
+        }
+    }
+    assert!(declared.contains_key("Stage"));
+}
