@@ -20,7 +20,7 @@ use crate::{
 
 #[derive(Subcommand)]
 pub enum Import {
-    /// From a gcloud create command, which is not run
+    /// From gcloud's queued-resources create or tpu-vm create, which is not run
     #[command(after_help = "Example:
   tpuq import gcloud -- gcloud compute tpus queued-resources create trainer --zone us-east5-b \\
     --node-id trainer --accelerator-type v6e-16 --runtime-version v2-alpha-tpuv6e --spot
@@ -99,11 +99,13 @@ impl Import {
             }
             Self::Cloud(cloud) => (Ok(cloud.drafts(&mut notes).await?), OutputKind::Resource),
         };
-        match drafts.and_then(|drafts| import::render(drafts, kind, &mut notes)) {
+        let manifests = drafts.and_then(|drafts| import::render(drafts, kind, &mut notes));
+        // The notes come before an error too: a field that was left out is often the cause.
+        for note in notes {
+            output::note(format_args!("note: {note}"));
+        }
+        match manifests {
             Ok(manifests) => {
-                for note in notes {
-                    output::note(format_args!("note: {note}"));
-                }
                 output::print(&manifests)?;
                 Ok(Exit::Done)
             }

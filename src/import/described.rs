@@ -1,5 +1,7 @@
 //! Google describes a request differently from how it was sent. This module undoes those changes.
 
+use std::collections::HashSet;
+
 use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 
@@ -37,7 +39,8 @@ pub fn join_slices(tpu: &mut Tpu, notes: &mut Notes) -> Result<()> {
 /// The prefix, if the IDs are `PREFIX-0`, `PREFIX-1` and so on for all `count` slices, in any order.
 fn numbered_prefix<'a>(ids: &[&'a str], count: usize) -> Option<&'a str> {
     let (prefix, _) = ids.first()?.rsplit_once('-')?;
-    let is_complete = (0..count).all(|index| ids.contains(&format!("{prefix}-{index}").as_str()));
+    let ids: HashSet<_> = ids.iter().copied().collect();
+    let is_complete = (0..count).all(|index| ids.contains(format!("{prefix}-{index}").as_str()));
     is_complete.then_some(prefix)
 }
 

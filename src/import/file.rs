@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use jiff::Timestamp;
 use serde_json::{Map, Value};
 
 use super::{
-    Draft, Notes, described, input,
-    protojson::{camel_case, read_spec},
+    Draft, Notes, described,
+    input::{self, LARGEST_FILE, MIB},
+    other_tools,
+    protojson::{self, camel_case, read_spec},
 };
 use crate::api::{
     names::{Project, Zone},
@@ -29,32 +31,49 @@ pub struct DefaultLocation {
 type JsonObject = Map<String, Value>;
 
 pub fn drafts(path: &Path, defaults: &DefaultLocation, notes: &mut Notes) -> Result<Vec<Draft>> {
-    let bytes = input::read(path)?;
-    let shown_path = if path == "-" { Path::new("stdin") } else { path };
+    let context = || format!("cannot import {}", if path == "-" { Path::new("stdin") } else { path }.display());
+    let Some(bytes) = input::read(path, LARGEST_FILE)? else {
+        bail!("{}: it is over {} MiB; split it into several files", context(), LARGEST_FILE / MIB);
+    };
+    let requests = read_requests(path, &bytes, notes).with_context(context)?;
     let default_title = match path.file_stem().and_then(|stem| stem.to_str()) {
         None | Some("-") => "tpu",
         Some(stem) => stem,
     };
-    parse(&bytes, default_title, defaults, notes).with_context(|| format!("cannot import {}", shown_path.display()))
+    draft_each(requests, default_title, defaults, notes).with_context(context)
 }
 
-fn parse(bytes: &[u8], default_title: &str, defaults: &DefaultLocation, notes: &mut Notes) -> Result<Vec<Draft>> {
+fn read_requests(path: &Path, bytes: &[u8], notes: &mut Notes) -> Result<Vec<JsonObject>> {
+    let text = input::decode(bytes)?;
     let mut requests = Vec::new();
-    for document in input::documents(bytes)? {
-        collect_requests(document, &mut requests, notes)?;
+    let collected = input::documents(&text).and_then(|all| collect_requests(all.into(), &mut requests, notes));
+    if !requests.iter().any(|request| request.contains_key("tpu"))
+        && let Some(explanation) = other_tools::explain(path, &text)
+    {
+        bail!(explanation);
     }
+    collected?;
     ensure!(!requests.is_empty(), "it holds no request; {EXPECTED}");
+    Ok(requests)
+}
+
+fn draft_each(
+    mut requests: Vec<JsonObject>,
+    default_title: &str,
+    defaults: &DefaultLocation,
+    notes: &mut Notes,
+) -> Result<Vec<Draft>> {
     if requests.len() == 1 {
         return Ok(vec![draft(requests.remove(0), default_title, defaults, notes)?]);
     }
-
     // With several requests, each note and error says which one it is about.
     let mut drafts = Vec::new();
     for (index, request) in requests.into_iter().enumerate() {
         let label = id_in_name(&request).map_or_else(|| format!("request {}", index + 1), String::from);
         let mut own_notes = Notes::new();
-        drafts.push(draft(request, default_title, defaults, &mut own_notes).context(label.clone())?);
+        let draft = draft(request, default_title, defaults, &mut own_notes);
         notes.extend(own_notes.iter().map(|note| format!("{label}: {note}")));
+        drafts.push(draft.context(label)?);
     }
     Ok(drafts)
 }
@@ -82,6 +101,8 @@ fn collect_requests(document: Value, requests: &mut Vec<JsonObject>, notes: &mut
         note_gaps_in_page(fields, notes);
         return collect_requests(page, requests, notes);
     }
+    let is_a_node = fields.keys().any(|key| camel_case(key) == "runtimeVersion") && !fields.contains_key("tpu");
+    ensure!(!is_a_node, "it describes a node, not a queued resource; {EXPECTED}");
     // Google's client libraries hold a create call as the request, its parent and its ID.
     if fields.keys().any(|key| camel_case(key) == "queuedResource") && !fields.contains_key("tpu") {
         let Some(Value::Object(body)) = take(&mut fields, "queuedResource") else {
@@ -124,12 +145,14 @@ fn draft(mut fields: JsonObject, default_title: &str, defaults: &DefaultLocation
     fields.insert("queuedResourceId".into(), id.into());
     let mut paths = Vec::new();
     for name in ["name", "parent"] {
-        if let Some(Value::String(path)) = take(&mut fields, name) {
-            paths.push(path);
+        match take(&mut fields, name) {
+            Some(Value::String(path)) => paths.push(path),
+            Some(_) => bail!("{name} must be text; put it in quotes"),
+            None => {}
         }
     }
-    let created = fields.get("createTime").or(fields.get("create_time")).and_then(Value::as_str);
-    let created: Option<Timestamp> = created.and_then(|time| time.parse().ok());
+    let created = fields.get("createTime").or(fields.get("create_time"));
+    let created: Option<Timestamp> = created.and_then(protojson::timestamp);
     let is_from_google = created.is_some() || fields.get("state").is_some_and(Value::is_object);
     let malformed_tier = malformed_tier_key(&fields);
 
@@ -208,15 +231,15 @@ fn set_location(
     let mut project_number = None;
     for path in paths.iter().filter(|path| path.contains('/')) {
         let ["projects", project, "locations", zone, ..] = path.split('/').collect::<Vec<_>>()[..] else {
-            bail!("{path:?} does not start with projects/PROJECT/locations/ZONE");
+            bail!("the name or parent {path:?} does not start with projects/PROJECT/locations/ZONE");
         };
-        let zone: Zone = zone.parse().map_err(Error::msg)?;
+        let zone: Zone = zone.parse().map_err(|why| anyhow!("the zone in {path:?}: {why}"))?;
         let first_zone = spec.zone.get_or_insert(zone.clone());
         ensure!(*first_zone == zone, "it names several zones, {zone} among them; keep one");
         if project.bytes().all(|byte| byte.is_ascii_digit()) {
             project_number = Some(project);
         } else {
-            let project: Project = project.parse().map_err(Error::msg)?;
+            let project: Project = project.parse().map_err(|why| anyhow!("the project in {path:?}: {why}"))?;
             let first_project = spec.project.get_or_insert(project.clone());
             ensure!(*first_project == project, "it names several projects, {project} among them; keep one");
         }

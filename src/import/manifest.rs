@@ -74,8 +74,8 @@ pub fn render(drafts: Vec<Draft>, kind: OutputKind, notes: &mut Notes) -> Result
     for (name, draft) in names.into_iter().zip(drafts) {
         let mut own_notes = Notes::new();
         let rendered = render_draft(&name, draft, kind, &validator, &mut own_notes);
-        documents.extend(rendered.with_context(|| format!("{name} would not apply"))?);
         notes.extend(own_notes.iter().map(|note| format!("{name}: {note}")));
+        documents.extend(rendered.with_context(|| format!("{name} would not apply"))?);
     }
     Ok(documents.join("---\n"))
 }

@@ -10,6 +10,7 @@ pub mod gcloud;
 mod input;
 mod manifest;
 mod names;
+mod other_tools;
 mod protojson;
 mod schema;
 mod simplify;

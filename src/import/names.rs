@@ -14,6 +14,7 @@ pub fn for_objects(drafts: &[Draft], notes: &mut Notes) -> Vec<String> {
         *title_counts.entry(&draft.title).or_default() += 1;
     }
     let mut taken: HashSet<_> = drafts.iter().map(|draft| draft.title.clone()).collect();
+    let mut last_suffixes = HashMap::<String, usize>::new();
     let mut names = Vec::new();
     for Draft { title, spec, .. } in drafts {
         let is_unique = title_counts[title.as_str()] == 1;
@@ -26,9 +27,10 @@ pub fn for_objects(drafts: &[Draft], notes: &mut Notes) -> Vec<String> {
             _ => legal_name(title),
         };
         let mut name = base.clone();
-        let mut suffix = 1;
+        // Each search goes on from the last one for this base, or thousands of nameless requests would take minutes.
+        let suffix = last_suffixes.entry(base.clone()).or_insert(1);
         while !taken.insert(name.clone()) {
-            suffix += 1;
+            *suffix += 1;
             name = format!("{base}-{suffix}");
         }
         notes.push(format!("the object for {title:?} is named {name}"));
@@ -43,5 +45,22 @@ fn legal_name(title: &str) -> String {
     match name.trim_end_matches('-') {
         "" => "tpu".into(),
         name => name.into(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, Instant};
+
+    use super::*;
+
+    #[test]
+    fn naming_many_nameless_requests_does_not_take_quadratic_time() {
+        let drafts: Vec<_> = (0..30_000).map(|_| Draft { title: "tpu".into(), ..Draft::default() }).collect();
+        let began = Instant::now();
+        let names = for_objects(&drafts, &mut Notes::new());
+        // It takes a fraction of a second. Searching from the start for each name takes minutes.
+        assert!(began.elapsed() < Duration::from_secs(10));
+        assert_eq!(names.iter().collect::<HashSet<_>>().len(), drafts.len());
     }
 }

@@ -2,8 +2,9 @@
 
 use std::sync::LazyLock;
 
-use anyhow::{Context, Result, bail, ensure};
-use serde_json::Value;
+use anyhow::{Context, Result, ensure};
+use kube_cel::ValidationError;
+use serde_json::{Value, json};
 
 use super::OutputKind;
 use crate::api::crd;
@@ -36,10 +37,41 @@ impl Validator {
     /// Refuses what the API server would refuse, in the same words.
     pub fn validate(&self, manifest: &Value) -> Result<()> {
         check_bounds(manifest, self.schema, "")?;
-        let Err(errors) = kube_cel::validate_compiled(&self.rules, manifest, None) else { return Ok(()) };
-        let messages: Vec<_> =
-            errors.into_vec().iter().map(|error| format!("{}: {}", error.field_path, error.message)).collect();
-        bail!("{}", messages.join("; "))
+        let mut messages = Vec::new();
+        for error in self.broken_rules(manifest) {
+            let mut place = error.field_path.clone();
+            if let Some(key) = self.key_at_fault(manifest, &error) {
+                place = format!("{place}[{key:?}]");
+            }
+            messages.push(format!("{place}: {}", error.message));
+        }
+        ensure!(messages.is_empty(), "{}", messages.join("; "));
+        Ok(())
+    }
+
+    fn broken_rules(&self, manifest: &Value) -> Vec<ValidationError> {
+        match kube_cel::validate_compiled(&self.rules, manifest, None) {
+            Ok(()) => Vec::new(),
+            Err(errors) => errors.into_vec(),
+        }
+    }
+
+    /// A rule on a map cannot say which entry broke it. This finds the first entry that breaks it alone.
+    fn key_at_fault(&self, manifest: &Value, error: &ValidationError) -> Option<String> {
+        let pointer = format!("/{}", error.field_path.replace(['.', '['], "/").replace(']', ""));
+        if !pointer.ends_with("/node/labels") && !pointer.ends_with("/node/metadata") {
+            return None;
+        }
+        let mut trial = manifest.clone();
+        for (key, value) in manifest.pointer(&pointer)?.as_object()? {
+            *trial.pointer_mut(&pointer)? = json!({key: value});
+            let is_the_same =
+                |other: &ValidationError| other.rule == error.rule && other.field_path == error.field_path;
+            if self.broken_rules(&trial).iter().any(is_the_same) {
+                return Some(key.clone());
+            }
+        }
+        None
     }
 }
 
@@ -63,8 +95,8 @@ fn check_bounds(value: &Value, schema: &Value, path: &str) -> Result<()> {
         }
         Value::Array(items) => {
             check_size(items.len(), "maxItems", "entries")?;
-            for item in items {
-                check_bounds(item, &schema["items"], path)?;
+            for (index, item) in items.iter().enumerate() {
+                check_bounds(item, &schema["items"], &format!("{path}[{index}]"))?;
             }
         }
         Value::Object(fields) => {

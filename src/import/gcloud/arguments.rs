@@ -6,7 +6,10 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Arg, ArgAction, Command, error::ContextKind};
 use serde_json::Value;
 
-use crate::import::{Notes, input};
+use crate::import::{
+    Notes,
+    input::{self, MIB},
+};
 
 /// The flags of gcloud itself that take no value. They do not affect the request.
 const GLOBAL_SWITCHES: [&str; 5] = ["async", "quiet", "log-http", "user-output-enabled", "q"];
@@ -24,9 +27,18 @@ const GLOBAL_OPTIONS: [&str; 10] = [
     "http-timeout",
 ];
 const MOST_FLAGS_FILES: usize = 100;
+const LARGEST_FLAGS_FILE: usize = MIB;
+/// A flag that only one of the two commands has, and the nearest that the other has.
+const COUNTERPARTS: [(&str, &str); 4] = [
+    ("version", "runtime-version"),
+    ("runtime-version", "version"),
+    ("preemptible", "spot"),
+    ("best-effort", "preemptible"),
+];
 
 /// Writes each flag as `--flag` or `--flag=value`, expands `--flags-file`, and leaves out gcloud's global flags.
-pub fn normalize(arguments: &[String], command: &Command, notes: &mut Notes) -> Result<Vec<String>> {
+/// `group` is the word before `create`, for messages.
+pub fn normalize(arguments: &[String], command: &Command, group: &str, notes: &mut Notes) -> Result<Vec<String>> {
     let action = |name: &str| command.get_arguments().find(|arg| arg.get_long() == Some(name)).map(Arg::get_action);
     let is_switch =
         |name: &str| GLOBAL_SWITCHES.contains(&name) || action(name).is_some_and(|action| !action.takes_values());
@@ -50,7 +62,7 @@ pub fn normalize(arguments: &[String], command: &Command, notes: &mut Notes) -> 
         };
         let is_global = GLOBAL_SWITCHES.contains(&name) || GLOBAL_OPTIONS.contains(&name);
         if !is_global && action(name).is_none() && name != "flags-file" {
-            bail!("gcloud's create has no flag {written}; {}", suggestion(name, command));
+            bail!("gcloud's {group} create has no flag {written}; {}", suggestion(name, command));
         }
         if value.is_none() && !is_switch(name) {
             match pending.pop() {
@@ -91,11 +103,13 @@ pub fn normalize(arguments: &[String], command: &Command, notes: &mut Notes) -> 
 
 /// What to do about a flag that the command does not have.
 fn suggestion(unknown: &str, command: &Command) -> String {
+    if let Some((_, counterpart)) = COUNTERPARTS.iter().find(|(flag, _)| *flag == unknown) {
+        return format!("did you mean --{counterpart}?");
+    }
     let error = command.clone().try_get_matches_from([format!("--{unknown}")]).err();
     let similar = error.as_ref().and_then(|error| error.get(ContextKind::SuggestedArg));
     match (unknown, similar) {
         ("set", _) => "write it before the --".into(),
-        ("preemptible", _) => "did you mean --spot?".into(),
         (_, Some(similar)) => format!("did you mean {similar}?"),
         (_, None) => "remove it".into(),
     }
@@ -104,8 +118,12 @@ fn suggestion(unknown: &str, command: &Command) -> String {
 /// The file holds a YAML map of flags, or a list of such maps.
 fn read_flags_file(path: &Path) -> Result<Vec<String>> {
     let context = || format!("cannot use {}", path.display());
+    let Some(bytes) = input::read(path, LARGEST_FLAGS_FILE)? else {
+        bail!("{}: a flags file may have {} MiB at most", context(), LARGEST_FLAGS_FILE / MIB);
+    };
+    let text = input::decode(&bytes).with_context(context)?;
     let mut arguments = Vec::new();
-    for document in input::documents(&input::read(path)?).with_context(context)? {
+    for document in input::documents(&text).with_context(context)? {
         let groups = match document {
             Value::Array(groups) => groups,
             group => vec![group],
@@ -137,7 +155,8 @@ fn as_argument(flag: &str, value: &Value) -> Result<String> {
         }
         Value::Object(entries) => {
             for (key, entry) in entries {
-                items.push(format!("{key}={}", text(entry)?));
+                let entry = entry.as_str().with_context(|| format!("put the value of {key:?} in {flag} in quotes"))?;
+                items.push(format!("{key}={entry}"));
             }
         }
     }

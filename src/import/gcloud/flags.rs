@@ -1,12 +1,8 @@
-//! The flags of `gcloud [alpha] compute tpus queued-resources create`, as of version 588.
+//! The flags of `gcloud [alpha] compute tpus queued-resources create` and `tpu-vm create`, as of version 588.
 
-use anyhow::{Result, anyhow, bail, ensure};
-use clap::{Args, CommandFactory, Parser};
+use clap::{Args, Parser};
 
-use super::{
-    arguments,
-    values::{Dictionary, ListValue, TimeValue, dictionary, duration, list, time},
-};
+use super::values::{Dictionary, ListValue, TimeValue, dictionary, duration, list, time};
 use crate::{
     api::{
         names::{CloudId, Project, Zone},
@@ -15,16 +11,12 @@ use crate::{
     import::Notes,
 };
 
-const COMMAND: [&str; 4] = ["compute", "tpus", "queued-resources", "create"];
-
-#[derive(Parser)]
+/// `queued-resources create`.
+#[derive(Parser, Default)]
 #[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
 pub struct CreateFlags {
-    words: Vec<String>,
-    #[arg(long)]
-    pub project: Option<Project>,
-    #[arg(long)]
-    pub zone: Option<Zone>,
+    #[command(flatten)]
+    pub target: TargetFlags,
     #[arg(long, conflicts_with = "node_count")]
     pub node_id: Option<CloudId>,
     #[arg(long)]
@@ -39,11 +31,57 @@ pub struct CreateFlags {
     pub window: WindowFlags,
     #[command(flatten)]
     pub node: NodeFlags,
+    #[arg(long)]
+    pub runtime_version: String,
+    #[arg(long, value_parser = dictionary, conflicts_with_all = ["network", "subnetwork", "internal_ips"])]
+    pub network_config: Vec<Dictionary>,
     #[arg(long, value_parser = duration)]
     pub max_run_duration: Option<DurationSpec>,
+    /// Only `tpu-vm create` has a flag for this.
+    #[arg(skip)]
+    pub queue_count: Option<i32>,
+    /// Only `tpu-vm create` has a flag for this.
+    #[arg(skip)]
+    pub image: Option<String>,
 }
 
-#[derive(Args)]
+/// `tpu-vm create`, which makes a node without a queue.
+#[derive(Parser)]
+#[command(no_binary_name = true, disable_help_flag = true, args_override_self = true)]
+pub struct VmCreateFlags {
+    #[command(flatten)]
+    target: TargetFlags,
+    #[command(flatten)]
+    node: NodeFlags,
+    #[arg(long)]
+    version: String,
+    #[arg(long)]
+    queue_count: Option<i32>,
+    #[arg(long)]
+    image: Option<String>,
+    #[arg(long)]
+    spot: bool,
+    #[arg(long)]
+    preemptible: bool,
+    #[arg(long)]
+    reserved: bool,
+    #[arg(long)]
+    reservation: Option<String>,
+    #[arg(long)]
+    provisioning_model: Option<String>,
+}
+
+#[derive(Args, Default)]
+pub struct TargetFlags {
+    /// The arguments that are not flags: the command's own words, and then the ID.
+    pub words: Vec<String>,
+    #[arg(long)]
+    pub project: Option<Project>,
+    #[arg(long)]
+    pub zone: Option<Zone>,
+}
+
+#[derive(Args, Default)]
 #[expect(clippy::struct_excessive_bools, reason = "gcloud's flags")]
 pub struct TierFlags {
     #[arg(long)]
@@ -68,7 +106,7 @@ pub struct TierFlags {
     pub reservation_host_organization: Option<String>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 #[expect(clippy::struct_field_names, reason = "gcloud's flags")]
 pub struct WindowFlags {
     #[arg(long, value_parser = duration, conflicts_with = "valid_after_time")]
@@ -81,16 +119,14 @@ pub struct WindowFlags {
     pub valid_until_time: Option<TimeValue>,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub struct NodeFlags {
-    #[arg(long, required_unless_present = "type", conflicts_with_all = ["type", "topology"])]
+    #[arg(long, conflicts_with_all = ["type", "topology"])]
     pub accelerator_type: Option<String>,
     #[arg(long, requires = "topology")]
     pub r#type: Option<String>,
-    #[arg(long)]
+    #[arg(long, requires = "type")]
     pub topology: Option<String>,
-    #[arg(long)]
-    pub runtime_version: String,
     #[arg(long)]
     pub description: Option<String>,
     #[arg(long)]
@@ -99,8 +135,6 @@ pub struct NodeFlags {
     pub subnetwork: Option<String>,
     #[arg(long)]
     pub internal_ips: bool,
-    #[arg(long, value_parser = dictionary, conflicts_with_all = ["network", "subnetwork", "internal_ips"])]
-    pub network_config: Vec<Dictionary>,
     #[arg(long)]
     pub range: Option<String>,
     #[arg(long)]
@@ -125,59 +159,37 @@ pub struct NodeFlags {
     pub autocheckpoint_enabled: bool,
 }
 
-impl CreateFlags {
-    pub fn read(arguments: &[String], notes: &mut Notes) -> Result<Self> {
-        // This is checked first, because the flags of another command would only be reported as unknown.
-        ensure!(COMMAND.iter().all(|word| arguments.iter().any(|argument| argument == word)), "{}", wrong_command());
-        // The environment comes first, so that the command's own flags override it.
-        let mut normalized = Vec::new();
-        for (flag, variable) in [("--project", "CLOUDSDK_CORE_PROJECT"), ("--zone", "CLOUDSDK_COMPUTE_ZONE")] {
-            if let Ok(value) = std::env::var(variable)
-                && !value.is_empty()
-            {
-                normalized.push(format!("{flag}={value}"));
-            }
+impl VmCreateFlags {
+    /// The flags of the `queued-resources create` that asks for the same TPU.
+    pub fn into_queued(self, notes: &mut Notes) -> CreateFlags {
+        notes.push("tpu-vm create fails when no TPU is free; this waits in Google's queue for the same TPU".into());
+        let mut node = self.node;
+        if node.accelerator_type.is_none() && node.r#type.is_none() {
+            notes.push("no accelerator is named, so this is gcloud's default: v2-8".into());
+            node.accelerator_type = Some("v2-8".into());
         }
-        normalized.extend(arguments::normalize(arguments, &Self::command(), notes)?);
-        let flags = Self::try_parse_from(normalized).map_err(|error| anyhow!("{}", without_usage(&error)))?;
-        flags.id()?;
-        Ok(flags)
-    }
-
-    pub fn is_alpha(&self) -> bool {
-        // The last word is the request's ID, which may be "alpha" too.
-        self.words.iter().rev().skip(1).any(|word| word == "alpha")
-    }
-
-    /// The request's ID, or its full name.
-    pub fn id(&self) -> Result<&str> {
-        let is_program_or_track =
-            |word: &&String| matches!(word.rsplit('/').next(), Some("gcloud" | "gcloud.cmd" | "alpha" | "beta"));
-        let words: Vec<_> = self.words.iter().skip_while(is_program_or_track).map(String::as_str).collect();
-        match words.strip_prefix(&COMMAND[..]) {
-            Some([id]) => Ok(id),
-            Some([]) => bail!("the command names no request; write its ID after \"create\""),
-            Some(several) => bail!("the command has several IDs, {several:?}; is a flag or a pair of quotes missing?"),
-            None => bail!("{}", wrong_command()),
+        let is_spot =
+            self.spot || self.provisioning_model.as_ref().is_some_and(|model| model.eq_ignore_ascii_case("spot"));
+        let best_effort = self.preemptible && !is_spot;
+        if best_effort {
+            notes.push("--preemptible is written as bestEffort, which is the queue's name for that tier".into());
+        }
+        let tier = TierFlags {
+            spot: self.spot,
+            best_effort,
+            reserved: self.reserved,
+            reservation: self.reservation,
+            provisioning_model: self.provisioning_model,
+            ..TierFlags::default()
+        };
+        CreateFlags {
+            target: self.target,
+            tier,
+            node,
+            runtime_version: self.version,
+            queue_count: self.queue_count,
+            image: self.image,
+            ..CreateFlags::default()
         }
     }
-}
-
-fn wrong_command() -> String {
-    format!(
-        "only `gcloud [alpha] {} ID ...` can be imported; write it after --, without quotes around it",
-        COMMAND.join(" ")
-    )
-}
-
-/// clap's message on one line, without the usage text, which would describe no real program.
-fn without_usage(error: &clap::Error) -> String {
-    let text = error.to_string();
-    let mut cause = text.trim_start_matches("error: ");
-    for trailer in ["\n\nUsage:", "\n\nFor more"] {
-        if let Some((before, _)) = cause.split_once(trailer) {
-            cause = before;
-        }
-    }
-    cause.split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -1,12 +1,14 @@
 //! `tpuq import gcloud`: the request that a gcloud command would send, with gcloud's own defaults.
 
 mod arguments;
+mod command;
 mod flags;
 mod values;
 
 use std::{collections::BTreeMap, path::Path};
 
 use anyhow::{Context, Error, Result, bail, ensure};
+use command::{CreateCommand, ReleaseTrack};
 use flags::{CreateFlags, NodeFlags, WindowFlags};
 use jiff::Timestamp;
 use serde_json::{Value, json};
@@ -19,29 +21,31 @@ use crate::api::{
 };
 
 pub fn draft(arguments: &[String], notes: &mut Notes) -> Result<Draft> {
-    let mut flags = CreateFlags::read(arguments, notes)?;
-    let name = flags.id()?.to_owned();
+    let CreateCommand { name, track, mut flags } = CreateCommand::parse(arguments, notes)?;
     let id = match name.split('/').collect::<Vec<_>>()[..] {
-        ["projects", project, "locations", zone, "queuedResources", id] => {
-            flags.project = Some(project.parse().map_err(Error::msg)?);
-            flags.zone = Some(zone.parse().map_err(Error::msg)?);
+        ["projects", project, "locations", zone, "queuedResources" | "nodes", id] => {
+            flags.target.project = Some(project.parse().map_err(Error::msg)?);
+            flags.target.zone = Some(zone.parse().map_err(Error::msg)?);
             id
         }
         _ => &name,
     };
-    ensure!(flags.zone.is_some(), "the command names no zone, and tpuq does not read gcloud's settings; add --zone");
+    ensure!(
+        flags.target.zone.is_some(),
+        "the command names no zone, and tpuq does not read gcloud's settings; add --zone"
+    );
 
     let mut request = json!({
-        "project": flags.project,
-        "zone": flags.zone,
+        "project": flags.target.project,
+        "zone": flags.target.zone,
         "queuedResourceId": id,
         "tpu": {"nodeSpec": [node_spec(&flags, notes)?]},
         "queueingPolicy": queueing_policy(&flags.window, notes)?,
         "runDuration": {"maxRunDuration": flags.max_run_duration},
     });
-    json_patch::merge(&mut request, &tier(&flags)?);
+    json_patch::merge(&mut request, &tier(&flags, track)?);
     let spec = read_spec(&request, notes)?;
-    let files = read_metadata_files(&flags.node.metadata_from_file.unwrap_or_default())?;
+    let files = read_metadata_files(&flags.node)?;
     Ok(Draft { title: id.into(), spec, files })
 }
 
@@ -51,7 +55,7 @@ fn enum_name(word: &str) -> String {
 }
 
 fn node_spec(flags: &CreateFlags, notes: &mut Notes) -> Result<Value> {
-    let mut entry = json!({"node": node(&flags.node)?, "nodeId": flags.node_id});
+    let mut entry = json!({"node": node(flags)?, "nodeId": flags.node_id});
     let Some(count) = flags.node_count else { return Ok(entry) };
     ensure!(count > 1, "--node-count is for 2 slices or more; for one, use --node-id");
     let mut slices = json!({"nodeCount": count, "nodeIdPrefix": flags.node_prefix});
@@ -67,10 +71,10 @@ fn node_spec(flags: &CreateFlags, notes: &mut Notes) -> Result<Value> {
     Ok(entry)
 }
 
-fn tier(flags: &CreateFlags) -> Result<Value> {
+fn tier(flags: &CreateFlags, track: ReleaseTrack) -> Result<Value> {
     let tier = &flags.tier;
-    let reservation = reservation_name(flags)?;
-    let from_any_reservation = tier.reserved && (flags.is_alpha() || reservation.is_none());
+    let reservation = reservation_name(flags, track)?;
+    let from_any_reservation = tier.reserved && (track == ReleaseTrack::Alpha || reservation.is_none());
     let mut fields = json!({
         "provisioningModel": tier.provisioning_model.as_deref().map(enum_name),
         "reservationName": reservation,
@@ -87,15 +91,15 @@ fn tier(flags: &CreateFlags) -> Result<Value> {
     Ok(fields)
 }
 
-fn reservation_name(flags: &CreateFlags) -> Result<Option<String>> {
+fn reservation_name(flags: &CreateFlags, track: ReleaseTrack) -> Result<Option<String>> {
     let tier = &flags.tier;
-    let zone = flags.zone.as_ref().map(ToString::to_string).unwrap_or_default();
+    let zone = flags.target.zone.as_ref().map(ToString::to_string).unwrap_or_default();
     let path = |kind: &str, owner: &str, name: &str| format!("{kind}/{owner}/locations/{zone}/reservations/{name}");
     if let Some(name) = &tier.reservation {
         if name.contains('/') {
             return Ok(Some(name.clone()));
         }
-        let project = flags.project.as_ref().context("a reservation's short name needs --project")?;
+        let project = flags.target.project.as_ref().context("a reservation's short name needs --project")?;
         return Ok(Some(path("projects", project.as_str(), name)));
     }
     let hosts = [
@@ -110,8 +114,8 @@ fn reservation_name(flags: &CreateFlags) -> Result<Option<String>> {
     }
     // v2 writes "any reservation" as a name, which needs the project. v2alpha1 has a field for it.
     if tier.reserved
-        && !flags.is_alpha()
-        && let Some(project) = &flags.project
+        && track == ReleaseTrack::Stable
+        && let Some(project) = &flags.target.project
     {
         return Ok(Some(path("projects", project.as_str(), "-")));
     }
@@ -147,12 +151,13 @@ fn fixed_time(time: Option<&TimeValue>, now: Timestamp, notes: &mut Notes) -> Re
     Ok(Some(fixed))
 }
 
-fn node(flags: &NodeFlags) -> Result<Value> {
+fn node(command: &CreateFlags) -> Result<Value> {
+    let flags = &command.node;
     let mut node = json!({
         "acceleratorType": flags.accelerator_type.as_deref().map(str::to_lowercase),
-        "runtimeVersion": flags.runtime_version,
+        "runtimeVersion": command.runtime_version,
         "description": flags.description,
-        "networkConfigs": flags.network_config.iter().map(network_interface).collect::<Result<Value>>()?,
+        "networkConfigs": command.network_config.iter().map(network_interface).collect::<Result<Value>>()?,
         "cidrBlock": flags.range,
         "serviceAccount": {"email": flags.service_account, "scope": flags.scopes.as_ref().map(|list| &list.0)},
         "shieldedInstanceConfig": {"enableSecureBoot": flags.shielded_secure_boot},
@@ -169,12 +174,16 @@ fn node(flags: &NodeFlags) -> Result<Value> {
             "topology": flags.topology.as_deref().map(str::to_lowercase),
         });
     }
-    if flags.network_config.is_empty() {
+    if command.network_config.is_empty() {
         node["networkConfig"] = json!({
             "network": flags.network.as_deref().unwrap_or("default"),
             "subnetwork": flags.subnetwork,
             "enableExternalIps": !flags.internal_ips,
+            "queueCount": command.queue_count,
         });
+    }
+    if let Some(image) = &command.image {
+        node["bootDiskConfig"]["sourceImage"] = image.as_str().into();
     }
     Ok(node)
 }
@@ -182,12 +191,16 @@ fn node(flags: &NodeFlags) -> Result<Value> {
 fn network_interface(given: &Dictionary) -> Result<Value> {
     let [network, subnetwork, external] =
         values_of("network-config", given, ["network", "subnetwork", "external-ips"])?;
-    Ok(json!({"network": network, "subnetwork": subnetwork, "enableExternalIps": parse_bool(external)?}))
+    Ok(
+        json!({"network": network, "subnetwork": subnetwork, "enableExternalIps": parse_bool("external-ips", external)?}),
+    )
 }
 
 fn boot_disk(given: &Dictionary) -> Result<Value> {
     let [key, confidential] = values_of("boot-disk", given, ["kms-key", "confidential-compute"])?;
-    Ok(json!({"customerEncryptionKey": {"kmsKeyName": key}, "enableConfidentialCompute": parse_bool(confidential)?}))
+    Ok(
+        json!({"customerEncryptionKey": {"kmsKeyName": key}, "enableConfidentialCompute": parse_bool("confidential-compute", confidential)?}),
+    )
 }
 
 fn data_disk(given: &Dictionary) -> Result<Value> {
@@ -208,26 +221,34 @@ fn values_of<'a, const N: usize>(flag: &str, given: &'a Dictionary, known: [&str
     Ok(known.map(|key| given.get(key).map(String::as_str)))
 }
 
-fn parse_bool(word: Option<&str>) -> Result<bool> {
+fn parse_bool(key: &str, word: Option<&str>) -> Result<bool> {
     let Some(word) = word else { return Ok(false) };
-    word.to_lowercase().parse().with_context(|| format!("write true or false for {word:?}"))
+    word.to_lowercase().parse().with_context(|| format!("{key} cannot be {word:?}; write true or false"))
 }
 
 /// The text of each file that `--metadata-from-file` names, by its key.
-fn read_metadata_files(paths: &Dictionary) -> Result<BTreeMap<String, String>> {
-    ensure!(paths.values().filter(|path| *path == "-").count() <= 1, "only one key can be read from stdin");
+fn read_metadata_files(flags: &NodeFlags) -> Result<BTreeMap<String, String>> {
     let mut files = BTreeMap::new();
+    let Some(paths) = &flags.metadata_from_file else { return Ok(files) };
+    ensure!(paths.values().filter(|path| *path == "-").count() <= 1, "only one key can be read from stdin");
     for (key, path) in paths {
-        let Ok(text) = String::from_utf8(input::read(Path::new(path))?) else {
-            bail!("{path} is not UTF-8 text; save it as UTF-8, or encode it as base64");
-        };
-        // gcloud reads the file in Python's text mode, which turns every line ending into a newline.
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
-        ensure!(
-            text.len() <= LONGEST_METADATA,
-            "{path} is over Google's limit of 256 KiB; put it in a bucket, and pass its URL"
-        );
+        let is_inline_too = flags.metadata.as_ref().is_some_and(|inline| inline.contains_key(key));
+        ensure!(!is_inline_too, "the key {key:?} is in both --metadata and --metadata-from-file; keep it in one");
+        let text = read_metadata_file(path).with_context(|| format!("--metadata-from-file, the key {key:?}"))?;
         files.insert(key.clone(), text);
     }
     Ok(files)
+}
+
+fn read_metadata_file(path: &str) -> Result<String> {
+    let too_large = || format!("{path} is over Google's limit of 256 KiB; put it in a bucket, and pass its URL");
+    // gcloud reads the file in Python's text mode, which turns every line ending into a newline. So a file of twice
+    // the limit may still fit.
+    let bytes = input::read(Path::new(path), 2 * LONGEST_METADATA)?.with_context(too_large)?;
+    let Ok(text) = String::from_utf8(bytes) else {
+        bail!("{path} is not UTF-8 text; save it as UTF-8, or encode it as base64");
+    };
+    let text = text.replace("\r\n", "\n").replace('\r', "\n");
+    ensure!(text.len() <= LONGEST_METADATA, too_large());
+    Ok(text)
 }

@@ -24,7 +24,9 @@ pub fn list(text: &str) -> Result<ListValue, String> {
 pub fn dictionary(text: &str) -> Result<Dictionary, String> {
     let entry = |item: &String| match item.split_once('=') {
         Some((key, value)) if !key.is_empty() => Ok((key.into(), value.into())),
-        _ => Err("write KEY=VALUE,...; if a value has a comma, choose another separator, as in ^;^KEY=a,b".to_owned()),
+        _ => Err(format!(
+            "{item:?} is not KEY=VALUE; if a value has a comma, choose another separator, as in ^;^KEY=a,b"
+        )),
     };
     list(text)?.0.iter().map(entry).collect()
 }

@@ -3,16 +3,16 @@ use serde_json::{Value, json};
 use super::{apply, assert_refused};
 use crate::{requests::essence, rig::*};
 
-fn import(flags: &[&str], input: impl AsRef<[u8]>) -> Ran {
+pub fn import(flags: &[&str], input: impl AsRef<[u8]>) -> Ran {
     run(tpuq(&["import", "file", "-"]).args(flags), input)
 }
 
-fn spec_of(ran: Ran) -> Value {
+pub fn spec_of(ran: Ran) -> Value {
     yaml_documents(&ran.ok()).remove(0)["spec"].take()
 }
 
 /// A REST body, with a merge patch as for [`spec`].
-fn body(mut changes: Value) -> String {
+pub fn body(mut changes: Value) -> String {
     changes["zone"] = Value::Null;
     changes["entry"]["parent"] = "projects/p/locations/z".into();
     spec(changes).to_string()
@@ -107,6 +107,81 @@ fn what_cannot_be_carried_over_is_named() {
 }
 
 #[test]
+fn a_message_names_the_key_that_is_at_fault() {
+    let cases = [
+        (json!({"node": {"labels": {"fine": "a", "Team": "a"}}}), r#"node.labels["Team"]: write keys"#),
+        (json!({"node": {"labels": {"a": "fine", "team": "Speech"}}}), r#"node.labels["team"]: write values"#),
+        (json!({"node": {"metadata": {"a": "", "start up": "x"}}}), r#"node.metadata["start up"]"#),
+        (json!({"node": {"tags": ["a", "t".repeat(64)]}}), "node.tags[1] has 64 characters"),
+        (json!({"entry": {"nodeId": "a b"}}), "tpu.nodeSpec[0].nodeId: \"a b\""),
+        (json!({"entry": {"multisliceParams": {"nodeCount": 1_i64 << 40}}}), "multisliceParams.nodeCount"),
+        (json!({"queueingPolicy": {"validUntilDuration": "soon"}}), "queueingPolicy.validUntilDuration is not"),
+        (json!({"queueingPolicy": {"validInterval": {"endTime": "noon"}}}), "validInterval.endTime is not"),
+        (
+            json!({"node": {"runtimeVersion": null, "runtime_verison": "r"}}),
+            "runtime_verison\", which tpuq does not know; did you mean runtimeVersion?",
+        ),
+        (
+            json!({"tpu": {"nodeSpec": null, "nodeSpecs": [{}]}}),
+            "tpu.nodeSpecs\", which tpuq does not know; did you mean nodeSpec?",
+        ),
+    ];
+    for (changes, why) in cases {
+        assert_refused(&import(&[], body(changes)), why);
+    }
+    assert_refused(&import(&[], r#"{"tpu": {}, "spot": {}, "spot": {}}"#), "duplicate key \"spot\"");
+}
+
+#[test]
+fn a_boot_disk_is_carried_over_and_reaches_google() {
+    let image = "projects/p/global/images/family/trainer";
+    let ran = import(&[], body(json!({"node": {"boot_disk": {"source_image": image, "disk_size_gb": 150}}})));
+    assert_contains(&ran.stderr, "bootDisk.sourceImage is written as bootDiskConfig.sourceImage");
+    assert!(!ran.stderr.contains("only Google sets"), "{}", ran.stderr);
+    let manifest = ran.ok().replace("project: p\n", &format!("project: {PROJECT}\n"));
+    let sent = apply(&Rig::new(), &manifest);
+    let disk = &sent["body"]["tpu"]["nodeSpec"][0]["node"]["bootDiskConfig"];
+    assert_eq!(*disk, json!({"sourceImage": image, "diskSizeGb": "150"}));
+
+    let both = json!({"node": {"bootDisk": {"diskSizeGb": 150}, "bootDiskConfig": {"diskSizeGb": 100}}});
+    assert_refused(&import(&[], body(both)), "bootDisk.diskSizeGb differs from bootDiskConfig.diskSizeGb");
+}
+
+#[test]
+fn a_field_is_said_to_be_googles_only_where_google_sets_it() {
+    let ran = import(&[], body(json!({"node": {"serviceAccount": {"name": "trainer"}, "id": "7"}})));
+    assert_contains(&ran.stderr, "cannot carry over \"tpu.nodeSpec[0].node.serviceAccount.name\"");
+    assert_contains(&ran.stderr, "only Google sets: id\n");
+}
+
+#[test]
+fn control_characters_are_printed_escaped_and_keep_their_value() {
+    for control in ['\u{1b}', '\u{7}', '\u{8}', '\r', '\u{7f}', '\u{85}', '\u{9b}'] {
+        let (line, script) = (format!("a{control}[2J"), format!("#!/bin/sh\necho {control}[2J\n"));
+        let manifest = import(&[], body(json!({"node": {"description": line, "metadata": {"k": script}}}))).ok();
+        assert!(!manifest.contains(control), "{manifest:?}");
+        let node = &yaml_documents(&manifest)[0]["spec"]["tpu"]["nodeSpec"][0]["node"];
+        assert_eq!((text(&node["description"]), text(&node["metadata"]["k"])), (&*line, &*script));
+    }
+}
+
+#[test]
+fn files_of_other_tools_are_named_with_what_to_do_instead() {
+    let terraform = "resource \"google_tpu_v2_queued_resource\" \"trainer\" {\n  zone = \"us-east5-b\"\n}\n";
+    let state = json!({"terraform_version": "1.9.0", "resources": []}).to_string();
+    let pulumi = "name: lab\nruntime: yaml\nresources:\n  trainer:\n    type: gcp:tpu:V2QueuedResource\n";
+    let program = "import pulumi_gcp as gcp\n\ntrainer = gcp.tpu.V2QueuedResource(\"trainer\")\n";
+    for (input, tool) in [(terraform, "Terraform"), (&state, "Terraform"), (pulumi, "Pulumi"), (program, "Pulumi")] {
+        let ran = import(&[], input);
+        assert_refused(&ran, &format!("it is a {tool} file"));
+        assert_refused(&ran, "`tpuq import cloud`");
+    }
+    assert_refused(&import(&[], "#!/bin/sh\ngcloud compute tpus tpu-vm create a\n"), "`tpuq import gcloud --`");
+    assert_refused(&import(&[], r#"{"acceleratorType": "v6e-4", "runtimeVersion": "r"}"#), "describes a node");
+    import(&[], body(json!({"node": {"description": "was google_tpu_v2_queued_resource.trainer"}}))).ok();
+}
+
+#[test]
 fn what_is_ambiguous_or_broken_is_refused_with_its_cause() {
     let good = body(json!({}));
     let entry = |kind| json!({"node": {"acceleratorType": kind, "runtimeVersion": "r"}});
@@ -131,7 +206,7 @@ fn what_is_ambiguous_or_broken_is_refused_with_its_cause() {
         (body(json!({"entry": {"multisliceParams": {"nodeCount": null}}})), "multisliceParams.nodeCount is missing"),
         (good.replace("\"spot\"", "\"Spot\""), "would buy on-demand"),
         (good.replace("\"spot\":{}", "\"spot\":[],\"provisioningModel\":\"STANDARD\""), "would buy on-demand"),
-        (good.replace('"', "'"), "json.dumps"),
+        (good.replace('"', "'").replace("'spot':{}", "'spot': None"), "json.dumps"),
         (format!("{named}\n{named}"), "a is there twice"),
         (json!({"error": {"code": 403, "message": "Denied"}}).to_string(), "not a request: Denied"),
         (format!("[{good}, {{\"name\": \"second\"}}]"), "second: it describes no TPU"),

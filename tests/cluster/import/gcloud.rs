@@ -9,12 +9,12 @@ use crate::{
 const CREATE: &str = "compute tpus queued-resources create";
 const NODE: &str = "--zone z --node-id n --accelerator-type v6e-4 --runtime-version r";
 
-fn import(flags: &[&str], arguments: &[&str]) -> Ran {
+pub fn import(flags: &[&str], arguments: &[&str]) -> Ran {
     let mut command = tpuq(&["import", "gcloud"]);
     run(command.args(flags).arg("--").args(arguments).env("CLOUDSDK_CORE_PROJECT", PROJECT), "")
 }
 
-fn words(line: &str) -> Vec<&str> {
+pub fn words(line: &str) -> Vec<&str> {
     line.split_whitespace().collect()
 }
 
@@ -74,14 +74,16 @@ fn real_gcloud_and_the_imported_manifest_send_the_same_request() {
 
 #[test]
 fn every_flag_in_gclouds_own_help_is_known() {
-    let help = run(&mut Cloud::start().gcloud(&format!("{CREATE} --help")), "").ok();
-    let is_end = |c: char| !c.is_ascii_lowercase() && c != '-';
-    let mentioned = help.match_indices("--").filter_map(|(at, _)| help[at..].split(is_end).next());
-    let flags: std::collections::BTreeSet<_> = mentioned.filter(|it| it.len() > 2 && *it != "--help").collect();
-    assert!(flags.len() > 35, "{flags:?}");
-    for flag in flags {
-        let said = import_flags(flag).failed();
-        assert!(!said.contains("has no flag"), "{said}");
+    for (create, at_least) in [(CREATE, 35), ("compute tpus tpu-vm create", 30)] {
+        let help = run(&mut Cloud::start().gcloud(&format!("{create} --help")), "").ok();
+        let is_end = |c: char| !c.is_ascii_lowercase() && c != '-';
+        let mentioned = help.match_indices("--").filter_map(|(at, _)| help[at..].split(is_end).next());
+        let flags: std::collections::BTreeSet<_> = mentioned.filter(|it| it.len() > 2 && *it != "--help").collect();
+        assert!(flags.len() > at_least, "{flags:?}");
+        for flag in flags {
+            let said = import(&[], &words(&format!("gcloud alpha {create} a {flag}"))).failed();
+            assert!(!said.contains("has no flag"), "{said}");
+        }
     }
 }
 
@@ -151,7 +153,7 @@ fn what_would_not_apply_is_refused_with_its_cause() {
     let cases = [
         ("--preemptible".into(), "no flag --preemptible; did you mean --spot?"),
         ("--set".into(), "before the --"),
-        (format!("--flags-file {}", path(&numeric)), "--metadata in quotes"),
+        (format!("--flags-file {}", path(&numeric)), "\"version\" in --metadata in quotes"),
         ("--sopt=secret".into(), "no flag --sopt; did you mean --spot?"),
         ("--no-network".into(), "no flag --no-network"),
         ("--network --spot".into(), "--network needs a value"),
@@ -184,8 +186,8 @@ fn what_would_not_apply_is_refused_with_its_cause() {
     assert_refused(&import_flags("--zone z --node-id n --accelerator-type v6e-4"), "--runtime-version");
     assert_refused(&import_flags(&NODE.replace("--node-id n", "--node-count 0")), "2 slices or more");
     assert_refused(&import_flags(&NODE.replace("--zone z", "")), "add --zone");
-    assert_refused(
-        &import(&[], &words(&format!("gcloud compute tpus tpu-vm create a {NODE} --version v"))),
-        "only `gcloud",
-    );
+    assert_refused(&import_flags("--zone z --runtime-version r"), "add --accelerator-type");
+    for other in ["compute tpus create a", "compute tpus tpu-vm delete a", "compute instances create a"] {
+        assert_refused(&import(&[], &words(&format!("gcloud {other} {NODE}"))), "only `gcloud");
+    }
 }

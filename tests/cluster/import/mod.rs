@@ -3,6 +3,9 @@
 mod cloud;
 mod file;
 mod gcloud;
+mod limits;
+mod spellings;
+mod tpu_vm;
 
 use serde_json::Value;
 
