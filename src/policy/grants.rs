@@ -1,13 +1,19 @@
 //! `--config`: what each namespace of a shared cluster may ask for.
 
+mod reservation;
+
 use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::api::{
-    names::{Project, Zone},
-    node::Node,
-    request::{Request, Tier},
+use self::reservation::ReservationName;
+use crate::{
+    api::{
+        names::Project,
+        node::Node,
+        request::{Request, Tier},
+    },
+    cloud::Location,
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -83,9 +89,8 @@ impl Grant {
             }
         }
         for reservation in self.reservations.iter().flatten() {
-            let segments: Vec<_> = reservation.split('/').collect();
-            if !matches!(segments[..], ["projects", _, "locations", _, "reservations", _]) {
-                return invalid("reservations", reservation, "projects/P/locations/ZONE/reservations/NAME");
+            if ReservationName::parse(reservation, &self.project, "any-zone").is_none() {
+                return invalid("reservations", reservation, "NAME, or projects/P/locations/ZONE/reservations/NAME");
             }
         }
         for project in &self.shared_projects {
@@ -97,10 +102,10 @@ impl Grant {
     }
 
     /// Names the first thing that the request uses and was not granted, and says what to do about it.
-    pub fn refusal(&self, request: &Request, zone: &Zone) -> Option<String> {
+    pub fn refusal(&self, request: &Request, location: &Location) -> Option<String> {
         let node = request.node()?;
         self.check_account(node)
-            .and_then(|()| self.check_reservations(request, node, zone))
+            .and_then(|()| self.check_reservations(request, node, location))
             .and_then(|()| self.check_paths(node))
             .err()
     }
@@ -130,11 +135,17 @@ impl Grant {
         }
     }
 
-    fn check_reservations(&self, request: &Request, node: &Node, zone: &Zone) -> Result<(), String> {
+    fn check_reservations(&self, request: &Request, node: &Node, location: &Location) -> Result<(), String> {
         let of_request = request.tier.reservation_name.as_deref();
         let of_node = node.scheduling_config.as_ref().and_then(|config| config.reservation_name.as_deref());
+        let parse = |text| ReservationName::parse(text, location.project.as_str(), location.zone.as_str());
         let Some(allowed) = &self.reservations else {
             for reservation in [of_request, of_node].into_iter().flatten() {
+                if parse(reservation).is_some_and(|name| !name.is_owned_by_a_project()) {
+                    return Err(format!(
+                        "{reservation}, which is in no project; ask for it to be listed in reservations"
+                    ));
+                }
                 self.check_path(reservation)?;
             }
             return Ok(());
@@ -143,9 +154,10 @@ impl Grant {
             return Ok(());
         }
         // A reserved request that names no reservation takes from any.
-        let any = format!("projects/{}/locations/{zone}/reservations/-", self.project);
+        let any = format!("{location}/reservations/-");
+        let granted: Vec<_> = allowed.iter().filter_map(|text| parse(text)).collect();
         for reservation in [of_request.or(Some(&any)), of_node].into_iter().flatten() {
-            if !allowed.iter().any(|granted| granted == reservation) {
+            if !parse(reservation).is_some_and(|name| granted.contains(&name)) {
                 let allowed = allowed.join(", ");
                 return Err(format!("the reservation {reservation}; set reservationName to one of [{allowed}]"));
             }
@@ -230,7 +242,8 @@ mod tests {
         grant["project"] = json!("p");
         grant["sharedProjects"] = json!(["host"]);
         request["tpu"] = json!({"nodeSpec": [{"node": node}]});
-        from_value::<Grant>(grant).unwrap().refusal(&from_value(request).unwrap(), &"z".parse().unwrap())
+        let location = Location { project: "p".parse().unwrap(), zone: "z".parse().unwrap(), impersonate: None };
+        from_value::<Grant>(grant).unwrap().refusal(&from_value(request).unwrap(), &location)
     }
 
     #[test]
@@ -273,6 +286,48 @@ mod tests {
         assert!(barred(json!({"provisioningModel": "RESERVATION_BOUND"}), json!({})));
         assert!(barred(json!({"reservationName": ours}), json!({"schedulingConfig": {"reservationName": "theirs"}})));
         assert!(refusal(json!({"reservations": null}), json!({"reservationName": ours}), &json!({})).is_some());
+    }
+
+    #[test]
+    fn a_grant_and_a_request_may_spell_a_reservation_differently() {
+        let is_allowed = |granted: &str, requested: &str| {
+            refusal(json!({"reservations": [granted]}), json!({"reservationName": requested}), &json!({})).is_none()
+        };
+        let spellings = [
+            "ours",
+            "projects/p/locations/z/reservations/ours",
+            "projects/p/zones/z/reservations/ours",
+            "projects/p/reservations/ours",
+            "https://www.googleapis.com/compute/v1/projects/p/zones/z/reservations/ours",
+            "//compute.googleapis.com/projects/p/zones/z/reservations/ours",
+        ];
+        let others = [
+            "theirs",
+            "-",
+            "projects/host/locations/z/reservations/ours",
+            "projects/p/locations/y/reservations/ours",
+            "folders/p/locations/z/reservations/ours",
+            "projects/p/locations/z/reservations/ours/../theirs",
+            "https://example.com/projects/p/zones/z/reservations/ours",
+        ];
+        for granted in spellings {
+            for requested in spellings {
+                assert!(is_allowed(granted, requested), "{granted} does not allow {requested}");
+            }
+            for requested in others {
+                assert!(!is_allowed(granted, requested), "{granted} allows {requested}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_reservation_of_a_folder_or_an_organization_must_be_listed() {
+        for hosted in ["folders/12/locations/z/reservations/-", "organizations/34/locations/z/reservations/-"] {
+            let request = json!({"reservationName": hosted});
+            assert_eq!(refusal(json!({"reservations": [hosted]}), request.clone(), &json!({})), None);
+            assert!(refusal(json!({"reservations": ["-"]}), request.clone(), &json!({})).is_some());
+            assert!(refusal(json!({}), request, &json!({})).unwrap().contains("listed in reservations"));
+        }
     }
 
     #[test]

@@ -43,6 +43,20 @@ fn a_namespace_gets_only_what_it_was_granted() {
 }
 
 #[test]
+fn a_grant_takes_the_reservations_that_gcloud_names() {
+    let mut rig = Rig::without_operator();
+    let hosted = format!("folders/12/locations/{ZONE}/reservations/-");
+    let grant = json!({"namespaces": ["*"], "project": PROJECT, "reservations": ["speech", hosted]});
+    let config = file(json!({"grants": [grant]}).to_string());
+    rig.start(&["--config", path(&config)]);
+    let from = |reservation: &str| json!({"spot": null, "reservationName": reservation});
+    let own = |name: &str| format!("projects/{PROJECT}/locations/{ZONE}/reservations/{name}");
+    rig.reach("Ready", "short", from(&own("speech")));
+    rig.reach("Ready", "hosted", from(&hosted));
+    assert_eq!(reason(&rig.reach("Blocked", "other", from(&own("vision")))), "NotAllowed");
+}
+
+#[test]
 fn a_bad_config_stops_start_up_and_names_the_key() {
     let rig = Rig::without_operator();
     let cases = [
@@ -52,7 +66,7 @@ fn a_bad_config_stops_start_up_and_names_the_key() {
         ("grants: [{namespaces: [], project: p}]", "grants[0].namespaces"),
         ("grants: [{namespaces: [a], project: p}, {namespaces: [a], project: My Project}]", "grants[1].project"),
         ("grants: [{namespaces: [a], project: p, impersonate: tpuq}]", "grants[0].impersonate"),
-        ("grants: [{namespaces: [a], project: p, reservations: [speech]}]", "grants[0].reservations"),
+        ("grants: [{namespaces: [a], project: p, reservations: [reservations/speech]}]", "grants[0].reservations"),
         ("grants:\n- namespaces: speech\n  project: p", "namespaces"),
     ];
     for (content, key) in cases {
