@@ -12,7 +12,9 @@ RUN target="$(rustc --print host-tuple)" \
     && cp "target/$target/release/tpuq" /etc/ssl/certs/ca-certificates.crt /dist/
 
 FROM scratch AS prebuilt
-COPY dist /dist
+# Docker's legacy builder runs this stage even when it is not used, and a checkout has no dist/.
+# A pattern may match nothing, as long as another source exists.
+COPY LICENSE dist* /dist/
 
 FROM ${FILES} AS files
 
