@@ -15,6 +15,6 @@ spec:
       tpu:
         nodeSpec:
           - node:
-              acceleratorType: v6e-16
+              acceleratorType: v6e-8
               runtimeVersion: v2-alpha-tpuv6e
               networkConfig: {enableExternalIps: true}

@@ -1,4 +1,4 @@
-# Four slices that start together.
+# Four slices that start together. Each VM takes an external address, of which a new project has about 8 in a region.
 apiVersion: tpuq.dev/v1alpha1
 kind: QueuedResource
 metadata:
@@ -10,6 +10,6 @@ spec:
     nodeSpec:
       - multisliceParams: {nodeCount: 4}
         node:
-          acceleratorType: v6e-16
+          acceleratorType: v6e-8
           runtimeVersion: v2-alpha-tpuv6e
           networkConfig: {enableExternalIps: true}

@@ -4,13 +4,13 @@ kind: QueuedResource
 metadata:
   name: on-demand
 spec:
-  zone: us-central2-b
+  zone: us-east5-b
   provisioningModel: STANDARD
   queueingPolicy: {validUntilDuration: 6h}
   maxActiveDuration: 8h
   tpu:
     nodeSpec:
       - node:
-          acceleratorType: v4-8
-          runtimeVersion: tpu-ubuntu2204-base
+          acceleratorType: v6e-4
+          runtimeVersion: v2-alpha-tpuv6e
           networkConfig: {enableExternalIps: true}

@@ -4,11 +4,11 @@ kind: QueuedResource
 metadata:
   name: reserved
 spec:
-  zone: us-central2-b
-  reservationName: projects/demo-project/locations/us-central2-b/reservations/-
+  zone: us-east5-a
+  reservationName: projects/demo-project/locations/us-east5-a/reservations/-
   tpu:
     nodeSpec:
       - node:
-          acceleratorConfig: {type: V4, topology: 2x2x4}
-          runtimeVersion: tpu-ubuntu2204-base
+          acceleratorConfig: {type: V5P, topology: 2x2x4}
+          runtimeVersion: v2-alpha-tpuv5
           networkConfig: {enableExternalIps: true}

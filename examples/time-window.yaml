@@ -4,7 +4,7 @@ kind: QueuedResource
 metadata:
   name: time-window
 spec:
-  zone: us-central2-b
+  zone: us-east5-b
   provisioningModel: STANDARD
   queueingPolicy:
     validInterval: {startTime: "2099-05-02T07:00:00Z", endTime: "2099-05-02T09:00:00Z"}
@@ -12,6 +12,6 @@ spec:
   tpu:
     nodeSpec:
       - node:
-          acceleratorType: v4-8
-          runtimeVersion: tpu-ubuntu2204-base
+          acceleratorType: v6e-4
+          runtimeVersion: v2-alpha-tpuv6e
           networkConfig: {enableExternalIps: true}

@@ -1,5 +1,7 @@
 //! What the operator sends for a manifest.
 
+use std::collections::BTreeMap;
+
 use serde_json::{Value, json};
 
 use crate::rig::*;
@@ -65,6 +67,24 @@ fn every_example_applies_and_runs() {
     for name in objects.iter().map(|it| text(&it["metadata"]["name"])) {
         rig.until_phase(name, if name == "time-window" { "Queued" } else { "Ready" });
     }
+    assert_each_example_suits_a_new_project(&rig);
+}
+
+/// A new project has about 8 external addresses in a region, of which its cluster may use some, and no access to
+/// us-central2-b.
+fn assert_each_example_suits_a_new_project(rig: &Rig) {
+    let mut addresses = BTreeMap::<String, usize>::new();
+    for object in rig.list(QR) {
+        let metadata = &object["metadata"];
+        let example = text(metadata["labels"].get("tpuq.dev/set").unwrap_or(&metadata["name"]));
+        let zone = text(&object["spec"]["zone"]);
+        assert_ne!(zone, "us-central2-b", "{example}");
+        let (region, _) = zone.rsplit_once('-').unwrap();
+        for node in items(&object["status"]["nodes"]) {
+            *addresses.entry(format!("{example} in {region}")).or_default() += items(&node["externalIps"]).len();
+        }
+    }
+    assert_eq!(addresses.values().max(), Some(&4), "{addresses:?}");
 }
 
 #[test]
