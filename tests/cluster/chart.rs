@@ -46,6 +46,11 @@ impl Release {
 
     /// Installs or upgrades.
     pub fn apply(&self, chart: &str, cloud: &Cloud, changes: &Value) {
+        self.run_helm(&["upgrade", "--install", "tpuq", chart], cloud, changes).ok();
+    }
+
+    /// Runs a Helm command with the values that a test needs, and these changes to them.
+    fn run_helm(&self, arguments: &[&str], cloud: &Cloud, changes: &Value) -> Ran {
         let port = std::net::TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
         let mut values = with_required(&json!({
             "listen": {"host": "127.0.0.1", "port": port},
@@ -57,8 +62,7 @@ impl Release {
         let key = json!({"key.json": crate::credentials::new_key().to_string()});
         self.home
             .apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "google"}, "stringData": key}));
-        let upgrade = ["upgrade", "--install", "tpuq", chart, "--take-ownership", "--force-conflicts"];
-        helm(&self.home.name, &upgrade, &values).ok();
+        helm(&self.home.name, arguments, &values)
     }
 
     fn read(&self, arguments: &[&str]) -> String {
@@ -206,12 +210,12 @@ mod alone {
     #[test]
     fn install_upgrade_and_uninstall_never_cost_a_tpu() {
         let (rig, release) = (Rig::without_operator(), Release::new());
-        // An older chart, whose CRD differs.
+        // Another version of the chart, whose CRD differs.
         let older = TempDir::new().unwrap();
         run(Command::new("cp").arg("-r").arg(repository("charts/tpuq")).arg(older.path()), "").ok();
         let crd = older.path().join("tpuq/files/crds/queuedresources.yaml");
         std::fs::write(&crd, std::fs::read_to_string(&crd).unwrap().replace("name: Cloud ID", "name: Older")).unwrap();
-        release.apply(older.path().join("tpuq").to_str().unwrap(), &rig.cloud, &json!({}));
+        move_to_helm_as_documented(&rig, &release, older.path().join("tpuq").to_str().unwrap());
         let operator = release.operator();
         let ready = rig.reach("Ready", "a", json!({}));
         rig.until_event("a", "Ready");
@@ -240,6 +244,26 @@ mod alone {
             assert_contains(&stored, r#""kustomize.toolkit.fluxcd.io/prune":"disabled""#);
             assert!(!stored.contains("deletionTimestamp"));
         }
+    }
+
+    /// Goes from CRDs that kubectl applied to a Helm release, and then to a chart whose CRDs differ.
+    fn move_to_helm_as_documented(rig: &Rig, release: &Release, changed_chart: &str) {
+        let page = std::fs::read_to_string(repository("docs/getting-started.md")).unwrap();
+        let section = page.split_once("## Moving to Helm").unwrap().1;
+        let documented = |verb: &'static str, chart| {
+            let line = section.lines().find(|line| line.starts_with(&format!("helm {verb} "))).unwrap();
+            let mut arguments = vec![verb, "tpuq", chart];
+            // The test has a namespace and values of its own.
+            let is_for_the_move = |word: &&str| word.starts_with("--") && !["--namespace", "--values"].contains(word);
+            arguments.extend(line.split(' ').filter(is_for_the_move));
+            arguments
+        };
+        let helm = |arguments: &[&str]| release.run_helm(arguments, &rig.cloud, &json!({}));
+
+        rig.kubectl(&["apply", "--server-side", "-f", "-"], &run(&mut tpuq(&["crds"]), "").ok()).ok();
+        helm(&documented("install", "charts/tpuq")).ok();
+        assert_contains(&helm(&["upgrade", "tpuq", changed_chart]).failed(), "conflict with \"kubectl\"");
+        helm(&documented("upgrade", changed_chart)).ok();
     }
 
     fn assert_a_set_has_the_rights_it_needs(rig: &Rig) {
