@@ -45,6 +45,17 @@ fn helm_succeeds_on_complete_and_fails_on_stalled() {
 }
 
 #[test]
+fn a_set_with_the_documented_annotations_outlives_its_helm_release() {
+    let rig = Rig::new();
+    let page = std::fs::read_to_string(repository("docs/gitops.md")).unwrap();
+    let (manifest, _) = page.split_once("```yaml\n").unwrap().1.split_once("```").unwrap();
+    install_and_wait(&rig.name, &yaml_documents(manifest)[0]).ok();
+    helm(&rig.name, &["uninstall", "trainer"], &Value::Null).ok();
+    let kept = rig.get(SET, "trainer").unwrap();
+    assert_eq!((kept["metadata"].get("deletionTimestamp"), text(&kept["status"]["phase"])), (None, "Ready"));
+}
+
+#[test]
 fn applying_again_changes_nothing() {
     let mut rig = Rig::new();
     let examples = repository("examples");
