@@ -7,13 +7,10 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use self::reservation::ReservationName;
-use crate::{
-    api::{
-        names::Project,
-        node::Node,
-        request::{Request, Tier},
-    },
-    cloud::Location,
+use crate::api::{
+    names::{Project, Zone},
+    node::Node,
+    request::{Request, Tier},
 };
 
 #[derive(Clone, Debug, Deserialize)]
@@ -102,10 +99,10 @@ impl Grant {
     }
 
     /// Names the first thing that the request uses and was not granted, and says what to do about it.
-    pub fn refusal(&self, request: &Request, location: &Location) -> Option<String> {
+    pub fn refusal(&self, request: &Request, zone: &Zone) -> Option<String> {
         let node = request.node()?;
         self.check_account(node)
-            .and_then(|()| self.check_reservations(request, node, location))
+            .and_then(|()| self.check_reservations(request, node, zone))
             .and_then(|()| self.check_paths(node))
             .err()
     }
@@ -135,10 +132,10 @@ impl Grant {
         }
     }
 
-    fn check_reservations(&self, request: &Request, node: &Node, location: &Location) -> Result<(), String> {
+    fn check_reservations(&self, request: &Request, node: &Node, zone: &Zone) -> Result<(), String> {
         let of_request = request.tier.reservation_name.as_deref();
         let of_node = node.scheduling_config.as_ref().and_then(|config| config.reservation_name.as_deref());
-        let parse = |text| ReservationName::parse(text, location.project.as_str(), location.zone.as_str());
+        let parse = |text| ReservationName::parse(text, &self.project, zone.as_str());
         let Some(allowed) = &self.reservations else {
             for reservation in [of_request, of_node].into_iter().flatten() {
                 if parse(reservation).is_some_and(|name| !name.is_owned_by_a_project()) {
@@ -154,7 +151,7 @@ impl Grant {
             return Ok(());
         }
         // A reserved request that names no reservation takes from any.
-        let any = format!("{location}/reservations/-");
+        let any = format!("projects/{}/locations/{zone}/reservations/-", self.project);
         let granted: Vec<_> = allowed.iter().filter_map(|text| parse(text)).collect();
         for reservation in [of_request.or(Some(&any)), of_node].into_iter().flatten() {
             if !parse(reservation).is_some_and(|name| granted.contains(&name)) {
@@ -242,8 +239,7 @@ mod tests {
         grant["project"] = json!("p");
         grant["sharedProjects"] = json!(["host"]);
         request["tpu"] = json!({"nodeSpec": [{"node": node}]});
-        let location = Location { project: "p".parse().unwrap(), zone: "z".parse().unwrap(), impersonate: None };
-        from_value::<Grant>(grant).unwrap().refusal(&from_value(request).unwrap(), &location)
+        from_value::<Grant>(grant).unwrap().refusal(&from_value(request).unwrap(), &"z".parse().unwrap())
     }
 
     #[test]
