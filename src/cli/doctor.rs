@@ -165,7 +165,8 @@ async fn check_cluster() -> (Finding, Option<KubeClient>) {
     let version = match with_timeout(kube.client.apiserver_version()).await {
         Ok(version) => version,
         Err(error) => {
-            let fix = "Check the kubeconfig's context and its login: kubectl version should work.";
+            let fix =
+                "Check the kubeconfig's context and login, and HTTPS_PROXY and NO_PROXY: kubectl version should work.";
             return (Failed(format!("{server}: {error}\n{fix}")), None);
         }
     };

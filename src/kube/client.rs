@@ -59,8 +59,14 @@ pub struct KubeClient {
 
 impl KubeClient {
     pub async fn connect() -> anyhow::Result<Self> {
-        let fix = "no Kubernetes cluster is configured; set KUBECONFIG, or run in a Pod";
-        Self::new(kube::Config::infer().await.context(fix)?).context(fix)
+        let fix =
+            "cannot load a cluster's configuration; set KUBECONFIG or run in a Pod, and check any proxy variables";
+        let mut config = kube::Config::infer().await.context(fix)?;
+        // To kubectl and curl, a proxy without a scheme speaks HTTP.
+        if let Some(proxy) = config.proxy_url.take_if(|proxy| proxy.scheme().is_none()) {
+            config.proxy_url = Some(format!("http://{proxy}").parse()?);
+        }
+        Self::new(config).context("cannot use the cluster's configuration; check the kubeconfig and HTTPS_PROXY")
     }
 
     pub fn new(mut config: kube::Config) -> kube::Result<Self> {

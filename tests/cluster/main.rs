@@ -26,6 +26,7 @@ mod newer_crds;
 mod orphans;
 mod outcomes;
 mod properties;
+mod proxy;
 mod publish;
 mod requests;
 mod rig;

@@ -14,7 +14,11 @@ pub fn tpuq(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_tpuq"));
     command.args(arguments).env("KUBECONFIG", super::provided("TPUQ_TEST_STATE").join("kubeconfig"));
     command.envs([("GCE_METADATA_HOST", "127.0.0.1:9"), ("TPUQ_TPU_ENDPOINT", "http://127.0.0.1:9")]);
+    command.env("TPUQ_IAM_ENDPOINT", "http://127.0.0.1:9");
     command.env("HOME", "/nonexistent").env_remove("GOOGLE_APPLICATION_CREDENTIALS");
+    for variable in ["HTTPS_PROXY", "HTTP_PROXY", "ALL_PROXY", "NO_PROXY"] {
+        command.env_remove(variable).env_remove(variable.to_lowercase());
+    }
     command
 }
 
