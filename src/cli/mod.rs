@@ -3,22 +3,18 @@
 mod doctor;
 mod google;
 mod import;
+mod logging;
 mod orphans;
 mod output;
 mod run;
 
-use std::{
-    io::{self, IsTerminal},
-    net::SocketAddr,
-    path::PathBuf,
-    process::ExitCode,
-};
+use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
 use anyhow::Context;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 use jiff::SignedDuration;
-use tracing_subscriber::EnvFilter;
 
+use self::logging::{LogFormat, start_logging};
 use crate::{
     api::{self, time::DurationSpec},
     emulator, process,
@@ -97,12 +93,6 @@ struct EmulatorArgs {
     settings: Option<PathBuf>,
 }
 
-#[derive(Clone, Copy, ValueEnum)]
-enum LogFormat {
-    Text,
-    Json,
-}
-
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     process::install_tls();
@@ -153,15 +143,6 @@ impl EmulatorArgs {
 async fn listen(address: SocketAddr) -> anyhow::Result<tokio::net::TcpListener> {
     let bound = tokio::net::TcpListener::bind(address).await;
     bound.with_context(|| format!("cannot listen on {address}; choose another address with --listen"))
-}
-
-fn start_logging(format: LogFormat) {
-    let filter = EnvFilter::try_from_default_env().unwrap_or_else(|_| EnvFilter::new("info,kube_client=off"));
-    let logs = tracing_subscriber::fmt().with_env_filter(filter).with_writer(io::stderr).with_target(false);
-    match format {
-        LogFormat::Text => logs.with_ansi(io::stderr().is_terminal()).init(),
-        LogFormat::Json => logs.json().flatten_event(true).with_span_list(false).init(),
-    }
 }
 
 fn duration(text: &str) -> Result<SignedDuration, String> {

@@ -1,4 +1,4 @@
-//! Files in, text out.
+//! Files in, text out. All text goes through [`print`] or [`note`], which escape control characters.
 
 use std::{
     fmt::Display,
@@ -15,7 +15,7 @@ use crate::text::error_chain;
 /// Writes a result to stdout. A reader that has seen enough, such as `head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+    match stdout.write_all(escape_controls(text).as_bytes()).and_then(|()| stdout.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         result => result.context("cannot write to stdout"),
     }
@@ -23,7 +23,21 @@ pub fn print(text: &str) -> anyhow::Result<()> {
 
 /// Writes a line to stderr. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn note(line: impl Display) {
-    drop(writeln!(io::stderr(), "{line}"));
+    drop(io::stderr().write_all(escape_controls(&format!("{line}\n")).as_bytes()));
+}
+
+/// Keeps text from Google, a VM or a file from commanding the terminal. Line feeds and tabs stay. The form
+/// `\u001b` means the same character in a quoted string of JSON or YAML, so such output keeps its meaning.
+fn escape_controls(text: &str) -> String {
+    let mut escaped = String::with_capacity(text.len());
+    for character in text.chars() {
+        if character.is_control() && !matches!(character, '\n' | '\t') {
+            escaped.extend(format!("\\u{:04x}", u32::from(character)).chars());
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
 pub(super) fn fail(error: &anyhow::Error, exit: Exit) -> Exit {

@@ -1,8 +1,11 @@
 //! What every command has in common.
 
-use std::process::Command;
+use std::{
+    fs::File,
+    process::{Command, Stdio},
+};
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use crate::rig::*;
 
@@ -55,5 +58,61 @@ fn a_closed_pipe_is_no_error() {
         let mut command = cloud.tpuq(&line.split_whitespace().collect::<Vec<_>>());
         let status = command.stdout(writer.try_clone().unwrap()).stderr(writer).status().unwrap();
         assert_eq!(status.code(), Some(0), "{line}");
+    }
+}
+
+#[test]
+fn the_operator_goes_on_when_its_log_cannot_be_written() {
+    let mut rig = Rig::without_operator();
+    let (reader, closed_pipe) = std::io::pipe().unwrap();
+    drop(reader);
+    let full_disk = File::options().write(true).open("/dev/full").unwrap();
+    for (name, log) in [("pipe", Stdio::from(closed_pipe)), ("disk", Stdio::from(full_disk))] {
+        rig.kill();
+        rig.operator = Some(Process::start_with_stderr(&mut rig.operator_command(), log));
+        rig.reach("Ready", name, json!({}));
+    }
+}
+
+/// It would clear the screen, set the window's title, overwrite its line and forge another.
+const CONTROLS: &str = "before\u{1b}[2J\u{9b}2J\u{1b}]0;title\u{7}\u{7f}\rover\nforged";
+
+#[track_caller]
+fn assert_escaped(output: &str) {
+    assert_contains(output, "before");
+    assert!(!output.contains(|c: char| c.is_control() && c != '\n'), "{output:?}");
+}
+
+#[test]
+fn control_characters_in_googles_text_reach_neither_log_nor_terminal() {
+    let mut rig = Rig::without_operator();
+    rig.cloud.control("POST", "faults", json!({"effect": {"error": {"code": 7, "message": CONTROLS}}}));
+    for format in ["text", "json"] {
+        rig.start(&["--log-format", format]);
+        rig.apply(&qr(format, json!({})));
+        eventually("the error to be logged", || rig.log().contains("forged"));
+        let log = rig.log();
+        assert_escaped(&log);
+        assert!(!log.contains("\nforged"), "{log}");
+        if format == "json" {
+            serde_json::from_str::<Value>(log.lines().find(|line| line.contains("forged")).unwrap()).unwrap();
+        }
+    }
+    assert_escaped(&run(&mut rig.cloud.tpuq(&["doctor", "--project", PROJECT]), "").stdout);
+    assert_escaped(&run(&mut rig.cloud.tpuq(&["import", "cloud", "--project", PROJECT]), "").failed());
+}
+
+#[test]
+fn control_characters_in_a_file_are_escaped_and_a_manifest_keeps_their_meaning() {
+    let import = |node: Value| {
+        let mut request = spec(json!({"node": node, "entry": {"nodeId": "a"}}));
+        request.as_object_mut().unwrap().remove("zone");
+        run(&mut tpuq(&["import", "file", "-", "--zone", ZONE]), request.to_string())
+    };
+    assert_escaped(&import(json!({CONTROLS: 1})).failed());
+    for value in [CONTROLS, "before\u{9b}", "before\u{7f}", "before\r\nand after\r\n", "before\n\u{1b}[0m\n"] {
+        let manifest = import(json!({"metadata": {"note": value}})).ok();
+        assert_escaped(&manifest);
+        assert_eq!(yaml_documents(&manifest)[0]["spec"]["tpu"]["nodeSpec"][0]["node"]["metadata"]["note"], value);
     }
 }

@@ -36,6 +36,13 @@ impl Process {
         Self { child, log }
     }
 
+    /// Only its stdout goes to the log.
+    pub fn start_with_stderr(command: &mut Command, stderr: Stdio) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        let child = command.stdin(Stdio::null()).stdout(log.reopen().unwrap()).stderr(stderr).spawn().unwrap();
+        Self { child, log }
+    }
+
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&std::fs::read(self.log.path()).unwrap()).into()
     }
