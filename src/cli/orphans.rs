@@ -1,6 +1,6 @@
 //! `tpuq orphans`: what bills or holds quota with no object to give it back. It only reads.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use anyhow::{Context, Result, bail};
 use clap::{Args, ValueEnum};
@@ -18,11 +18,12 @@ use crate::{
         names::{Installation, Project},
         node::chips_in,
         resource::{Management, QueuedResource},
+        status::Phase,
         time::DurationSpec,
     },
     cloud::wire::{RemoteResource, RequestState},
     kube::{
-        client::{KubeClient, scopes, with_timeout},
+        client::{KubeClient, scopes, trim_metadata, with_timeout},
         error::KubeError,
     },
     resource::{
@@ -76,23 +77,33 @@ impl Orphans {
     pub async fn run(self) -> Result<Exit> {
         let kube = KubeClient::connect().await?;
         // On both sides of the cloud's list, so that neither a new request nor one that is going looks orphaned.
-        let mut held = self.held(&kube).await?;
+        let mut objects = self.objects(&kube).await?;
         let requests = self.scope.inventory(&self.google).await?;
-        held.extend(self.held(&kube).await?);
+        objects.extend(self.objects(&kube).await?);
+        let held: HashSet<_> = objects.iter().filter_map(|object| self.held_by(object)).collect();
+        let made_here: HashSet<_> = objects.iter().filter_map(|object| self.generated_for(object)).collect();
 
         let mut rows = Vec::new();
+        let mut other_installations = BTreeMap::<_, usize>::new();
         for found in &requests {
-            let is_held = held.contains(&(found.zone().unwrap_or_default().into(), found.id().into()));
-            if !is_held && let Some(orphan) = Orphan::of(found, &self.installation_id) {
+            let place = (found.zone().unwrap_or_default().into(), found.id().into());
+            if held.contains(&place) || found.state() == RequestState::Deleting {
+                continue;
+            }
+            if let Some(orphan) = Orphan::of(found, &self.installation_id) {
                 rows.push(self.row(found, orphan)?);
+            } else if made_here.contains(&place) {
+                rows.push(self.row(found, Orphan::Live)?);
+            } else if mark_of(found, &self.installation_id) == Mark::Foreign {
+                *other_installations.entry(found.installation.as_deref().unwrap_or("not shown")).or_default() += 1;
             }
         }
         let (count, server) = (requests.len(), &kube.server);
         output::note(format_args!("Orphans: {} of {count} requests, going by the objects at {server}", rows.len()));
-        let others = requests.iter().filter(|found| mark_of(found, &self.installation_id) == Mark::Foreign).count();
-        if others > 0 {
+        for (installation, count) in other_installations {
             output::note(format_args!(
-                "Requests with another installation's mark: {others}; is --installation-id right?"
+                "Requests with another installation's mark ({installation}): {count}; is --installation-id right? \
+                 If this cluster had that ID earlier, run this again with it."
             ));
         }
         output::print(&match self.output {
@@ -102,9 +113,8 @@ impl Orphans {
         Ok(if rows.is_empty() { Exit::Done } else { Exit::Findings })
     }
 
-    /// The zones and IDs, in the project, that objects hold or are about to find again.
-    async fn held(&self, kube: &KubeClient) -> Result<HashSet<(String, String)>> {
-        let mut held = HashSet::new();
+    async fn objects(&self, kube: &KubeClient) -> Result<Vec<QueuedResource>> {
+        let mut objects = Vec::new();
         for scope in scopes(&self.namespace) {
             let mut page = ListParams::default().limit(500);
             loop {
@@ -116,18 +126,34 @@ impl Orphans {
                         kube.server
                     ),
                 };
-                held.extend(list.items.iter().filter_map(|object| self.held_by(object)));
+                objects.extend(list.items.into_iter().map(trim_metadata));
                 page.continue_token = list.metadata.continue_.filter(|token| !token.is_empty());
                 if page.continue_token.is_none() {
                     break;
                 }
             }
         }
-        Ok(held)
+        Ok(objects)
     }
 
+    /// The zone and ID that an operator generated for the object, under whichever installation ID it had then.
+    fn generated_for(&self, object: &QueuedResource) -> Option<(String, String)> {
+        let intent = object.intent()?;
+        let generated = object.spec.queued_resource_id.is_none() && intent.project == self.scope.project;
+        generated.then(|| (intent.zone.to_string(), intent.queued_resource_id.to_string()))
+    }
+
+    /// The zone and ID, in the project, that the object holds or is about to find again.
     fn held_by(&self, object: &QueuedResource) -> Option<(String, String)> {
         let (project, spec) = (&self.scope.project, &object.spec);
+        // An object that stopped before it recorded a request is not about to find one. After a change of the
+        // installation ID, that is what becomes of one whose request has the earlier mark.
+        if let Some(status) = &object.status
+            && status.create_time.is_none()
+            && (status.phase == Some(Phase::Blocked) || status.outcome.is_some())
+        {
+            return None;
+        }
         if object.intent().is_some() {
             let claim = object.claim().filter(|claim| claim.project == *project)?;
             return Some((claim.zone.to_string(), claim.queued_resource_id.to_string()));
@@ -144,6 +170,17 @@ impl Orphans {
         Some((spec.zone.as_ref()?.to_string(), id.to_string()))
     }
 
+    /// Where the request's object was, if its label says so, or else the only namespace that is served.
+    fn namespace_of<'a>(&'a self, found: &'a RemoteResource) -> Option<&'a str> {
+        let label = found.spec.as_ref().and_then(|terms| terms.namespace.as_deref());
+        let is_served = |name: &str| self.namespace.is_empty() || self.namespace.iter().any(|served| served == name);
+        match (label, self.namespace.as_slice()) {
+            (Some(label), _) if namespace(label).is_ok() && is_served(label) => Some(label),
+            (_, [only]) => Some(only),
+            _ => None,
+        }
+    }
+
     fn row<'a>(&'a self, found: &'a RemoteResource, orphan: Orphan) -> Result<OrphanRow<'a>> {
         let (project, id) = (&self.scope.project, found.id());
         let zone = found.zone().with_context(|| format!("{:?} names no zone", found.name))?;
@@ -156,14 +193,17 @@ impl Orphans {
             import.extend(["--impersonate", account]);
             delete.extend(["--impersonate-service-account", account]);
         }
-        let adopt = shlex::try_join(import)? + " | kubectl apply -f -";
+        let namespace = self.namespace_of(found).unwrap_or("NAMESPACE");
+        let adopt = format!("{} | kubectl apply --namespace {namespace} -f -", shlex::try_join(import)?);
+        let mark = mark_of(found, &self.installation_id);
+        let adoptable = orphan == Orphan::Live && found.state() != RequestState::Suspending && mark != Mark::Foreign;
         Ok(OrphanRow {
             project,
             zone,
             id,
             state: &found.state.state,
             dead: orphan == Orphan::Dead,
-            mark: match mark_of(found, &self.installation_id) {
+            mark: match mark {
                 Mark::Ours => "this",
                 Mark::Foreign => "another",
                 Mark::Unmarked => "none",
@@ -172,7 +212,7 @@ impl Orphans {
             chips: accelerator.and_then(chips_in).map(|chips| u64::from(chips) * found.slices as u64),
             create_time: found.create_time,
             age_seconds: found.create_time.map(|created| Timestamp::now().duration_since(created).as_secs().max(0)),
-            adopt: (orphan == Orphan::Live && found.state() != RequestState::Suspending).then_some(adopt),
+            adopt: adoptable.then_some(adopt),
             delete: shlex::try_join(delete)?,
         })
     }

@@ -21,6 +21,8 @@ pub struct RemoteSpec {
     pub accelerator: Option<String>,
     pub run_duration: Option<RunDuration>,
     pub queue_deadline: Option<Timestamp>,
+    /// The namespace of the object that made it, going by its label.
+    pub namespace: Option<String>,
 }
 
 /// A request with its spec.
@@ -45,6 +47,7 @@ impl TryFrom<Value> for WithSpec {
             accelerator: Node { accelerator_type, accelerator_config, ..Node::default() }.accelerator(),
             run_duration: part(&shown["runDuration"]).filter(|run| *run != RunDuration::default()),
             queue_deadline: remote.create_time.and_then(|created| window.queue_deadline(created)),
+            namespace: part(&node["labels"]["tpuq-namespace"]),
         };
         Ok(Self(RemoteResource { spec: Some(spec.into()), ..remote }))
     }

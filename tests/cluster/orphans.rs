@@ -25,11 +25,7 @@ fn paste(rig: &Rig, line: &Value) {
     for command in [rig.cloud.gcloud(""), rig.cloud.tpuq(&[])] {
         shell.envs(command.get_envs().filter_map(|(key, value)| Some((key, value?))));
     }
-    let functions = format!(
-        "tpuq() {{ '{}' \"$@\"; }}; kubectl() {{ command kubectl -n {} \"$@\"; }}",
-        env!("CARGO_BIN_EXE_tpuq"),
-        rig.name
-    );
+    let functions = format!("tpuq() {{ '{}' \"$@\"; }}", env!("CARGO_BIN_EXE_tpuq"));
     run(shell.args(["-o", "pipefail", "-c", &format!("{functions}; {}", text(line))]), "").ok();
 }
 
@@ -109,4 +105,59 @@ fn nothing_is_called_an_orphan_unless_both_sides_can_be_read() {
     assert_contains(&barred.stderr, "forbidden");
     rig.cloud.set(json!({"denied": {PROJECT: "permission"}}));
     assert_contains(&run(&mut orphans(&rig, &[]), "").failed(), "roles/tpu.viewer");
+}
+
+#[test]
+fn the_adopt_command_names_the_namespace_that_the_request_came_from() {
+    let rig = Rig::new();
+    rig.reach("Ready", "a", json!({"deletionPolicy": "Retain"}));
+    rig.delete_and_wait(QR, "a");
+    let among_two = || run(&mut orphans(&rig, &["--namespace", "default"]), "").stdout;
+    let its_own = format!("kubectl apply --namespace {} -f -", rig.name);
+    assert_contains(&among_two(), &its_own);
+
+    rig.cloud.set(json!({"open": {"showsLabelsWhenActive": false}}));
+    assert_contains(&among_two(), "kubectl apply --namespace NAMESPACE -f -");
+    assert_contains(text(&listed(&rig)[0]["adopt"]), &its_own);
+}
+
+fn listed_under(rig: &Rig, installation: &str) -> Ran {
+    let flags = ["--installation-id", installation, "--project", PROJECT, "--namespace", &rig.name];
+    run(rig.cloud.tpuq(&["orphans"]).args(flags), "")
+}
+
+#[test]
+fn a_request_that_its_object_disowns_after_a_change_of_installation_id_is_listed_under_both() {
+    let mut rig = Rig::new();
+    let kept = rig.reach("Ready", "kept", json!({}));
+    // The operator stops after the create has landed, and before it has recorded the request.
+    rig.cloud.set(json!({"seconds": {"creating": 3600}}));
+    rig.apply(&qr("a", json!({})));
+    eventually("the create", || rig.cloud.requests().len() == 2);
+    rig.start(&["--installation-id", "renamed"]);
+    let disowned = rig.until_reason("a", "IdTaken");
+
+    for installation in ["test", "renamed"] {
+        let table = listed_under(&rig, installation).stdout;
+        assert_contains(&table, cloud_id(&disowned));
+        assert!(!table.contains(cloud_id(&kept)), "{table}");
+    }
+}
+
+#[test]
+fn a_request_whose_object_was_restored_under_another_installation_id_is_listed_under_the_earlier_one() {
+    let mut rig = Rig::new();
+    let source = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": "c"}, "data": {"k": "v"}});
+    let from_source = json!({"node": {"metadataFrom": [{"key": "k", "configMapKeyRef": {"name": "c", "key": "k"}}]}});
+    rig.apply(&source);
+    let original = rig.reach("Ready", "a", from_source.clone());
+    rig.kill();
+    rig.destroy(QR, "a");
+    rig.delete("ConfigMap", "c");
+    rig.start(&["--installation-id", "renamed"]);
+    rig.reach("Blocked", "a", from_source);
+
+    assert_contains(&listed_under(&rig, "test").stdout, cloud_id(&original));
+    // Another cluster may have the same manifest, so under the new ID there is only a pointer.
+    assert_contains(&listed_under(&rig, "renamed").stderr, "another installation's mark (test): 1");
 }
