@@ -39,6 +39,12 @@ impl Google {
         if self.no_credentials { Ok(None) } else { Auth::new(self.iam_endpoint.clone()).map(Some) }
     }
 
+    /// The default for another of Google's APIs. While the TPU API is a stand-in, that is asked in Google's place.
+    pub fn related_endpoint(&self, googles: &str) -> anyhow::Result<Url> {
+        let is_googles = self.tpu_endpoint.host_str().is_some_and(|host| host.ends_with(".googleapis.com"));
+        Ok(if is_googles { googles.parse()? } else { self.tpu_endpoint.clone() })
+    }
+
     pub fn connect(&self) -> anyhow::Result<Http> {
         Http::new(self.tpu_endpoint.clone(), self.auth()?, self.tpu_timeout.unsigned_abs())
     }

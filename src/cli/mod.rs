@@ -62,7 +62,7 @@ enum Command {
     /// List this installation's requests that have no object, and dead ones that hold quota. Changes nothing
     #[command(after_help = "Example:\n  tpuq orphans --installation-id research-prod --project ml-research")]
     Orphans(Box<orphans::Orphans>),
-    /// Check the cluster, the CRDs, credentials, API access and a zone's accelerator types. Changes nothing
+    /// Check the cluster, the CRDs, credentials, permissions, API access and a zone's accelerator types. Changes nothing
     #[command(after_help = "Example:\n  tpuq doctor --project ml-research --zone us-east5-b --accelerator-type v6e-16")]
     Doctor(Box<doctor::Doctor>),
     /// Print a script that completes tpuq's commands and flags

@@ -6,6 +6,7 @@ pub mod client;
 pub mod error;
 pub mod http;
 mod impersonation;
+pub mod permissions;
 pub mod poller;
 pub mod remote_spec;
 pub mod wire;

@@ -61,7 +61,7 @@ impl Emulator {
         Ok(body)
     }
 
-    fn authenticate(&self, token: Option<&str>) -> ApiResult<()> {
+    pub(super) fn authenticate(&self, token: Option<&str>) -> ApiResult<()> {
         let Some(accepted) = &self.settings.tokens else { return Ok(()) };
         let matches = |pattern: &str, token: &str| match pattern.strip_suffix('*') {
             Some(prefix) => token.starts_with(prefix),
@@ -76,11 +76,10 @@ impl Emulator {
     fn authorise(&self, call: &ApiCall) -> ApiResult<()> {
         let ResourceName { project, zone, .. } = &call.name;
         let denied = |text: String| ApiError::new(7, text);
+        let permission = call.permission();
+        let lacks_permission = || denied(format!("Permission '{permission}' denied on '{}'", call.name.parent()));
         Err(match self.settings.denied.get(project) {
-            Some(Denial::Permission) => {
-                let verb = call.method.rsplit('.').next().unwrap_or_default();
-                denied(format!("Permission 'tpu.nodes.{verb}' denied on '{}'", call.name.parent()))
-            }
+            Some(Denial::Permission) => lacks_permission(),
             Some(Denial::ServiceDisabled) => {
                 denied(format!("Cloud TPU API is disabled in project {project}")).with_reason("SERVICE_DISABLED")
             }
@@ -91,6 +90,7 @@ impl Emulator {
                 denied(format!("Permission denied on 'locations/{zone}' (or it may not exist)"))
                     .with_reason("LOCATION_POLICY_VIOLATED")
             }
+            None if self.settings.iam.missing_permissions.contains(&permission) => lacks_permission(),
             None => return Ok(()),
         })
     }

@@ -7,6 +7,7 @@ mod catalogue;
 mod control;
 mod error;
 pub mod faults;
+mod iam;
 mod lifecycle;
 mod mask;
 mod methods;

@@ -67,6 +67,11 @@ impl ApiCall {
         Some(Self { method, version, name, query, body, token: None })
     }
 
+    /// The IAM permission that the call needs. Queued resources go by those of nodes.
+    pub(super) fn permission(&self) -> String {
+        format!("tpu.{}", self.method.replace("queuedResources", "nodes").to_lowercase())
+    }
+
     pub fn is_change(&self) -> bool {
         METHODS.iter().any(|(name, verb, ..)| *name == self.method && *verb != "GET")
     }

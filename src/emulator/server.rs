@@ -45,10 +45,14 @@ async fn handle(
         let result = emulator.lock().control(method.as_str(), rest, body, Timestamp::now());
         return reply(result.map_or_else(|error| error.reply(0), |body| (200, body)));
     }
+    let token = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.strip_prefix("Bearer "));
+    if let Some(result) = emulator.lock().answer_iam(method.as_str(), &path, token, &body) {
+        return reply(result.map_or_else(|error| error.reply(0), |body| (200, body)));
+    }
     let Some(mut call) = ApiCall::route(method.as_str(), &path, query, body) else {
         return (StatusCode::NOT_FOUND, Html("<h1>404: the emulator has no such method</h1>\n")).into_response();
     };
-    call.token = headers.get(AUTHORIZATION).and_then(|it| it.to_str().ok()?.strip_prefix("Bearer ")).map(String::from);
+    call.token = token.map(String::from);
     respond(emulator, call).await
 }
 

@@ -1,6 +1,6 @@
 //! Everything about the emulator that can be set.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +17,18 @@ pub struct Settings {
     pub changes_per_minute: Option<usize>,
     /// If set, a call needs one of these bearer tokens. A `*` at the end of one matches anything.
     pub tokens: Option<Vec<String>>,
+    pub iam: IamSettings,
+}
+
+/// Who every caller is, and what it may do.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct IamSettings {
+    /// The user that any token belongs to.
+    pub email: Option<String>,
+    pub missing_permissions: BTreeSet<String>,
+    /// The service accounts that it may act as. Unset means all.
+    pub usable_accounts: Option<BTreeSet<String>>,
 }
 
 /// How long things take.

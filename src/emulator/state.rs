@@ -30,13 +30,17 @@ impl ResourceName {
 
     /// Google writes the project's number in some places, and its ID in others.
     pub fn numbered_parent(&self) -> String {
-        let number = self.project.bytes().fold(7, |sum, byte| (sum * 31 + u64::from(byte)) % 900_000_000_000);
-        format!("projects/{}/locations/{}", 100_000_000_000 + number, self.zone)
+        format!("projects/{}/locations/{}", project_number(&self.project), self.zone)
     }
 
     pub fn sibling(&self, id: &str) -> Self {
         Self { id: id.into(), ..self.clone() }
     }
+}
+
+/// Twelve digits that depend only on the project's ID.
+pub(super) fn project_number(project: &str) -> u64 {
+    100_000_000_000 + project.bytes().fold(7, |sum, byte| (sum * 31 + u64::from(byte)) % 900_000_000_000)
 }
 
 impl fmt::Display for ResourceName {

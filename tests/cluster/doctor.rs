@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use axum::{Json, Router, routing::get};
 use serde_json::{Value, json};
 
 use crate::{credentials::Issuer, rig::*};
@@ -17,8 +18,9 @@ fn doctor(cloud: &Cloud, flags: &[&str]) -> Command {
 #[track_caller]
 fn assert_verdicts(command: &mut Command, verdicts: &str) -> String {
     let ran = run(command, "");
-    let shown: Vec<_> =
-        ran.stdout.lines().filter_map(|line| line.split(' ').next()).filter(|it| !it.is_empty()).collect();
+    let up_to_iam =
+        ran.stdout.lines().take_while(|line| !line.get(8..).is_some_and(|check| check.starts_with("identity")));
+    let shown: Vec<_> = up_to_iam.filter_map(|line| line.split(' ').next()).filter(|it| !it.is_empty()).collect();
     assert_eq!(shown.join(" "), verdicts, "{}{}", ran.stdout, ran.stderr);
     assert_eq!(ran.code, Some(if verdicts.contains("FAILED") { 3 } else { 0 }));
     ran.stdout
@@ -94,6 +96,81 @@ fn an_object_that_no_operator_has_seen_is_named() {
     assert_verdicts(&mut command, "ok ok ok ok ok skipped ok ok");
     crate::validation::tamper(&namespace, "a", &json!({"metadata": {"creationTimestamp": from_now(-600)}}));
     assert_contains(&assert_verdicts(&mut command, "ok ok ok ok FAILED skipped ok ok"), "No operator has seen");
+}
+
+fn with_credentials(cloud: &Cloud, metadata_host: &str) -> Command {
+    let mut command = doctor(cloud, &[]);
+    command.env_remove("TPUQ_NO_CREDENTIALS").env("GCE_METADATA_HOST", metadata_host);
+    command
+}
+
+#[test]
+fn it_names_the_account_of_a_pod_an_impersonated_one_and_a_user() {
+    const TEAM: &str = "tpuq@demo-project.iam.gserviceaccount.com";
+    let (cloud, issuer) = (Cloud::start(), Issuer::start());
+    let token = json!({"access_token": "secret-own-0", "expires_in": 3600, "token_type": "Bearer"});
+    let metadata_server = serve(
+        Router::new()
+            .route("/computeMetadata/v1/instance/service-accounts/default/email", get("pod@p.example"))
+            .fallback(async move || ([("Metadata-Flavor", "Google")], Json(token))),
+    );
+    let mut in_a_pod = with_credentials(&cloud, &metadata_server);
+    assert_contains(&run(&mut in_a_pod, "").ok(), "ok      identity      pod@p.example\n");
+
+    cloud.set(json!({"tokens": ["secret-borrowed-*"]}));
+    in_a_pod.args(["--impersonate", TEAM, "--iam-endpoint", &format!("http://{}", issuer.host)]);
+    let report = run(&mut in_a_pod, "").ok();
+    assert_contains(&report, &format!("{TEAM}, impersonated by pod@p.example"));
+    assert_contains(&report, "ok      permissions");
+
+    cloud.set(json!({"tokens": ["secret-own-*"], "iam": {"email": "ada@lab.example"}}));
+    let login = json!({
+        "type": "authorized_user", "client_id": "c", "client_secret": "s", "refresh_token": "r",
+        "token_uri": format!("http://{}/token", issuer.host),
+    });
+    let login = file(login.to_string());
+    let mut as_a_user = with_credentials(&cloud, &issuer.host);
+    let report = run(as_a_user.env("GOOGLE_APPLICATION_CREDENTIALS", login.path()), "").ok();
+    assert_contains(&report, "ok      identity      ada@lab.example\n");
+    assert_contains(&issuer.requests("/token").concat().concat(), "userinfo.email");
+
+    let report = run(as_a_user.args(["--token-info-endpoint", "http://127.0.0.1:9"]), "").ok();
+    assert_contains(&report, "skipped identity");
+    assert!(!report.contains("secret"), "{report}");
+}
+
+#[test]
+fn an_account_that_can_only_read_fails_with_the_permissions_that_it_lacks() {
+    let cloud = Cloud::start();
+    assert_contains(&run(&mut doctor(&cloud, &[]), "").ok(), "ok      permissions");
+    cloud.set(json!({"iam": {"missingPermissions": ["tpu.nodes.create", "tpu.nodes.delete"]}}));
+    let ran = run(&mut doctor(&cloud, &[]), "");
+    assert_eq!(ran.code, Some(3));
+    assert_contains(&ran.stdout, "ok      API access");
+    assert_contains(&ran.stdout, "FAILED  permissions   This account lacks tpu.nodes.create, tpu.nodes.delete in");
+    assert_contains(&ran.stdout, "roles/tpu.admin");
+    assert_eq!(cloud.create("a", json!({})).0, 403);
+}
+
+#[test]
+fn an_account_that_cannot_act_as_the_node_account_fails() {
+    let cloud = Cloud::start();
+    cloud.set(json!({"iam": {"usableAccounts": ["vm@p.example"]}}));
+    let ran = run(&mut doctor(&cloud, &[]), "");
+    assert_eq!(ran.code, Some(3));
+    assert_contains(&ran.stdout, "-compute@developer.gserviceaccount.com");
+    assert_contains(&ran.stdout, "roles/iam.serviceAccountUser");
+    assert_contains(&run(&mut doctor(&cloud, &["--node-account", "vm@p.example"]), "").ok(), "ok      node account");
+}
+
+#[test]
+fn a_permission_that_cannot_be_tested_is_skipped_and_never_passed() {
+    let cloud = Cloud::start();
+    let web_page = format!("http://{}", serve(Router::new().fallback(get("<html>").post("<html>"))));
+    let flags = ["--resource-manager-endpoint", &web_page, "--iam-admin-endpoint", "http://127.0.0.1:9"];
+    let report = run(doctor(&cloud, &flags).args(["--node-account", "vm@p.example"]), "").ok();
+    assert_contains(&report, "skipped permissions");
+    assert_contains(&report, "skipped node account");
 }
 
 mod alone {

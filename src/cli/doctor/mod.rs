@@ -1,5 +1,7 @@
 //! `tpuq doctor`: checks the set-up from where it runs, and gives the fix for what fails. It only reads.
 
+mod iam;
+
 use anyhow::Result;
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
@@ -37,8 +39,13 @@ pub struct Doctor {
     /// A type that each --zone must offer, such as v6e-16; may be repeated
     #[arg(long, env = "TPUQ_ACCELERATOR_TYPE", value_delimiter = ',', requires = "zone", value_name = "TYPE")]
     accelerator_type: Vec<String>,
+    /// The service account that the TPU VMs run as [default: the project's Compute Engine account]
+    #[arg(long, env = "TPUQ_NODE_ACCOUNT", value_name = "EMAIL")]
+    node_account: Option<String>,
     #[command(flatten)]
     google: Google,
+    #[command(flatten)]
+    iam_flags: iam::IamFlags,
 }
 
 enum Finding {
@@ -106,6 +113,13 @@ impl Doctor {
                 Skipped("needs API access".into())
             };
             checklist.add("accelerators", finding)?;
+        }
+        if has_token {
+            self.check_iam(&mut checklist).await?;
+        } else {
+            for check in ["identity", "permissions", "node account"] {
+                checklist.add(check, Skipped("needs credentials".into()))?;
+            }
         }
         Ok(if checklist.failures == 0 { Exit::Done } else { Exit::Findings })
     }
@@ -237,7 +251,6 @@ async fn check_objects(kube: &KubeClient, scope: Option<&str>) -> Finding {
     }
 }
 
-/// Only reads are tried, so a missing right to create or delete does not show.
 async fn check_access(cloud: &Client<Http>, location: &Location) -> Finding {
     match futures::try_join!(cloud.requests(location), cloud.nodes(location)) {
         Ok((requests, nodes)) => {
