@@ -109,7 +109,8 @@ fn control_characters_in_a_file_are_escaped_and_a_manifest_keeps_their_meaning()
         request.as_object_mut().unwrap().remove("zone");
         run(&mut tpuq(&["import", "file", "-", "--zone", ZONE]), request.to_string())
     };
-    assert_escaped(&import(json!({CONTROLS: 1})).failed());
+    assert_escaped(&import(json!({CONTROLS: 1})).stderr);
+    assert_escaped(&run(&mut tpuq(&["import", "file", CONTROLS]), "").failed());
     for value in [CONTROLS, "before\u{9b}", "before\u{7f}", "before\r\nand after\r\n", "before\n\u{1b}[0m\n"] {
         let manifest = import(json!({"metadata": {"note": value}})).ok();
         assert_escaped(&manifest);
