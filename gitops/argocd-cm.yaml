@@ -23,7 +23,7 @@ data:
         return {status = "Degraded", message = conditions[kind].message}
       end
     end
-    if status.phase == "Unhealthy" then
+    if status.phase == "Unhealthy" or (conditions.Ready or {}).reason == "Unhealthy" then
       return {status = "Degraded", message = status.message}
     end
     if is("Suspended", "True") then

@@ -14,6 +14,7 @@ pub mod resource;
 mod rules;
 pub mod set;
 pub mod set_status;
+pub mod size;
 pub mod status;
 pub mod time;
 

@@ -20,11 +20,15 @@ pub struct Publish {
     pub service: Option<ServiceTarget>,
 }
 
+#[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
 pub struct ConfigMapTarget {
     /// Its name. One that this object does not own is never replaced.
     #[schemars(length(max = 253))]
     pub name: String,
+    /// True keeps it while any replica of a set is Ready, with only those replicas in it.
+    pub when_partly_ready: Option<bool>,
 }
 
 #[skip_serializing_none]

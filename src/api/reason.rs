@@ -68,6 +68,7 @@ pub enum Reason {
     Waiting,
     Suspended,
     CannotCreate,
+    TooLarge,
     ActiveUntil,
     MaxActiveDuration,
     RequeueLimit,
@@ -112,6 +113,20 @@ impl Reason {
                 | Self::Rejected
                 | Self::WrongState
         )
+    }
+
+    /// Whether it stands for an error that Google answered a call with.
+    pub fn is_cloud_error(&self) -> bool {
+        let needs_a_person = matches!(
+            self,
+            Self::ApiDisabled
+                | Self::BillingDisabled
+                | Self::NoCredentials
+                | Self::NoQuota
+                | Self::PermissionDenied
+                | Self::ZoneUnavailable
+        );
+        needs_a_person || self.is_refusal() || *self == Self::RateLimited
     }
 
     /// Whether Google runs the request, and only its nodes keep it from being Ready.

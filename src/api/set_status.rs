@@ -23,8 +23,8 @@ pub struct SetStatus {
     pub phase: Option<SetPhase>,
     /// Why it is in that phase.
     pub message: Option<String>,
-    /// Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Published reports on
-    /// spec.publish.
+    /// Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Synced is False while that of
+    /// any of its QueuedResources is. Published reports on spec.publish.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
     /// How many replicas there are.

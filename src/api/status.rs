@@ -165,11 +165,6 @@ pub enum OutcomeReason {
 }
 
 impl OutcomeReason {
-    /// Whether it means that the work is done.
-    pub fn is_complete(self) -> bool {
-        self.phase().summary() == Summary::Complete
-    }
-
     pub fn phase(self) -> Phase {
         match self {
             Self::Completed => Phase::Completed,
@@ -195,6 +190,13 @@ pub struct Outcome {
     /// True if the operator saw it end in the queue, so that nothing can have run on it.
     #[serde(rename = "whileQueued", default, skip_serializing_if = "Option::is_none")]
     pub while_queued: Option<bool>,
+}
+
+impl Outcome {
+    /// Whether it ended as work does that is done. A request that never left the queue has done none.
+    pub fn is_work_done(&self) -> bool {
+        self.reason.phase().summary() == Summary::Complete && self.while_queued.is_none()
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]

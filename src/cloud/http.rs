@@ -9,7 +9,7 @@ use tokio::{sync::Semaphore, time::timeout};
 
 use super::{
     Location,
-    auth::Auth,
+    auth::{Auth, QUOTA_PROJECT_HEADER},
     client::{Call, Transport, malformed},
     error::{CloudError, ErrorKind},
 };
@@ -42,8 +42,10 @@ impl Http {
         Ok(Self { client, endpoint, auth, timeout, zone_limits: Mutex::default(), metrics: None })
     }
 
-    pub fn with_metrics(self, metrics: Arc<Metrics>) -> Self {
-        Self { metrics: Some(metrics), ..self }
+    /// Counts calls, and gives a Pod's metadata server time to start.
+    pub fn for_operator(self, metrics: Arc<Metrics>) -> Self {
+        let auth = self.auth.map(|auth| auth.with_grace(self.timeout * 2));
+        Self { auth, metrics: Some(metrics), ..self }
     }
 
     fn limits(&self, location: &Location) -> Arc<ZoneLimits> {
@@ -67,9 +69,14 @@ impl Http {
         let mut request = self.client.request(call.method.clone(), self.url(call)).query(&call.query);
         if let Some(auth) = &self.auth {
             // Shorter than the call's limit, so that a token that never comes is reported as that.
-            let slow = || CloudError::new(ErrorKind::NoCredentials, "No access token for Google came in time");
-            request =
-                request.bearer_auth(timeout(self.timeout / 2, auth.token(impersonate)).await.map_err(|_| slow())??);
+            let token = timeout(self.timeout / 2, auth.token(impersonate)).await;
+            request = request.bearer_auth(token.map_err(|_| auth.silence("No access token for Google came in time"))??);
+            // An impersonated account has no part in the credentials' quota project.
+            if impersonate.is_none()
+                && let Some(project) = auth.quota_project().await
+            {
+                request = request.header(QUOTA_PROJECT_HEADER, project);
+            }
         }
         if let Some(body) = call.body {
             request = request.json(body);

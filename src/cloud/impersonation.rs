@@ -4,6 +4,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use http::HeaderValue;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use reqwest::Url;
@@ -11,7 +12,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use super::{
-    auth::SCOPE,
+    auth::{QUOTA_PROJECT_HEADER, SCOPE},
     error::{CloudError, ErrorKind},
 };
 use crate::{api::time::after, text::error_chain};
@@ -30,16 +31,18 @@ impl Impersonation {
         Self { client, endpoint, tokens: Mutex::default() }
     }
 
-    pub async fn token(&self, account: &str, own_token: &str) -> Result<String, CloudError> {
+    pub async fn token(
+        &self,
+        account: &str,
+        own_token: &str,
+        quota_project: Option<HeaderValue>,
+    ) -> Result<String, CloudError> {
         let cached = self.tokens.lock().entry(account.into()).or_default().clone();
         let mut cached = cached.lock().await;
         if let Some((token, _)) = cached.as_ref().filter(|(_, stale)| Timestamp::now() < *stale) {
             return Ok(token.clone());
         }
-        let issued = self.request(account, own_token).await.map_err(|why| {
-            let role = "The operator's own account needs roles/iam.serviceAccountTokenCreator on it";
-            CloudError::new(ErrorKind::NoCredentials, format!("Cannot impersonate {account}: {why}. {role}"))
-        })?;
+        let issued = self.request(account, own_token, quota_project).await?;
         let now = Timestamp::now();
         *cached = Some((issued.access_token.clone(), after(now, issued.expire_time.duration_since(now) / 2)));
         Ok(issued.access_token)
@@ -49,21 +52,41 @@ impl Impersonation {
         self.tokens.lock().remove(account);
     }
 
-    async fn request(&self, account: &str, own_token: &str) -> Result<Issued, String> {
+    async fn request(
+        &self,
+        account: &str,
+        own_token: &str,
+        quota_project: Option<HeaderValue>,
+    ) -> Result<Issued, CloudError> {
+        let failure = |kind, why: &str| CloudError::new(kind, format!("Cannot impersonate {account}: {why}"));
+        let unanswered = |error: reqwest::Error| failure(ErrorKind::Unavailable, &error_chain(&error.without_url()));
         let mut url = self.endpoint.clone();
         if let Ok(mut path) = url.path_segments_mut() {
             let method = format!("{account}:generateAccessToken");
             path.pop_if_empty().extend(["v1", "projects", "-", "serviceAccounts", &method]);
         }
-        let sent = self.client.post(url).bearer_auth(own_token).json(&json!({"scope": [SCOPE]})).send();
-        let response = sent.await.map_err(|error| error_chain(&error.without_url()))?;
-        let status = response.status();
-        let body = response.bytes().await.map_err(|error| error_chain(&error.without_url()))?;
-        if !status.is_success() {
-            return Err(CloudError::from_http(status.as_u16(), &body).text.trim_end_matches('.').into());
+        let mut request = self.client.post(url).bearer_auth(own_token).json(&json!({"scope": [SCOPE]}));
+        if let Some(project) = quota_project {
+            request = request.header(QUOTA_PROJECT_HEADER, project);
         }
-        // serde's message could quote the token.
-        serde_json::from_slice(&body).map_err(|_| "the reply holds no token".into())
+        let response = request.send().await.map_err(unanswered)?;
+        let status = response.status();
+        let body = response.bytes().await.map_err(unanswered)?;
+        if status.is_success() {
+            // serde's message could quote the token.
+            return serde_json::from_slice(&body)
+                .map_err(|_| failure(ErrorKind::Unavailable, "the reply holds no token"));
+        }
+        let refusal = CloudError::from_http(status.as_u16(), &body);
+        let why = refusal.text.trim_end_matches('.');
+        Err(if refusal.is_passing() {
+            failure(ErrorKind::Unavailable, why)
+        } else if refusal.kind == ErrorKind::Denied {
+            let role = "The operator's own account needs roles/iam.serviceAccountTokenCreator on it";
+            failure(ErrorKind::NoCredentials, &format!("{why}. {role}"))
+        } else {
+            failure(ErrorKind::NoCredentials, why)
+        })
     }
 }
 

@@ -44,3 +44,12 @@ pub enum Mutation {
     Delete,
     Reset,
 }
+
+/// Why Google will refuse this accelerator type whatever else is right, if that is known.
+pub fn unserved_type_hint(accelerator: &str) -> Option<&'static str> {
+    let generation = accelerator.split('-').next()?.to_lowercase();
+    ["tpu7x", "v7x", "v7"].contains(&generation.as_str()).then_some(
+        "The Cloud TPU API, which tpuq uses, does not serve TPU7x. Ask for that through GKE or Compute Engine, or use \
+         v6e or earlier.",
+    )
+}

@@ -24,6 +24,8 @@ pub struct RemoteResource {
     pub name: String,
     pub create_time: Option<Timestamp>,
     pub state: CloudState,
+    /// Why it has failed, if Google says.
+    pub failure: Option<Box<CloudError>>,
     /// Our labels, if they came back.
     pub installation: Option<Box<str>>,
     pub object: Option<Box<str>>,
@@ -116,24 +118,25 @@ impl RemoteResource {
         RequestState::of(&self.state)
     }
 
-    /// Why it has failed, if Google says.
-    pub fn failure(&self) -> Option<CloudError> {
-        self.failure_data().filter(|error| !error.message.is_empty()).map(CloudError::from_failed_data)
-    }
-
     /// Errors about an invalid argument quote it.
     pub fn failure_may_quote_input(&self) -> bool {
         const INVALID_ARGUMENT: i32 = 3;
-        self.failure_data().is_some_and(|error| error.code == INVALID_ARGUMENT)
+        failure_data(&self.state).is_some_and(|error| error.code == INVALID_ARGUMENT)
     }
 
-    pub fn failure_text_mut(&mut self) -> Option<&mut String> {
-        Some(&mut self.state.failed_data.as_mut()?.error.as_mut()?.message)
+    /// Replaces Google's text of a failure wherever it is kept. The kind and the hint stay.
+    pub fn set_failure_text(&mut self, text: &str) {
+        if let Some(error) = self.state.failed_data.as_mut().and_then(|data| data.error.as_mut()) {
+            error.message = text.into();
+        }
+        if let Some(failure) = &mut self.failure {
+            failure.text = text.into();
+        }
     }
+}
 
-    fn failure_data(&self) -> Option<&RpcError> {
-        self.state.failed_data.as_ref()?.error.as_ref()
-    }
+fn failure_data(state: &CloudState) -> Option<&RpcError> {
+    state.failed_data.as_ref()?.error.as_ref()
 }
 
 /// Names come back with the project's number or its ID, so only their last part can be compared.
@@ -175,11 +178,14 @@ impl From<RawRequest> for RemoteResource {
         if let Some(error) = raw.state.failed_data.as_mut().and_then(|data| data.error.as_mut()) {
             error.message = clip(&error.message, super::error::TEXT_LIMIT);
         }
+        let failure =
+            failure_data(&raw.state).filter(|error| !error.message.is_empty()).map(CloudError::from_failed_data);
         let slices = raw.tpu.node_spec.len();
         let mut node = raw.tpu.node_spec.into_iter().next().unwrap_or_default().node;
         Self {
             name: raw.name,
             create_time: raw.create_time,
+            failure: failure.map(Box::new),
             state: raw.state,
             installation: node.labels.remove(INSTALLATION_LABEL),
             object: node.labels.remove(OBJECT_LABEL),

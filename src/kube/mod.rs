@@ -8,5 +8,6 @@ mod fence_tests;
 pub mod leader;
 mod merge_patch;
 pub mod object_api;
+pub mod retry;
 pub mod runner;
 pub mod watch;

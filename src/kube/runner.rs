@@ -4,7 +4,7 @@
 use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
 
 use futures::{FutureExt, StreamExt};
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use kube::{
     Resource,
     runtime::{Config, Controller, controller::Action},
@@ -15,21 +15,14 @@ use super::{
     cache::{Cache, Observer},
     client::Kind,
     error::KubeError,
+    retry::Retry,
 };
-use crate::{
-    admission::concurrency::ConcurrencyLimiter,
-    api::key::ObjectKey,
-    backoff::{backoff, jitter},
-    metrics::Metrics,
-    process::time_until,
-};
+use crate::{admission::concurrency::ConcurrencyLimiter, api::key::ObjectKey, metrics::Metrics, process::time_until};
 
 /// Few enough that the API server still answers other groups promptly.
 const RECONCILES_PER_GROUP: usize = 8;
 /// Enough that many groups can wait for a zone that hangs, and leave room for the rest.
 const RECONCILES_PER_WATCH: u16 = 256;
-const FIRST_RETRY: SignedDuration = SignedDuration::from_millis(250);
-const LONGEST_RETRY: SignedDuration = SignedDuration::from_secs(16);
 
 pub trait Reconciler: Observer<Self::Object> + 'static {
     type Object: Kind;
@@ -60,7 +53,7 @@ struct ObjectState<R: Reconciler> {
     memory: R::Memory,
     /// Our own last write, until the watch catches up with it.
     last_write: Option<Arc<R::Object>>,
-    failures: u32,
+    retry: Retry,
 }
 
 impl<R: Reconciler> Runner<R> {
@@ -97,8 +90,9 @@ impl<R: Reconciler> Runner<R> {
 
     async fn reconcile_with_state(&self, key: &ObjectKey) -> Result<Option<Timestamp>, KubeError> {
         let stored_state = self.states.lock().remove(key);
-        let mut state = stored_state
-            .unwrap_or_else(|| Box::new(ObjectState { memory: R::Memory::default(), last_write: None, failures: 0 }));
+        let mut state = stored_state.unwrap_or_else(|| {
+            Box::new(ObjectState { memory: R::Memory::default(), last_write: None, retry: Retry::default() })
+        });
         let Some(cached) = self.cache.get(key) else { return Ok(None) };
         let mut object = state.last_write.take().filter(|written| is_newer(&**written, &*cached)).unwrap_or(cached);
 
@@ -106,7 +100,10 @@ impl<R: Reconciler> Runner<R> {
         let result = reconcile.catch_unwind().await;
         let result = result.unwrap_or_else(|_| Err(KubeError::Failed("the reconcile panicked".into())));
 
-        state.failures = if result.is_ok() { 0 } else { state.failures.saturating_add(1) };
+        match &result {
+            Ok(_) => state.retry = Retry::default(),
+            Err(error) => state.retry.record(error),
+        }
         if self.cache.get(key).is_some_and(|cached| is_newer(&*object, &*cached)) {
             state.last_write = Some(object);
         }
@@ -122,9 +119,7 @@ impl<R: Reconciler> Runner<R> {
             runner.metrics.reconcile_errors.get_or_create(&vec![("kind", kind.to_string())]).inc();
             tracing::warn!(%kind, object = %key, %error, "the reconcile failed, and will be tried again");
         }
-        let failures = runner.states.lock().get(&key).map_or(1, |state| state.failures);
-        let delay = backoff(FIRST_RETRY, LONGEST_RETRY, failures.saturating_sub(1));
-        Action::requeue(jitter(delay, fastrand::u64(..)).unsigned_abs())
+        Action::requeue(runner.states.lock().get(&key).map(|state| state.retry).unwrap_or_default().delay())
     }
 
     fn release_slot(&self, key: &ObjectKey) {

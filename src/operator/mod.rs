@@ -46,7 +46,7 @@ impl Operator {
         let publisher = Publisher::new(kube.clone());
         let resources = Arc::new(ResourceContext::new(
             kube.clone(),
-            cloud.with_metrics(metrics.clone()),
+            cloud.for_operator(metrics.clone()),
             policy.clone(),
             resource_cache.clone(),
             publisher.clone(),

@@ -4,7 +4,10 @@
 //! come from one would then be locked out, with the TPUs still billing and the deletion stuck on their
 //! finalizers. So the binding carries our finalizer too, while there is any object beside it.
 
-use std::{collections::HashMap, time::Duration};
+use std::{
+    collections::HashMap,
+    time::{Duration, Instant},
+};
 
 use k8s_openapi::api::rbac::v1::RoleBinding;
 
@@ -13,17 +16,24 @@ use crate::{
     kube::{cache::Cache, client::KubeClient, error::KubeError},
 };
 
+/// A binding may be deleted and made again, as by a reinstall, and the new one has no finalizer.
+const RECHECK: Duration = Duration::from_secs(3);
+
 pub async fn hold(kube: &KubeClient, binding: &str, namespaces: &[String], objects: &Cache<QueuedResource>) {
-    let mut held = HashMap::new();
+    let mut checked: HashMap<&String, (bool, Instant)> = HashMap::new();
     loop {
         for namespace in namespaces {
             let Some(in_use) = objects.has_any(namespace) else { continue };
-            if held.get(namespace) == Some(&in_use) {
+            let is_current =
+                |(was_in_use, at): &(bool, Instant)| *was_in_use == in_use && (!in_use || at.elapsed() < RECHECK);
+            if checked.get(namespace).is_some_and(is_current) {
                 continue;
             }
             match update(kube, binding, namespace, in_use).await {
                 // With no binding, or no right to read it, there is no access left to keep.
-                Ok(()) | Err(KubeError::NotFound | KubeError::Forbidden(_)) => drop(held.insert(namespace, in_use)),
+                Ok(()) | Err(KubeError::NotFound | KubeError::Forbidden(_)) => {
+                    checked.insert(namespace, (in_use, Instant::now()));
+                }
                 Err(error) => tracing::warn!(%error, namespace, binding, "cannot update the RoleBinding"),
             }
         }

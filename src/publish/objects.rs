@@ -1,11 +1,13 @@
-//! The ConfigMap, Service and EndpointSlices that some addresses call for. No I/O.
+//! The ConfigMap, Service, EndpointSlices and Endpoints that some addresses call for. No I/O.
 
 use std::{collections::BTreeMap, net::Ipv4Addr};
 
 use k8s_openapi::{
     ByteString,
     api::{
-        core::v1::{ConfigMap, Service, ServicePort, ServiceSpec},
+        core::v1::{
+            self as core, ConfigMap, EndpointAddress, EndpointSubset, Endpoints, Service, ServicePort, ServiceSpec,
+        },
         discovery::v1::{Endpoint, EndpointConditions, EndpointPort, EndpointSlice},
     },
     apimachinery::pkg::{
@@ -49,6 +51,12 @@ struct ListedNode {
 }
 
 impl Listing {
+    /// The same request with the same addresses, whichever replica it is.
+    pub fn is_same_tpu(&self, other: &Self) -> bool {
+        (&self.project, &self.zone, &self.queued_resource, &self.nodes)
+            == (&other.project, &other.zone, &other.queued_resource, &other.nodes)
+    }
+
     pub fn of(replica: i32, status: &Status) -> Option<Self> {
         let intent = status.intent.as_ref()?;
         let nodes = status.nodes.iter().cloned().map(|node| ListedNode {
@@ -87,7 +95,10 @@ impl Plan {
     }
 
     pub fn config_map(&self) -> Option<ConfigMap> {
-        let target = self.publish.as_ref()?.config_map.as_ref().filter(|_| self.addresses.ready)?;
+        let target = self.publish.as_ref()?.config_map.as_ref()?;
+        if !self.addresses.ready && target.when_partly_ready != Some(true) {
+            return None;
+        }
         let first = self.addresses.replicas.first()?;
         let node = first.nodes.first()?;
         let variables = [
@@ -122,18 +133,14 @@ impl Plan {
 
     pub fn endpoint_slices(&self) -> Vec<EndpointSlice> {
         let Some(target) = self.publish.as_ref().and_then(|publish| publish.service.as_ref()) else { return vec![] };
-        let mut endpoints = Vec::new();
-        for listing in &self.addresses.replicas {
-            for (slice, node) in listing.nodes.iter().enumerate() {
-                let workers = node.internal_ips.iter().enumerate().filter(|(_, ip)| ip.parse::<Ipv4Addr>().is_ok());
-                endpoints.extend(workers.map(|(worker, ip)| Endpoint {
-                    addresses: vec![ip.clone()],
-                    hostname: Some(format!("r{}-s{slice}-w{worker}", listing.replica)),
-                    conditions: Some(EndpointConditions { ready: Some(true), ..EndpointConditions::default() }),
-                    ..Endpoint::default()
-                }));
-            }
-        }
+        let ready = EndpointConditions { ready: Some(true), ..EndpointConditions::default() };
+        let endpoint = |(hostname, ip)| Endpoint {
+            addresses: vec![ip],
+            hostname: Some(hostname),
+            conditions: Some(ready.clone()),
+            ..Endpoint::default()
+        };
+        let endpoints: Vec<_> = self.workers().into_iter().map(endpoint).collect();
         let ports = unless_empty(target.ports.iter().flatten().map(|port| EndpointPort {
             name: Some(port.name.clone()),
             port: Some(port.port),
@@ -149,6 +156,40 @@ impl Plan {
             ports: ports.clone(),
         });
         slices.collect()
+    }
+
+    /// The same in the older form, which is all that kube-dns reads.
+    pub fn endpoints(&self) -> Option<Endpoints> {
+        let target = self.publish.as_ref()?.service.as_ref()?;
+        let address = |(hostname, ip)| EndpointAddress { ip, hostname: Some(hostname), ..EndpointAddress::default() };
+        let addresses = unless_empty(self.workers().into_iter().map(address))?;
+        let ports = unless_empty(target.ports.iter().flatten().map(|port| core::EndpointPort {
+            name: Some(port.name.clone()),
+            port: port.port,
+            protocol: Some("TCP".into()),
+            app_protocol: None,
+        }));
+        // Or Kubernetes would make a second set of EndpointSlices from it.
+        let labels = [("endpointslice.kubernetes.io/skip-mirror", "true")];
+        Some(Endpoints {
+            metadata: self.metadata(target.name.clone(), &labels),
+            subsets: Some(vec![EndpointSubset { addresses: Some(addresses), not_ready_addresses: None, ports }]),
+        })
+    }
+
+    /// The host name and address of each.
+    fn workers(&self) -> Vec<(String, String)> {
+        let mut workers = Vec::new();
+        for listing in &self.addresses.replicas {
+            for (slice, node) in listing.nodes.iter().enumerate() {
+                for (worker, ip) in node.internal_ips.iter().enumerate() {
+                    if ip.parse::<Ipv4Addr>().is_ok() {
+                        workers.push((format!("r{}-s{slice}-w{worker}", listing.replica), ip.clone()));
+                    }
+                }
+            }
+        }
+        workers
     }
 }
 

@@ -1,100 +1,77 @@
-//! Makes the cluster match a plan, and touches nothing that its owner does not own.
+//! Makes the cluster match a plan, and touches nothing that is not provably the plan's.
 
-use k8s_openapi::api::{
-    core::v1::{ConfigMap, Service},
-    discovery::v1::EndpointSlice,
-};
+use k8s_openapi::api::core::v1::Service;
 use kube::{
-    ResourceExt,
-    api::{DeleteParams, ListParams, ObjectMeta, PostParams, Preconditions},
+    Resource, ResourceExt,
+    api::{DeleteParams, ListParams, PostParams, Preconditions},
 };
 
-use super::objects::{OWNER_LABEL, Plan};
+use super::{
+    content::Published,
+    objects::{OWNER_LABEL, Plan},
+};
 use crate::{
-    api::{publish::PublishResult, reason::Reason},
+    api::{is_deleting, publish::PublishResult, reason::Reason},
     kube::{
-        client::{Kind, KubeClient, with_timeout},
+        client::{KubeClient, with_timeout},
         error::KubeError,
     },
 };
 
-/// A kind that is published.
-trait Content: Kind {
-    /// Whether an old version would give out addresses that may now be someone else's.
-    const HOLDS_ADDRESSES: bool = true;
+/// Holds the object's own UID. A copy has our labels and annotations too, but another UID.
+const UID_ANNOTATION: &str = "tpuq.dev/published-uid";
 
-    /// Takes over the fields that we set, and says whether that changed anything.
-    fn follow(&mut self, wanted: &Self) -> bool;
-}
-
-fn follow<T: Clone + PartialEq>(field: &mut T, wanted: &T) -> bool {
-    std::mem::replace(field, wanted.clone()) != *wanted
-}
-
-impl Content for ConfigMap {
-    fn follow(&mut self, wanted: &Self) -> bool {
-        follow(&mut self.data, &wanted.data) | follow(&mut self.binary_data, &wanted.binary_data)
-    }
-}
-
-impl Content for Service {
-    const HOLDS_ADDRESSES: bool = false;
-
-    fn follow(&mut self, wanted: &Self) -> bool {
-        follow(&mut self.spec.get_or_insert_default().ports, &wanted.spec.as_ref().and_then(|spec| spec.ports.clone()))
-    }
-}
-
-impl Content for EndpointSlice {
-    fn follow(&mut self, wanted: &Self) -> bool {
-        follow(&mut self.endpoints, &wanted.endpoints) | follow(&mut self.ports, &wanted.ports)
-    }
-}
-
-pub enum Fault {
+pub enum SyncError {
     NameTaken(String),
-    Cluster(KubeError),
+    Kube(KubeError),
 }
 
-impl From<KubeError> for Fault {
+impl From<KubeError> for SyncError {
     fn from(error: KubeError) -> Self {
-        Self::Cluster(error)
+        Self::Kube(error)
     }
 }
 
-impl Fault {
+impl SyncError {
     /// `None` for a race that the next try settles.
-    pub fn report(&self) -> Option<PublishResult> {
+    pub fn to_result(&self) -> Option<PublishResult> {
         let (reason, message) = match self {
             Self::NameTaken(what) => (
                 Reason::NameTaken,
                 format!("The {what} exists and is not this object's. Delete it, or publish under another name."),
             ),
-            Self::Cluster(KubeError::Conflict | KubeError::NotFound) => return None,
-            Self::Cluster(error) => (Reason::CannotPublish, error.to_string()),
+            Self::Kube(KubeError::Conflict | KubeError::NotFound) => return None,
+            Self::Kube(error) => (Reason::CannotPublish, error.to_string()),
         };
         Some(PublishResult::Failed { reason, message })
     }
 }
 
-pub struct Sync<'a> {
-    pub kube: &'a KubeClient,
-    pub namespace: &'a str,
-    pub plan: &'a Plan,
+/// Trouble with one part does not keep another from dropping an address.
+pub async fn sync(kube: &KubeClient, namespace: &str, plan: &Plan) -> Result<(), SyncError> {
+    let syncer = Syncer { kube, namespace, plan };
+    let (config_map, service) =
+        tokio::join!(syncer.sync_kind(plan.config_map().into_iter().collect()), syncer.sync_service());
+    config_map.and(service)
 }
 
-impl Sync<'_> {
-    /// Trouble with one part does not keep another from dropping an address.
-    pub async fn run(&self) -> Result<(), Fault> {
-        let addresses = async {
-            let service = self.kind(self.plan.service().into_iter().collect()).await;
-            // Endpoints under the name of someone else's Service would take its traffic.
-            let slices =
-                if service.is_ok() || self.owns_service().await { self.plan.endpoint_slices() } else { vec![] };
-            service.and(self.kind(slices).await)
+struct Syncer<'a> {
+    kube: &'a KubeClient,
+    namespace: &'a str,
+    plan: &'a Plan,
+}
+
+impl Syncer<'_> {
+    async fn sync_service(&self) -> Result<(), SyncError> {
+        let service = self.sync_kind(self.plan.service().into_iter().collect()).await;
+        // Endpoints under the name of someone else's Service would take its traffic.
+        let (slices, endpoints) = if service.is_ok() || self.owns_service().await {
+            (self.plan.endpoint_slices(), self.plan.endpoints())
+        } else {
+            (vec![], None)
         };
-        let (config_map, addresses) = tokio::join!(self.kind(self.plan.config_map().into_iter().collect()), addresses);
-        config_map.and(addresses)
+        let (slices, endpoints) = tokio::join!(self.sync_kind(slices), self.sync_kind(endpoints.into_iter().collect()));
+        service.and(slices).and(endpoints)
     }
 
     async fn owns_service(&self) -> bool {
@@ -106,52 +83,84 @@ impl Sync<'_> {
         object.owner_references().iter().any(|owner| owner.uid == self.plan.owner.uid)
     }
 
-    async fn kind<K: Content>(&self, wanted: Vec<K>) -> Result<(), Fault> {
+    async fn sync_kind<K: Published>(&self, wanted: Vec<K>) -> Result<(), SyncError> {
         let selector = ListParams::default().labels(&format!("{OWNER_LABEL}={}", self.plan.owner.uid));
-        let mut stored = with_timeout(self.kube.api::<K>(self.namespace).list(&selector)).await?.items;
+        let mut stored = match with_timeout(self.kube.api::<K>(self.namespace).list(&selector)).await {
+            Ok(list) => list.items,
+            // An object that does not publish this kind needs no rights to it.
+            Err(KubeError::Forbidden(_)) if wanted.is_empty() => return Ok(()),
+            Err(error) => return Err(error.into()),
+        };
         stored.retain(|object| self.owns(object));
         let mut result = Ok(());
         for object in wanted {
-            let existing =
-                stored.iter().position(|it| it.name_any() == object.name_any()).map(|at| stored.swap_remove(at));
+            let existing = stored.extract_if(.., |stored| stored.name_any() == object.name_any()).next();
             result = result.and(self.put(existing, &object).await);
         }
-        for object in stored {
-            result = result.and(delete::<K>(self.kube, object.meta()).await.map_err(Fault::from));
+        for surplus in stored {
+            // One without the annotation is from the first release, or its second write failed.
+            if is_original(&surplus) || !surplus.annotations().contains_key(UID_ANNOTATION) {
+                result = result.and(remove(self.kube, surplus).await.map_err(SyncError::from));
+            }
         }
         result
     }
 
-    async fn put<K: Content>(&self, existing: Option<K>, wanted: &K) -> Result<(), Fault> {
-        let (api, name, options) = (self.kube.api::<K>(self.namespace), wanted.name_any(), PostParams::default());
-        // It is looked for by name too, since someone may have taken our label off it.
-        let mut stored = match existing {
+    async fn put<K: Published>(&self, listed: Option<K>, wanted: &K) -> Result<(), SyncError> {
+        let mut stored = match listed {
             Some(stored) => stored,
-            None => match with_timeout(api.get_opt(&name)).await? {
-                Some(stored) if self.owns(&stored) => stored,
-                Some(_) => return Err(Fault::NameTaken(format!("{} {name}", K::kind(&())))),
-                None => return Ok(self.kube.write(async || api.create(&options, wanted).await).await.map(drop)?),
-            },
+            None => self.get_or_create(wanted).await?,
         };
-        let labelled = wanted.labels().iter().all(|(key, value)| stored.labels().get(key) == Some(value));
-        stored.labels_mut().extend(wanted.labels().clone());
-        if !stored.follow(wanted) && labelled {
+        if stored.needs_replacing() {
+            remove(self.kube, stored).await?;
+            stored = self.get_or_create(wanted).await?;
+        }
+        let mut updated = stored.clone();
+        updated.copy_content(wanted);
+        updated.labels_mut().extend(wanted.labels().clone());
+        updated.annotations_mut().insert(UID_ANNOTATION.into(), stored.uid().unwrap_or_default());
+        if updated == stored {
             return Ok(());
         }
-        let written = self.kube.write(async || api.replace(&name, &options, &stored).await).await;
+        let written = replace(self.kube, &updated).await;
         if K::HOLDS_ADDRESSES && matches!(written, Err(KubeError::Invalid(_) | KubeError::Forbidden(_))) {
-            delete::<K>(self.kube, stored.meta()).await?;
+            remove(self.kube, stored).await?;
         }
-        Ok(written.map(drop)?)
+        Ok(written?)
+    }
+
+    /// It is looked for by name, since someone may have taken our label off it.
+    async fn get_or_create<K: Published>(&self, wanted: &K) -> Result<K, SyncError> {
+        let (api, name) = (self.kube.api::<K>(self.namespace), wanted.name_any());
+        match with_timeout(api.get_opt(&name)).await? {
+            Some(stored) if self.owns(&stored) => Ok(stored),
+            Some(_) => Err(SyncError::NameTaken(format!("{} {name}", K::kind(&())))),
+            None => Ok(self.kube.write(async || api.create(&PostParams::default(), wanted).await).await?),
+        }
     }
 }
 
-pub async fn delete<K: Kind>(kube: &KubeClient, object: &ObjectMeta) -> Result<(), KubeError> {
-    let (api, name) =
-        (kube.api::<K>(object.namespace.as_deref().unwrap_or_default()), object.name.as_deref().unwrap_or_default());
-    let same = DeleteParams::default().preconditions(Preconditions { uid: object.uid.clone(), resource_version: None });
-    if object.deletion_timestamp.is_none() {
-        kube.write(async || api.delete(name, &same).await).await?;
+/// Whether tpuq made this very object.
+pub fn is_original(object: &impl Resource) -> bool {
+    object.annotations().get(UID_ANNOTATION).is_some_and(|uid| Some(uid) == object.meta().uid.as_ref())
+}
+
+/// Deletes the object. If someone's finalizer will hold it, its addresses are taken out first.
+pub async fn remove<K: Published>(kube: &KubeClient, object: K) -> Result<(), KubeError> {
+    let mut emptied = object.clone();
+    emptied.copy_content(&K::default());
+    let is_held = K::HOLDS_ADDRESSES && !object.finalizers().is_empty();
+    let cleared = if is_held && emptied != object { replace(kube, &emptied).await } else { Ok(()) };
+    if !is_deleting(&object) {
+        let (api, name) = (kube.api_of(&object), object.name_any());
+        let same_object =
+            DeleteParams::default().preconditions(Preconditions { uid: object.uid(), resource_version: None });
+        kube.write(async || api.delete(&name, &same_object).await).await?;
     }
-    Ok(())
+    cleared
+}
+
+async fn replace<K: Published>(kube: &KubeClient, object: &K) -> Result<(), KubeError> {
+    let (api, name) = (kube.api_of(object), object.name_any());
+    kube.write(async || api.replace(&name, &PostParams::default(), object).await).await.map(drop)
 }

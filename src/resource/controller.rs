@@ -1,6 +1,6 @@
 //! The controller in a running operator: the shell, connected to the API server, Google, the pollers and admission.
 
-use std::sync::Arc;
+use std::{collections::HashSet, sync::Arc};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -8,14 +8,15 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{
+    identity::foreign_mark,
     memory::ResourceMemory,
-    metadata::{self, ResolvedMetadata},
+    metadata::{self, SourceError, SourcedValues},
     metrics::{UsageMetrics, count_orphans},
     shell::{self, ResourceEnvironment},
 };
 use crate::{
     admission::Admission,
-    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource},
+    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, status::Status},
     cloud::{
         Target,
         client::Client,
@@ -47,6 +48,8 @@ pub struct ResourceContext {
     admission_changed: Notify,
     metrics: Arc<Metrics>,
     usage: Mutex<UsageMetrics>,
+    /// The marks of other installations that have been warned of.
+    foreign_marks: Mutex<HashSet<String>>,
 }
 
 impl ResourceContext {
@@ -75,6 +78,7 @@ impl ResourceContext {
             admission: Mutex::new(Admission::new(policy.calls_per_minute, fastrand::u64(..))),
             admission_changed: Notify::new(),
             usage: Mutex::new(UsageMetrics::new(metrics.clone())),
+            foreign_marks: Mutex::default(),
             kube,
             cloud,
             policy,
@@ -128,6 +132,15 @@ impl Reconciler for ResourceContext {
 impl Observer<QueuedResource> for ResourceContext {
     fn on_apply(&self, object: &QueuedResource) {
         self.usage.lock().update(object);
+        if let Some(mark) = foreign_mark(object, &self.policy.installation)
+            && self.foreign_marks.lock().insert(mark.into())
+        {
+            tracing::warn!(
+                example = %ObjectKey::of(object),
+                "objects here were made under another --installation-id. They keep their requests, but would not find \
+                 them again after a restore. Change the ID back, unless this is meant"
+            );
+        }
         if let Some(intent) = object.claim() {
             self.admission.lock().claims.set(&ObjectKey::of(object), Some(intent));
         }
@@ -194,7 +207,15 @@ impl ResourceEnvironment for ResourceContext {
         self.publisher.result(key)
     }
 
-    async fn metadata(&self, object: &QueuedResource) -> Result<ResolvedMetadata, KubeError> {
+    fn withdraw_addresses(&self, key: &ObjectKey, stale: &Status) {
+        self.publisher.withdraw(key, stale);
+    }
+
+    fn reinstate_addresses(&self, key: &ObjectKey) {
+        self.publisher.reinstate(key);
+    }
+
+    async fn metadata(&self, object: &QueuedResource) -> Result<SourcedValues, SourceError> {
         metadata::resolve(&self.kube, object).await
     }
 }

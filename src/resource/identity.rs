@@ -117,6 +117,14 @@ pub fn mark_of(remote: &RemoteResource, installation: &Installation) -> Mark {
     }
 }
 
+/// The mark in the cloud ID that was generated for the object, if it is not this installation's.
+pub fn foreign_mark<'a>(object: &'a QueuedResource, installation: &Installation) -> Option<&'a str> {
+    if object.spec.queued_resource_id.is_some() {
+        return None;
+    }
+    mark_in(object.claim()?.queued_resource_id.as_str()).filter(|seen| *seen != mark(installation))
+}
+
 /// The short mark of an installation that its generated IDs carry.
 fn mark(installation: &Installation) -> String {
     digest(installation.as_str(), MARK_LENGTH)

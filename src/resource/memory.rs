@@ -4,6 +4,7 @@
 
 use jiff::Timestamp;
 
+use crate::api::conditions::without_error_id;
 use crate::cloud::{
     Mutation,
     error::{CloudError, ErrorKind},
@@ -27,6 +28,10 @@ pub struct ResourceMemory {
     pub reset_owed: bool,
     /// When the create was sent that found its quota in use.
     pub quota_refused_at: Option<Timestamp>,
+    /// The digest of the Secrets in the create that Google has, or may have.
+    pub sent_secrets: Option<String>,
+    /// The error that the last reconciles ended with, and how many in a row did.
+    pub last_error: Option<(Box<CloudError>, u32)>,
     /// How many reads in a row have failed.
     pub failed_reads: u32,
     /// No cloud call is due before this, whatever else wakes the object.
@@ -63,6 +68,8 @@ pub struct Observations {
     /// GETs of the nodes that a list left out.
     pub nodes: Option<Result<Vec<RemoteNode>, CloudError>>,
     pub operation_read: bool,
+    /// The error of a delete whose operation was found to have failed.
+    pub failed_operation: Option<CloudError>,
     /// The change that was tried, and its answer.
     pub tried: Option<(Mutation, Result<(), CloudError>)>,
     /// Why `metadataFrom` cannot be resolved.
@@ -93,6 +100,13 @@ impl Observations {
         }
     }
 
+    fn error(&self) -> Option<&CloudError> {
+        match (&self.lookup, &self.tried) {
+            (Some(Lookup { result: Err(error), .. }), _) | (_, Some((_, Err(error)))) => Some(error),
+            _ => self.failed_operation.as_ref(),
+        }
+    }
+
     pub fn has_tried(&self, mutation: Mutation) -> bool {
         self.tried.as_ref().is_some_and(|(tried, _)| *tried == mutation)
     }
@@ -112,10 +126,21 @@ impl ResourceMemory {
         self.failed_reads = if result.is_ok() { 0 } else { self.failed_reads.saturating_add(1) };
     }
 
-    pub fn record_requeue(&mut self, retry_at: Option<Timestamp>) {
+    /// How many reconciles in a row have ended with this error before this one.
+    pub fn earlier_repeats(&self, error: &CloudError) -> u32 {
+        let Some((last, count)) = &self.last_error else { return 0 };
+        let same_text = without_error_id(&last.text) == without_error_id(&error.text);
+        if last.reason() == error.reason() && (same_text || error.is_passing()) { *count } else { 0 }
+    }
+
+    pub fn record_requeue(&mut self, observations: &Observations, retry_at: Option<Timestamp>) {
+        if let Some(error) = observations.error() {
+            self.last_error = Some((Box::new(error.clone()), self.earlier_repeats(error).saturating_add(1)));
+        }
         if retry_at.is_none() {
             self.retries = 0;
             self.failed_reads = 0;
+            self.last_error = None;
         } else if retry_at != self.retry_at {
             self.retries = self.retries.saturating_add(1);
         }
@@ -133,7 +158,7 @@ impl ResourceMemory {
         let answer = answer.and_then(|operation| operation.failure().map_or(Ok(operation), Err));
         let error_kind = answer.as_ref().err().map(|error| error.kind);
         self.unanswered = None;
-        if error_kind == Some(ErrorKind::Unclear) && mutation != Mutation::Reset {
+        if answer.as_ref().is_err_and(|error| error.may_have_landed) && mutation != Mutation::Reset {
             self.unanswered = Some((mutation, request_id));
             self.unclear_at = Some(answered_at);
         }
@@ -188,7 +213,10 @@ impl ResourceMemory {
                 self.quota_refused_at = (error.kind == ErrorKind::QuotaInUse).then_some(call.answered_at);
                 observations.tried = Some((mutation, Err(error)));
             }
-            Some(error) => self.delete_refusal = Some(error),
+            Some(error) => {
+                self.delete_refusal = Some(error.clone());
+                observations.failed_operation = Some(error);
+            }
         }
     }
 }

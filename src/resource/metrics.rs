@@ -6,6 +6,7 @@ use super::orphan::Orphan;
 use crate::{
     admission::claims::Claims,
     api::{
+        conditions::SYNCED,
         key::ObjectKey,
         names::Installation,
         node::chips_in,
@@ -27,12 +28,14 @@ pub struct UsageMetrics {
 }
 
 /// What one object adds to the gauges, and which of its events have been counted.
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 struct Contribution {
     phase: Option<Phase>,
     chips: Option<(Arc<Labels>, u32)>,
     waiting: bool,
     ended: bool,
     unreleased: bool,
+    unsynced: bool,
 }
 
 struct HeldChips {
@@ -62,6 +65,7 @@ impl UsageMetrics {
             phase: status.phase,
             chips: self.chips(object, status),
             waiting: status.active_time.is_none() && wait_is_seen,
+            unsynced: status.outcome.is_none() && status.conditions.is_false(SYNCED),
             ended: status.outcome.is_some(),
             unreleased: status.outcome.is_some() && status.release_time.is_none() && !status.is_observer(),
         };
@@ -118,6 +122,9 @@ impl UsageMetrics {
         metrics.objects.get_or_create(&phase_labels("QueuedResource", contribution.phase)).inc_by(sign.into());
         if contribution.unreleased {
             metrics.unreleased.inc_by(sign.into());
+        }
+        if contribution.unsynced {
+            metrics.unsynced.inc_by(sign.into());
         }
         if let Some((labels, chips)) = &contribution.chips {
             let held = self.held.entry(labels.clone()).or_insert_with(|| HeldChips { count: 0, since: Instant::now() });

@@ -11,4 +11,5 @@ pub mod memory;
 pub mod metadata;
 mod metrics;
 pub mod orphan;
+mod redact;
 pub mod shell;

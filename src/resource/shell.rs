@@ -1,6 +1,6 @@
 //! Carries out decisions, one step at a time, until the object has to wait for something.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
@@ -9,24 +9,26 @@ use super::{
     events,
     identity::{Identity, has_a_mark},
     memory::{Exchange, Lookup, Observations, ResourceMemory},
-    metadata::{ResolvedMetadata, redact},
+    metadata::{SourceError, SourcedValues},
+    redact::{WITHHELD, redact},
 };
 use crate::{
     admission::Admission,
     api::{
         event::Event,
         key::ObjectKey,
+        node::Node,
         publish::PublishResult,
         reason::Reason,
         resource::{Management, QueuedResource},
-        status::Status,
+        status::{Phase, Status},
         time::{after, earliest},
     },
     cloud::{
         Mutation, Target,
         body::CreateBody,
         client::{Client, Transport},
-        error::ErrorKind,
+        error::{CloudError, ErrorKind},
         wire::RemoteResource,
         zone_cache::{ZoneEntry, ZoneView},
     },
@@ -54,7 +56,10 @@ pub trait ResourceEnvironment {
     fn unwatch_zone(&self, key: &ObjectKey);
     fn unlisted_namespace(&self) -> Option<String>;
     fn published(&self, key: &ObjectKey) -> Option<PublishResult>;
-    async fn metadata(&self, object: &QueuedResource) -> Result<ResolvedMetadata, KubeError>;
+    /// Unpublishes the addresses that the stored status shows, which could not be corrected.
+    fn withdraw_addresses(&self, key: &ObjectKey, stale: &Status);
+    fn reinstate_addresses(&self, key: &ObjectKey);
+    async fn metadata(&self, object: &QueuedResource) -> Result<SourcedValues, SourceError>;
 }
 
 /// Returns when to run again at the latest. `object` is left at the newest version that was seen, even on an error.
@@ -65,9 +70,11 @@ pub async fn reconcile(
 ) -> Result<Option<Timestamp>, KubeError> {
     let key = ObjectKey::of(&**object);
     let observations = Observations::default();
-    let mut shell = Shell { environment, key, object, memory, observations, had_contact: false };
+    let mut shell = Shell { environment, key, object, memory, observations, had_contact: false, has_written: false };
     let result = shell.run().await;
-    if shell.had_contact {
+    // If what a GET showed could not be stored, the last list still calls for another, and is not set aside.
+    let only_read = !shell.has_written && shell.observations.tried.is_none();
+    if shell.had_contact && !(result.is_err() && only_read) {
         shell.memory.last_contact = Some(environment.now());
     }
     result
@@ -81,6 +88,7 @@ struct Shell<'a, E> {
     observations: Observations,
     /// Whether this reconcile has read or changed the request, and so knows better than the zone's last list.
     had_contact: bool,
+    has_written: bool,
 }
 
 enum Flow {
@@ -138,7 +146,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             (Next::RemoveFinalizer, _) => *self.object = Arc::new(kube.remove_finalizer(self.object).await?),
             (Next::AwaitTurn, _) => return Ok(Flow::Stop),
             (Next::Requeue, _) | (_, None) => {
-                self.memory.record_requeue(decision.requeue.retry_at);
+                self.memory.record_requeue(&self.observations, decision.requeue.retry_at);
                 self.environment.with_admission(|admission| admission.rate_limiter.leave(&self.key));
                 return Ok(Flow::Stop);
             }
@@ -160,6 +168,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             let seen = zone.listed.filter(|(started, _)| {
                 !self.had_contact && Some(*started) > self.memory.last_contact && requeue.retry_at.is_none()
             });
+            if seen.is_some() && self.object.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Ready)) {
+                self.environment.reinstate_addresses(&self.key);
+            }
             self.environment.watch_zone(&self.key, target, seen.map(|(_, entry)| entry));
         } else {
             self.environment.unwatch_zone(&self.key);
@@ -188,7 +199,12 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             return Err(KubeError::Conflict);
         }
         let kube = self.environment.kube();
-        *self.object = Arc::new(kube.write_status(&old, &status).await?);
+        let written = kube.write_status(&old, &status).await;
+        if written.as_ref().is_err_and(|error| *error != KubeError::Conflict) && loses_addresses(old_status, &status) {
+            self.environment.withdraw_addresses(&self.key, old_status);
+        }
+        *self.object = Arc::new(written?);
+        self.has_written = true;
         for event in events::for_change(old_status, &status) {
             kube.record_event(self.object, event).await;
         }
@@ -201,7 +217,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let mut result =
             if *read == Next::GetFull { cloud.request_with_spec(target).await } else { cloud.request(target).await };
         if let Ok(Some(remote)) = &mut result {
-            self.redact_failure(remote).await;
+            self.prepare_failure(remote).await;
         }
         let had_a_request = self.object.status.as_ref().is_some_and(|status| status.state.is_some());
         if had_a_request && matches!(result, Ok(None)) {
@@ -228,18 +244,19 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let name = self.memory.accepted_call(mutation).as_ref().map(|call| call.operation.clone()).unwrap_or_default();
         let read = self.environment.cloud().operation(&target.location, &name).await;
         self.memory.record_operation(&mut self.observations, mutation, read);
-        self.redact_refusal().await;
+        self.prepare_refusal().await;
     }
 
     /// Google is called only in the object's turn, and only if the object has not changed since the decision. One
     /// that has to wait starts again with a GET when it is woken, so that its proof of ownership is never old.
     async fn mutate(&mut self, identity: &Identity, mutation: Mutation) -> Result<Flow, KubeError> {
         let (environment, target) = (self.environment, &identity.target);
-        let mut metadata = BTreeMap::new();
+        let mut metadata = SourcedValues::default();
         match mutation {
-            Mutation::Create => match environment.metadata(self.object).await? {
+            Mutation::Create => match environment.metadata(self.object).await {
                 Ok(values) => metadata = values,
-                Err(missing) => {
+                Err(SourceError::Kube(error)) => return Err(error),
+                Err(SourceError::Unusable(missing)) => {
                     self.observations.missing_metadata = Some(missing);
                     return Ok(Flow::DecideAgain);
                 }
@@ -253,12 +270,17 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         }
         environment.kube().confirm(self.object).await?;
 
-        let request_id = self.memory.request_id_to_repeat(mutation).unwrap_or_else(|| environment.new_request_id());
+        let repeated_id = self.memory.request_id_to_repeat(mutation);
+        // After an unclear answer, Google may have the values of the first try.
+        if mutation == Mutation::Create && repeated_id.is_none() {
+            self.memory.sent_secrets = metadata.secrets_digest();
+        }
+        let request_id = repeated_id.unwrap_or_else(|| environment.new_request_id());
         let (cloud, sent_at) = (environment.cloud(), environment.now());
         let answer = match mutation {
             Mutation::Create => {
                 let labels = identity.labels(self.object, &environment.policy().installation);
-                let body = CreateBody::new(&self.object.spec.request, target, labels, metadata);
+                let body = CreateBody::new(&self.object.spec.request, target, labels, metadata.metadata);
                 cloud.create(target, &body, &request_id).await
             }
             Mutation::Delete => cloud.delete(target, &request_id).await,
@@ -267,7 +289,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         self.had_contact = true;
         let exchange = Exchange { mutation, request_id, sent_at, answered_at: environment.now(), answer };
         self.memory.record_exchange(&mut self.observations, exchange);
-        self.redact_refusal().await;
+        self.prepare_refusal().await;
         self.report_answer(target, mutation).await;
         Ok(Flow::DecideAgain)
     }
@@ -296,21 +318,43 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         }
     }
 
-    async fn redact_failure(&self, remote: &mut RemoteResource) {
-        // Only the object that made the request knows which values came from its Secrets.
-        let is_creator = self.object.spec.management() == Management::Create;
+    /// Makes Google's text of a failed request fit to show.
+    async fn prepare_failure(&self, remote: &mut RemoteResource) {
         let may_quote_secrets = has_a_mark(remote) || remote.failure_may_quote_input();
-        let Some(text) = remote.failure_text_mut() else { return };
-        if is_creator {
-            *text = redact(text, &self.environment.metadata(self.object).await);
+        let Some(failure) = &mut remote.failure else { return };
+        // Only the object that made the request knows which values came from its Secrets.
+        if self.object.spec.management() == Management::Create {
+            self.prepare_error(failure).await;
         } else if may_quote_secrets {
-            *text = "Google's text is withheld, as it may quote VM metadata; gcloud's describe shows it".into();
+            failure.text = WITHHELD.into();
         }
+        let text = failure.text.clone();
+        remote.set_failure_text(&text);
     }
 
-    async fn redact_refusal(&mut self) {
-        if let Some((Mutation::Create, Err(error))) = &mut self.observations.tried {
-            error.text = redact(&error.text, &self.environment.metadata(self.object).await);
+    /// The same for a create that was refused.
+    async fn prepare_refusal(&mut self) {
+        let Some(mut error) = self.observations.refusal(Mutation::Create).cloned() else { return };
+        self.prepare_error(&mut error).await;
+        // The request that exists was made by another call, perhaps with other values.
+        if error.kind == ErrorKind::Exists {
+            self.memory.sent_secrets = None;
+        }
+        self.observations.tried = Some((Mutation::Create, Err(error)));
+    }
+
+    async fn prepare_error(&self, error: &mut CloudError) {
+        let values = self.environment.metadata(self.object).await;
+        error.text = redact(&error.text, &values, self.memory.sent_secrets.as_deref());
+        if let Some(accelerator) = self.object.spec.request.node().and_then(Node::accelerator) {
+            error.explain_for(&accelerator);
         }
     }
+}
+
+fn loses_addresses(old: &Status, new: &Status) -> bool {
+    let addresses = |status: &Status| -> Vec<_> {
+        status.nodes.iter().map(|node| (node.internal_ips.clone(), node.external_ips.clone())).collect()
+    };
+    old.phase == Some(Phase::Ready) && (new.phase != old.phase || addresses(new) != addresses(old))
 }

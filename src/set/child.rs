@@ -172,8 +172,7 @@ impl Child {
 
     /// A job may start, end and delete its TPU before it is ever seen Ready.
     pub fn has_done_its_job(&self) -> bool {
-        let is_done = |outcome: &Outcome| outcome.reason.is_complete() && outcome.while_queued.is_none();
-        !self.deleting && self.outcome().is_some_and(is_done)
+        !self.deleting && self.outcome().is_some_and(Outcome::is_work_done)
     }
 
     /// Whether anything of it may be left in the cloud.

@@ -1,6 +1,6 @@
 //! The controller in a running operator: the shell, connected to the API server and the caches.
 
-use std::sync::Arc;
+use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
 use kube::{
@@ -170,9 +170,17 @@ impl SetEnvironment for SetContext {
 
     fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]) {
         let Some(status) = &set.status else { return };
-        let addresses = || Addresses {
-            ready: status.phase == Some(SetPhase::Ready),
-            replicas: ready.iter().filter_map(|child| Listing::of(child.replica, &child.status)).collect(),
+        let addresses = || {
+            let ready: HashMap<_, _> = ready.iter().map(|child| (child.serial.to_stored(), child)).collect();
+            let mut addresses = Addresses { ready: status.phase == Some(SetPhase::Ready), replicas: vec![] };
+            // Only a win that is stored is published.
+            for slot in &status.slots {
+                match slot.winner.and_then(|serial| ready.get(&serial)) {
+                    Some(child) => addresses.replicas.extend(Listing::of(child.replica, &child.status)),
+                    None => addresses.ready &= slot.phase != Some(SetPhase::Ready),
+                }
+            }
+            addresses
         };
         self.publisher.update(set, set.spec.publish.as_deref(), &status.conditions, addresses, &self.sets);
     }

@@ -36,6 +36,7 @@ pub trait SetEnvironment {
     async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError>;
     async fn apply(&self, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError>;
     fn published(&self, set: &QueuedResourceSet) -> Option<PublishResult>;
+    /// `ready` may be newer than the stored status.
     fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]);
 }
 
@@ -66,12 +67,17 @@ async fn reconcile_once(
     let actions = memory.select(actions, now);
 
     // Either call proves that the decision was made on the stored set.
+    let mut proof = Ok(());
     if set.status.as_ref() != Some(&status) {
-        *set = Arc::new(environment.kube().write_status(set, &status).await?);
+        proof = environment.kube().write_status(set, &status).await.map(|written| *set = Arc::new(written));
     } else if !actions.is_empty() {
-        environment.kube().confirm(set).await?;
+        proof = environment.kube().confirm(set).await;
     }
-    environment.publish(set, &ready);
+    // A lost address goes even if status cannot say so. After a conflict, the next decision is at hand.
+    if proof != Err(KubeError::Conflict) {
+        environment.publish(set, &ready);
+    }
+    proof?;
 
     let results = apply_all(environment, set, actions).await;
     let refusals_before = memory.refusals.clone();

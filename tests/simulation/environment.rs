@@ -1,6 +1,6 @@
 //! What the two shells run in: a process, at work for one object.
 
-use std::{collections::BTreeMap, rc::Rc, sync::Arc};
+use std::{rc::Rc, sync::Arc};
 
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt};
 use super::{link::Link, operator::Process, world::World};
 use crate::{
     admission::Admission,
-    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet},
+    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, status::Status},
     cloud::{
         Target,
         client::Client,
@@ -16,7 +16,10 @@ use crate::{
     },
     kube::error::KubeError,
     policy::Policy,
-    resource::{metadata::ResolvedMetadata, shell::ResourceEnvironment},
+    resource::{
+        metadata::{SourceError, SourcedValues},
+        shell::ResourceEnvironment,
+    },
     set::{child::Child, decide::ChildAction, shell::SetEnvironment},
 };
 
@@ -84,8 +87,12 @@ impl ResourceEnvironment for Environment {
         None
     }
 
-    async fn metadata(&self, _: &QueuedResource) -> Result<ResolvedMetadata, KubeError> {
-        Ok(Ok(BTreeMap::new()))
+    fn withdraw_addresses(&self, _: &ObjectKey, _: &Status) {}
+
+    fn reinstate_addresses(&self, _: &ObjectKey) {}
+
+    async fn metadata(&self, _: &QueuedResource) -> Result<SourcedValues, SourceError> {
+        Ok(SourcedValues::default())
     }
 }
 

@@ -13,6 +13,18 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.zone }} in {{ $labels.project }} cannot be listed, so status there is out of date."
+      - alert: TpuqNotSynced
+        expr: sum(tpuq_unsynced_objects{job="tpuq"}) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Google cannot be read for some objects, so they and their sets may look Ready and not be.
+      - alert: TpuqUnhealthy
+        expr: sum(tpuq_objects{job="tpuq", phase="Unhealthy"}) > 0
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: A TPU bills and cannot be used. See `kubectl get qr -A -o wide`.
       - alert: TpuqBlocked
         expr: sum(tpuq_objects{job="tpuq", phase=~"Blocked|Degraded"}) > 0
         for: 30m

@@ -37,7 +37,7 @@ rules:
     verbs: [create]
   # For publish, and ConfigMaps for metadataFrom too.
   - apiGroups: [""]
-    resources: [configmaps, services]
+    resources: [configmaps, services, endpoints]
     verbs: [get, list, watch, create, update, delete]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]

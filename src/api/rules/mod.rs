@@ -26,6 +26,20 @@ const NAMES_A_TIER: &str = "(has(self.spot) || has(self.bestEffort) || has(self.
 const CHOOSE_A_TIER: &str = "choose a tier; write \"spot: {}\" for spot (the braces matter), or \
     \"provisioningModel: STANDARD\" for on-demand";
 
+/// How much text a spec may hold, which leaves room for status in etcd's 1.5 MiB.
+const MOST_CHARACTERS: u32 = 1_200_000;
+const TOO_LARGE: &str = "this leaves no room for status: metadata may have 1,200,000 characters in all, less 400 for \
+    each replica of a set; move large values to a ConfigMap, and name it in metadataFrom";
+
+/// A CEL expression for the characters in the values of a map.
+fn values_size(map: &str) -> String {
+    format!("(has({map}) ? {map}.map(k, size({map}[k])).sum() : 0)")
+}
+
+fn metadata_size(node: &str) -> String {
+    values_size(&format!("{node}.metadata"))
+}
+
 pub fn rule(expression: impl Into<String>, message: &str) -> Value {
     json!({"rule": expression.into(), "message": message})
 }
@@ -83,6 +97,8 @@ pub fn resource(root: &mut Value) {
     limit_rules(spec);
     add_rule(spec, "", rule_at(".zone", "has(self.zone)", "name the zone to ask in, such as \"zone: us-east5-b\""));
     management_rules(spec);
+    let size = format!("has(self.tpu) ? self.tpu.nodeSpec.map(s, {}).sum() : 0", metadata_size("s.node"));
+    add_rule(spec, "", rule_at(".tpu", format!("({size}) <= {MOST_CHARACTERS}"), TOO_LARGE));
 
     add_rule(
         spec,

@@ -3,8 +3,8 @@
 use serde_json::{Value, json};
 
 use super::{
-    CHOOSE_A_TIER, NAMES_A_TIER, add_rule, limit_rules, node_rules, publish_rules, request_rules, rule, rule_at,
-    schema_at, tier_rules,
+    CHOOSE_A_TIER, MOST_CHARACTERS, NAMES_A_TIER, TOO_LARGE, add_rule, limit_rules, metadata_size, node_rules,
+    publish_rules, request_rules, rule, rule_at, schema_at, tier_rules, values_size,
 };
 
 pub fn set(root: &mut Value) {
@@ -18,6 +18,7 @@ pub fn set(root: &mut Value) {
     template_rules(schema_at(spec, "template"));
     placement_rules(spec);
     exclusive_resource_rules(spec);
+    add_rule(spec, "", rule_at(".template", format!("{} <= {MOST_CHARACTERS}", size()), TOO_LARGE));
 
     add_rule(spec, "wait", rule_at(".timeout", "has(self.timeout)", "say how long to wait, such as \"timeout: 2h\""));
     let fix = "with Fail, a timeout of zero would cancel each request at once; write a longer one";
@@ -26,6 +27,24 @@ pub fn set(root: &mut Value) {
     add_rule(spec, "wait", rule_at(".timeout", possible, fix));
     let fix = "zero would replace each TPU while it boots; write a longer time, such as 15m";
     add_rule(spec, "requeue.unhealthyAfter", rule("self.matches('[1-9]')", fix));
+}
+
+/// A CEL expression for the characters that a set and its status need.
+fn size() -> String {
+    let template = "self.template";
+    [
+        format!(
+            "(has({template}.spec.tpu) ? {template}.spec.tpu.nodeSpec.map(s, {}).sum() : 0)",
+            metadata_size("s.node")
+        ),
+        format!("(has({template}.metadata) ? {} : 0)", values_size("self.template.metadata.annotations")),
+        format!(
+            "(has(self.placements) ? self.placements.map(p, has(p.node) ? {} : 0).sum() : 0)",
+            metadata_size("p.node")
+        ),
+        "400 * self.replicas".into(),
+    ]
+    .join(" + ")
 }
 
 fn template_rules(template: &mut Value) {

@@ -160,10 +160,13 @@ impl Doctor {
         types.sort_by_key(|name| {
             name.rsplit_once('-').map(|(generation, size)| (generation.to_owned(), size.parse::<u32>().ok()))
         });
-        let (offered, fix) = (types.join(", "), "Choose another zone or type.");
+        let offered = types.join(", ");
         match self.accelerator_type.iter().find(|wanted| !types.contains(wanted)) {
             _ if types.is_empty() => Failed(format!("{zone} offers this project no TPUs.\nChoose another zone.")),
-            Some(missing) => Failed(format!("{zone} does not offer {missing}; it offers {offered}.\n{fix}")),
+            Some(missing) => {
+                let fix = crate::cloud::unserved_type_hint(missing).unwrap_or("Choose another zone or type.");
+                Failed(format!("{zone} does not offer {missing}; it offers {offered}.\n{fix}"))
+            }
             None if self.accelerator_type.is_empty() => Passed(format!("{zone} offers {offered}")),
             None => Passed(format!("{zone} offers {}", self.accelerator_type.join(", "))),
         }

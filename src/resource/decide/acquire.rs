@@ -162,10 +162,13 @@ pub fn await_acceptance(inputs: &Inputs, status: &mut Status) -> Step {
 fn on_create_refused(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
     let verdict = match error.kind {
         ErrorKind::NoCapacity => Verdict::new(OutcomeReason::NoCapacity, error.advice()),
+        ErrorKind::Preempted => Verdict::new(OutcomeReason::Preempted, error.advice()),
         ErrorKind::Failed => Verdict::new(OutcomeReason::Failed, error.advice()),
-        ErrorKind::Invalid | ErrorKind::WrongState => expired(inputs, status)
+        ErrorKind::Invalid => {
+            expired(inputs, status).unwrap_or_else(|| Verdict::new(OutcomeReason::Rejected, error.advice()))
+        }
+        ErrorKind::WrongState => expired(inputs, status)
             .unwrap_or_else(|| Verdict::new(OutcomeReason::Rejected, error.as_kind(ErrorKind::Invalid).advice())),
-        ErrorKind::NotFound | ErrorKind::Exists => return set_blocked(inputs, status, &error.into()),
         _ => return set_call_failed(inputs, status, error),
     };
     record_outcome(inputs, status, verdict)

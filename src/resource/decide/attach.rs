@@ -2,6 +2,7 @@
 
 use super::{
     acquire::await_acceptance,
+    errors::is_news,
     inputs::{Inputs, Presence},
     outcome::{self, Verdict},
     ownership::{Ownership, ownership},
@@ -91,7 +92,10 @@ fn find(inputs: &Inputs, status: &mut Status) -> Step {
 
 fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
     if status.has_ended() {
-        return report_problem(inputs, status, &error.into(), Pace::Slow);
+        if is_news(inputs, status.conditions.get(SYNCED), error) {
+            report_problem(inputs, status, &error.into(), Pace::Slow);
+        }
+        return Step::BackOff(Pace::Slow);
     }
     // One failed read must not withdraw the addresses that an observer has published.
     if status.state.is_some() && inputs.memory.failed_reads < FAILURES_TO_REPORT {

@@ -5,6 +5,7 @@
 
 mod acquire;
 mod attach;
+mod errors;
 mod inputs;
 mod nodes;
 mod outcome;

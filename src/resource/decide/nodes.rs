@@ -5,6 +5,7 @@ use crate::{
     api::{
         RESET_ANNOTATION,
         reason::Reason,
+        size::{json_size, room_for_status},
         status::{NodeStatus, Phase, Status},
         time::earliest,
     },
@@ -48,11 +49,43 @@ pub fn current<'a>(inputs: &Inputs<'a>, status: &Status) -> NodeList<'a> {
     NodeList::Known(nodes)
 }
 
-pub fn record(status: &mut Status, nodes: &[&RemoteNode]) {
+pub fn record(inputs: &Inputs, status: &mut Status, nodes: &[&RemoteNode]) {
     if status.provision_time.is_none() {
         status.provision_time = earliest(nodes.iter().map(|node| node.create_time));
     }
     status.nodes = nodes.iter().map(|node| node.status.clone()).collect();
+    // One slice always fits.
+    if status.nodes.len() > 1 {
+        drop_addresses_to_fit(&mut status.nodes, room_for_status(inputs.object, &inputs.object.spec));
+    }
+}
+
+/// External addresses go first, and those of the last slices before those of the first.
+fn drop_addresses_to_fit(nodes: &mut [NodeStatus], room: usize) {
+    let mut excess = json_size(&nodes).saturating_sub(room);
+    let mut drop_if_needed = |addresses: &mut Vec<String>| {
+        if excess > 0 && !addresses.is_empty() {
+            excess = excess.saturating_sub(json_size(&std::mem::take(addresses)));
+        }
+    };
+    for node in nodes[1..].iter_mut().rev() {
+        drop_if_needed(&mut node.external_ips);
+    }
+    for node in nodes[1..].iter_mut().rev() {
+        drop_if_needed(&mut node.internal_ips);
+    }
+}
+
+/// All slices of a request are alike, so one with fewer addresses than the first has lost them here.
+fn describe_ready(nodes: &[NodeStatus]) -> String {
+    let count = |node: &NodeStatus| node.internal_ips.len() + node.external_ips.len();
+    match nodes.iter().position(|node| count(node) < count(&nodes[0])) {
+        Some(slice) => format!(
+            "The TPU is ready. Its addresses do not all fit into one object, so from slice {slice} on some are \
+             neither in status nor published."
+        ),
+        None => "The TPU is ready.".into(),
+    }
 }
 
 /// Ready needs every one of the `wanted` slices.
@@ -60,7 +93,7 @@ pub fn set_readiness(inputs: &Inputs, status: &mut Status, wanted: usize) {
     let count = status.nodes.len();
     let unusable = status.nodes.iter().find(|node| !is_usable(node));
     let (phase, reason, message) = if count > 0 && count >= wanted && unusable.is_none() {
-        (Phase::Ready, Reason::Ready, "The TPU is ready.".into())
+        (Phase::Ready, Reason::Ready, describe_ready(&status.nodes))
     } else if !status.has_been_ready() {
         let message = "The request is ACTIVE, and tpuq waits for every node to be READY and healthy.";
         (Phase::Provisioning, Reason::WaitingForNodes, message.into())

@@ -81,7 +81,13 @@ pub fn from_limits(inputs: &Inputs, status: &Status, remote: &RemoteResource) ->
 
 /// Whether the request was still in the queue a moment ago, so that nothing can have run on it.
 pub fn was_seen_queued(inputs: &Inputs, status: &Status) -> bool {
-    let queued = inputs.stored_state().is_some_and(|state| RequestState::of(state).is_queued());
+    let Some(state) = inputs.stored_state() else {
+        // It went before a GET had ever shown it, which is too soon for a TPU unless we could not look.
+        let patience = inputs.policy.settle_time + inputs.policy.poll_interval * 3;
+        let create = inputs.memory.create.as_ref();
+        return status.name.is_none() && create.is_some_and(|create| inputs.now <= after(create.answered_at, patience));
+    };
+    let queued = RequestState::of(state).is_queued();
     queued && status.active_time.is_none() && !status_may_be_old(inputs, status)
 }
 
@@ -96,19 +102,22 @@ fn suspended(state: &CloudState) -> Verdict {
 
 fn failed(inputs: &Inputs, status: &Status, remote: &RemoteResource) -> Verdict {
     let error = remote
-        .failure()
+        .failure
+        .as_deref()
+        .cloned()
         .or_else(|| inputs.observations.refusal(Mutation::Create).cloned())
         .unwrap_or_else(|| CloudError::new(ErrorKind::Failed, "The request failed, and Google gave no reason"));
-    if error.kind != ErrorKind::Invalid && expired_in_queue(inputs, status, remote) {
+    if !matches!(error.kind, ErrorKind::Invalid | ErrorKind::Preempted) && expired_in_queue(inputs, status, remote) {
         let said = error.text.trim_end_matches('.');
         let message = format!("{said}. No TPU came before the queueing policy's deadline.");
         return Verdict::new(OutcomeReason::Expired, message);
     }
     match error.kind {
         ErrorKind::NoCapacity => Verdict::new(OutcomeReason::NoCapacity, error.advice()),
+        ErrorKind::Preempted => Verdict::new(OutcomeReason::Preempted, error.advice()),
         ErrorKind::Invalid => Verdict::new(OutcomeReason::Rejected, error.advice()),
         // Their own hints promise another try, which a failed request does not get.
-        ErrorKind::Unavailable | ErrorKind::WrongState | ErrorKind::Exists | ErrorKind::RateLimited => {
+        ErrorKind::Unavailable | ErrorKind::WrongState | ErrorKind::Exists => {
             Verdict::new(OutcomeReason::Failed, error.as_kind(ErrorKind::Failed).advice())
         }
         _ => Verdict::new(OutcomeReason::Failed, error.advice()),

@@ -1,6 +1,7 @@
 //! Giving a request back: for an object that is being deleted, or one whose request has ended.
 
 use super::{
+    errors::is_news,
     inputs::{Inputs, Presence},
     ownership::{Ownership, ownership},
     settle::{is_settled, operation_state, running_create, settled_at},
@@ -65,7 +66,7 @@ fn delete(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step
         record_request(inputs, status, remote);
     }
     if let Some(error) = refusal_to_report(inputs, remote) {
-        report_problem(inputs, status, error.reason(), &format!("Google has not deleted it. {}", error.advice()));
+        report_error(inputs, status, "Google has not deleted it.", error);
     } else if remote.state() == RequestState::Provisioning {
         let message =
             "Google may refuse to delete a request that is PROVISIONING, which can last hours. tpuq keeps asking.";
@@ -92,7 +93,7 @@ fn delete(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step
 fn refusal_to_report<'a>(inputs: &Inputs<'a>, remote: &RemoteResource) -> Option<&'a CloudError> {
     let error = inputs.memory.delete_refusal.as_ref()?;
     match error.kind {
-        ErrorKind::WrongState | ErrorKind::NotFound => None,
+        ErrorKind::WrongState | ErrorKind::Preempted | ErrorKind::NotFound => None,
         // A delete that ends back in FAILED each time looks well while it runs, so this report stays.
         ErrorKind::Failed => Some(error),
         _ if remote.state().is_in_transition() => None,
@@ -139,8 +140,7 @@ fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
         return record_released(inputs, status);
     }
     if error.needs_user_action() || inputs.memory.failed_reads >= FAILURES_TO_REPORT {
-        let message = format!("tpuq cannot confirm that the request is gone. {}", error.advice());
-        report_problem(inputs, status, error.reason(), &message);
+        report_error(inputs, status, "tpuq cannot confirm that the request is gone.", error);
     }
     Step::BackOff(if error.needs_user_action() { Pace::Slow } else { Pace::Retry })
 }
@@ -150,6 +150,13 @@ fn report_progress(inputs: &Inputs, status: &mut Status, reason: &Reason, messag
     status.conditions.remove(SYNCED);
     if is_deleting(inputs.object) {
         set_phase(status, Phase::Deleting, reason, message, inputs.now);
+    }
+}
+
+fn report_error(inputs: &Inputs, status: &mut Status, context: &str, error: &CloudError) {
+    let shown = if is_deleting(inputs.object) { status.conditions.primary() } else { status.conditions.get(SYNCED) };
+    if is_news(inputs, shown, error) {
+        report_problem(inputs, status, error.reason(), &format!("{context} {}", error.advice()));
     }
 }
 

@@ -3,6 +3,7 @@
 use jiff::Timestamp;
 
 use super::{
+    errors::is_news,
     inputs::Inputs,
     outcome::{self, Verdict},
     step::{Pace, Step},
@@ -15,7 +16,10 @@ use crate::{
         status::{Outcome, Phase, Status},
         time::whole_seconds,
     },
-    cloud::{error::CloudError, wire::RemoteResource},
+    cloud::{
+        error::{CloudError, ErrorKind},
+        wire::RemoteResource,
+    },
 };
 
 pub fn set_phase(status: &mut Status, phase: Phase, reason: &Reason, message: &str, now: Timestamp) {
@@ -35,11 +39,13 @@ pub fn set_call_failed(inputs: &Inputs, status: &mut Status, error: &CloudError)
     if let Some(problem) = validate::validate(inputs) {
         return set_blocked(inputs, status, &problem);
     }
-    if error.needs_user_action() {
-        return set_blocked(inputs, status, &error.into());
+    // That something is missing or exists already does not pass by itself either.
+    let blocks = error.needs_user_action() || matches!(error.kind, ErrorKind::NotFound | ErrorKind::Exists);
+    let (phase, pace) = if blocks { (Phase::Blocked, Pace::Slow) } else { (Phase::Pending, Pace::Retry) };
+    if is_news(inputs, status.conditions.primary(), error) {
+        set_phase(status, phase, &error.reason(), &error.advice(), inputs.now);
     }
-    set_phase(status, Phase::Pending, &error.reason(), &error.advice(), inputs.now);
-    Step::BackOff(Pace::Retry)
+    Step::BackOff(pace)
 }
 
 /// Takes a request that a GET has shown to be ours as the object's one request.

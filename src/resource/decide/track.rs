@@ -1,6 +1,7 @@
 //! Following a recorded request from the queue to Ready, and on until it ends.
 
 use super::{
+    errors::is_news,
     inputs::{Inputs, Presence},
     nodes::{self, NodeList},
     outcome,
@@ -77,7 +78,7 @@ fn on_active(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> O
     let step = match nodes::current(inputs, status) {
         NodeList::Unknown => None,
         NodeList::Known(current) => {
-            nodes::record(status, &current);
+            nodes::record(inputs, status, &current);
             None
         }
         NodeList::Lacks(names) => Some(Step::WhenDue(Next::GetNodes(names))),
@@ -148,8 +149,8 @@ fn update_synced(inputs: &Inputs, status: &mut Status) {
 
 /// An outage is written once, however Google's text varies.
 fn set_not_synced(inputs: &Inputs, status: &mut Status, error: &CloudError) {
-    let reported = status.conditions.get(SYNCED).is_some_and(|synced| synced.reason == error.reason());
-    if !reported {
+    let shown = status.conditions.get(SYNCED);
+    if shown.is_none_or(|shown| shown.reason != error.reason()) && is_news(inputs, shown, error) {
         let message = format!("Google cannot be read, so this status may be out of date. {}", error.advice());
         status.conditions.set_false(SYNCED, error.reason(), &message, inputs.now);
     }

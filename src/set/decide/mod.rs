@@ -118,6 +118,11 @@ pub fn decide(set: &QueuedResourceSet, view: SetView<'_>, policy: &Policy, now: 
     }
 
     summary::summarize(&inputs, &replicas, &children, &mut status, &mut effects);
+    if !summary::shrink_to_fit(set, &mut status) {
+        let mut status = set.status.clone().unwrap_or_default();
+        summary::set_too_large(set, &mut status, now);
+        return SetDecision { status, ..SetDecision::default() };
+    }
     status.last_serial = Some(effects.last_serial.map_or(0, Serial::to_stored));
     status.requeues = Some(effects.requeues);
     let ready = replicas.values().filter_map(Replica::serving_child).filter(|child| child.is_ready()).collect();

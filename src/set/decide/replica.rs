@@ -213,7 +213,7 @@ impl Replica {
 
     /// Whether it has stopped because its work is done.
     pub fn has_finished(&self) -> bool {
-        self.stop().is_some() && self.last_outcome.as_ref().is_some_and(|outcome| outcome.reason.is_complete())
+        self.stop().is_some() && self.last_outcome.as_ref().is_some_and(Outcome::is_work_done)
     }
 
     /// Lets go of one child, whether it serves or is a candidate.
@@ -231,6 +231,10 @@ impl Replica {
     pub fn start_over(&mut self, inputs: &SetInputs) {
         self.state = ReplicaState::Active { serving: None, attempt: None };
         usage::count(inputs, self);
+    }
+
+    pub fn record_child_outcome(&mut self, outcome: &Outcome) {
+        self.last_outcome = Some(Outcome { message: clip(&outcome.message, MESSAGE_LIMIT), ..outcome.clone() });
     }
 
     pub fn record_outcome(&mut self, reason: OutcomeReason, message: &str, time: Timestamp) {

@@ -24,7 +24,7 @@ use crate::{
 pub fn on_serving_ended(inputs: &SetInputs, replica: &mut Replica, child: &Child, effects: &mut Effects) {
     let Some(outcome) = child.outcome() else { return };
     replica.let_go(inputs, child.serial);
-    replica.record_outcome(outcome.reason, &outcome.message, outcome.time);
+    replica.record_child_outcome(outcome);
     match reason_to_stop(inputs, replica, outcome.reason) {
         Some(reason) => stop_with_record(inputs, replica, reason, child, effects),
         None => ask_again(replica, child, outcome, "asks again", effects),
@@ -34,16 +34,21 @@ pub fn on_serving_ended(inputs: &SetInputs, replica: &mut Replica, child: &Child
 /// No candidate is left that could win, and this child's outcome is the round's.
 pub fn on_round_failed(inputs: &SetInputs, replica: &mut Replica, child: &Child, effects: &mut Effects) {
     let Some(outcome) = child.outcome() else { return };
+    let waiting_since = replica.attempt().and_then(|attempt| attempt.waiting_since);
+    let was_preempted_in_this_wait = replica.last_outcome.as_ref().is_some_and(|last| {
+        last.reason == OutcomeReason::Preempted && waiting_since.is_some_and(|since| last.time > since)
+    });
     if let Some(attempt) = replica.attempt_mut() {
         attempt.end_round();
     }
     usage::count(inputs, replica);
-    replica.record_outcome(outcome.reason, &outcome.message, outcome.time);
+    replica.record_child_outcome(outcome);
     if let Some(reason) = reason_to_stop(inputs, replica, outcome.reason) {
         return stop_with_record(inputs, replica, reason, child, effects);
     }
     let Some(attempt) = replica.attempt_mut() else { return };
-    if outcome.reason == OutcomeReason::Preempted {
+    // Preemptions before Ready that keep coming are failures like any other.
+    if outcome.reason == OutcomeReason::Preempted && !was_preempted_in_this_wait {
         attempt.failures = 0;
         return ask_again(replica, child, outcome, "asks again", effects);
     }
@@ -80,7 +85,7 @@ pub fn retry_failed_candidates(inputs: &SetInputs, replica: &mut Replica, origin
         attempt.remove(child.serial);
         attempt.failures = attempt.failures.saturating_add(1);
         count(replica, effects);
-        replica.record_outcome(outcome.reason, &outcome.message, outcome.time);
+        replica.record_child_outcome(outcome);
         let what = format!("asks again in {}: {} ended as {:?}.", child.zone, child.name, outcome.reason);
         effects.warning(replica.number, Reason::Requeued, &what);
     }

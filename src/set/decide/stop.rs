@@ -10,7 +10,7 @@ use crate::api::{
     reason::Reason,
     set::OnTimeout,
     set_status::{Stop, StopReason},
-    status::Outcome,
+    status::{Outcome, OutcomeReason},
 };
 
 /// The caller has recorded the outcome that the replica stops with.
@@ -68,9 +68,15 @@ fn is_lifted(inputs: &SetInputs, replica: &Replica, stop: &Stop) -> bool {
 /// A reason, and the rest of a sentence that begins with the replica.
 pub fn explain(replica: &Replica) -> Option<(Reason, String)> {
     let stop = replica.stop()?;
-    let Outcome { reason: outcome, message, .. } = replica.last_outcome.as_ref()?;
+    let Outcome { reason: outcome, message, while_queued, .. } = replica.last_outcome.as_ref()?;
     let verb = if replica.has_finished() { "finished" } else { "stopped" };
     Some(match stop.reason {
+        StopReason::NotRequeued if *outcome == OutcomeReason::Released && while_queued.is_some() => (
+            Reason::Released,
+            "has stopped, because someone else deleted its request while it was queued. Nothing ran. Delete its \
+             QueuedResource to ask again."
+                .into(),
+        ),
         StopReason::NotRequeued => (outcome.phase().into(), format!("has {verb} as {outcome:?}: {message}")),
         StopReason::RequeueLimit => (
             Reason::RequeueLimit,

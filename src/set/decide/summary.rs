@@ -8,14 +8,19 @@ use kube::ResourceExt;
 use super::{Replicas, SetInputs, effects::Effects, replica::Replica, stop, stored, update};
 use crate::{
     api::{
+        conditions::{Condition, SYNCED},
         event::Event,
         is_deleting,
         lenient::Unreadable,
         reason::Reason,
         set::QueuedResourceSet,
         set_status::{ReplicaStatus, SetPhase, SetStatus},
+        size::{json_size, room_for_status},
     },
-    set::{SET_LABEL, child::Child},
+    set::{
+        SET_LABEL,
+        child::{Child, Progress},
+    },
 };
 
 /// For a set on which no step may be taken.
@@ -54,6 +59,13 @@ pub fn summarize(
         (SetPhase::Suspended, Reason::Suspended, "The set is suspended, and holds nothing.".into())
     } else if let Some((reason, message)) = first_in(SetPhase::Degraded).and_then(|replica| problem(inputs, replica)) {
         (SetPhase::Degraded, reason, message)
+    } else if let Some(child) = unhealthy_child(replicas) {
+        let why = child.status.message.as_deref().unwrap_or_default();
+        let message = format!("{count} Replica {} is unhealthy ({}): {why}", child.replica, child.name);
+        if status.conditions.reason() != Some(&Reason::Unhealthy) {
+            effects.events.push(Event::warning(Reason::Unhealthy, &message));
+        }
+        (SetPhase::Waiting, Reason::Unhealthy, message)
     } else if let Some(replica) = first_in(SetPhase::Waiting) {
         (SetPhase::Waiting, Reason::Waiting, format!("{count} {}", describe_wait(inputs, replica)))
     } else if is_scaling_down {
@@ -69,7 +81,54 @@ pub fn summarize(
         SetPhase::Degraded => effects.events.push(Event::warning(phase.into(), &message)),
         _ => effects.events.push(Event::normal(phase.into(), &message)),
     }
+    update_synced(inputs, children, status, effects);
     set_phase(inputs.set, status, phase, &reason, &message, inputs.now);
+}
+
+fn unhealthy_child(replicas: &Replicas) -> Option<Arc<Child>> {
+    replicas.values().filter_map(Replica::serving_child).find(|child| child.progress() == Progress::Unhealthy)
+}
+
+/// An outage is written once, however many children come to report it.
+fn update_synced(inputs: &SetInputs, children: &[Arc<Child>], status: &mut SetStatus, effects: &mut Effects) {
+    let out_of_sync = children.iter().filter(|child| child.is_out_of_sync());
+    let reports: Vec<_> = out_of_sync.filter_map(|child| Some((child, child.status.conditions.get(SYNCED)?))).collect();
+    let Some((child, report)) = reports.first() else {
+        return status.conditions.set_true(SYNCED, Reason::Synced, "Status follows Google's.", inputs.now);
+    };
+    let describe = |child: &Child, report: &Condition| format!("In {}: {}", child.zone, report.message);
+    let shown = status.conditions.get(SYNCED).filter(|shown| !shown.is_true());
+    if shown.is_some_and(|shown| reports.iter().any(|(child, report)| describe(child, report) == shown.message)) {
+        return;
+    }
+    let message = describe(child, report);
+    if shown.is_none() {
+        effects.events.push(Event::warning(Reason::NotSynced, &message));
+    }
+    status.conditions.set_false(SYNCED, report.reason.clone(), &message, inputs.now);
+}
+
+/// Leaves out what only describes the replicas, if status would not fit otherwise. Returns whether it fits now.
+pub fn shrink_to_fit(set: &QueuedResourceSet, status: &mut SetStatus) -> bool {
+    let room = room_for_status(set, &set.spec);
+    if json_size(&status.slots) <= room {
+        return true;
+    }
+    for slot in &mut status.slots {
+        slot.node = None;
+        slot.zone = None;
+        if let Some(outcome) = &mut slot.last_outcome {
+            outcome.message.clear();
+        }
+    }
+    json_size(&status.slots) <= room
+}
+
+pub fn set_too_large(set: &QueuedResourceSet, status: &mut SetStatus, now: Timestamp) {
+    let message = "The spec leaves no room for the status of these replicas, so tpuq takes no step for the set. Move \
+                   large scripts from metadata to metadataFrom, or keep fewer replicas.";
+    status.ready_replicas = None;
+    set_phase(set, status, SetPhase::Degraded, &Reason::TooLarge, message, now);
 }
 
 fn set_phase(
@@ -153,7 +212,10 @@ fn describe_wait(inputs: &SetInputs, replica: &Replica) -> String {
     let is_backing_off = replica.attempt().is_some_and(|attempt| attempt.retry_at.is_some());
     let what = if let Some(child) = current_child(replica).filter(|child| child.is_live()) {
         let phase = child.status.phase.map_or_else(|| "new".into(), |phase| format!("{phase:?}"));
-        format!("waits for {} in {}, which is {phase}.", child.name, child.zone)
+        match child.status.message.as_ref().filter(|_| child.is_stuck()) {
+            Some(why) => format!("waits for {} in {}, which is {phase}: {why}", child.name, child.zone),
+            None => format!("waits for {} in {}, which is {phase}.", child.name, child.zone),
+        }
     } else if is_backing_off && let Some(outcome) = &replica.last_outcome {
         let (requeues, reason) = (replica.requeues, outcome.reason);
         format!("backs off after {requeues} requeues. It last ended as {reason:?}: {}", outcome.message)
