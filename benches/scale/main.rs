@@ -6,6 +6,7 @@
 #[allow(unused)]
 #[path = "../../src/api/mod.rs"]
 mod api;
+mod api_restart;
 mod chart;
 mod churn;
 mod fleet;
@@ -45,6 +46,8 @@ enum Part {
     Cache,
     /// 500 replicas preempted together
     Storm,
+    /// A TPU is lost while the API server is down
+    ApiRestart,
     /// An hour of replacements
     Churn,
     /// The table on stdout, and the chart among the results
@@ -66,6 +69,7 @@ async fn main() -> Result<()> {
         }
         Part::Cache => floor::cache().await,
         Part::Storm => bench.save("storm", &storm::run(&bench).await?),
+        Part::ApiRestart => bench.save("api-restart", &api_restart::run(&bench).await?),
         Part::Churn => bench.save("churn", &churn::run(&bench).await?),
         Part::Report => report::run(&bench),
     }

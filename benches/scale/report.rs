@@ -3,7 +3,9 @@
 use anyhow::Result;
 
 use crate::{
-    Bench, chart,
+    Bench,
+    api_restart::ApiRestart,
+    chart,
     churn::Churn,
     fleet::{Fleet, STEADY_POLLS},
     rig::{PAGE, POLL, Traffic, ZONES},
@@ -45,6 +47,12 @@ pub fn run(bench: &Bench) -> Result<()> {
         storm.as_ref().map(|it| apply(it.bystander)),
         "p99 under 250 ms",
     );
+
+    let restart: Option<ApiRestart> = bench.load_if_present("api-restart")?;
+    let in_five_seconds = |seconds: f64| (format!("{seconds:.1} s"), seconds < 5.0);
+    let (withdrawn, watching) = restart.map(|it| (it.address_withdrawn, it.watch_current)).unzip();
+    row("The API server's return to a lost address withdrawn", withdrawn.map(in_five_seconds), "under 5 s");
+    row("The same to a new object seen", watching.map(in_five_seconds), "under 5 s");
 
     let path = bench.results.join("performance.svg");
     chart::draw(&path, &fleets, churn.as_ref())?;

@@ -75,11 +75,15 @@ impl Rig {
 
     /// Starts the operator with its defaults, but for `flags`, and elected as under the chart.
     pub fn operator(&self, flags: &[&str]) -> Result<Process> {
+        self.unelected_operator(&[flags, &["--leader-elect"]].concat())
+    }
+
+    pub fn unelected_operator(&self, flags: &[&str]) -> Result<Process> {
         let config = self.logs.with_extension("config.yaml");
         let grants = [PROJECT, OTHER_PROJECT].map(|project| json!({"namespaces": ["*"], "project": project}));
         std::fs::write(&config, json!({"grants": grants}).to_string())?;
         let mut command = Command::new(&self.tpuq);
-        command.args(["run", "--installation-id", "bench", "--project", PROJECT, "--leader-elect"]);
+        command.args(["run", "--installation-id", "bench", "--project", PROJECT]);
         command.args(["--no-credentials", "--tpu-endpoint", &self.endpoint, "--config"]).arg(config).args(flags);
         Process::start(&mut command, &self.logs.with_extension("operator.log"))
     }
@@ -184,7 +188,7 @@ impl std::ops::Sub for Traffic {
 }
 
 /// Successive indexes go round the zones.
-fn request(index: usize, project: &str) -> Value {
+pub fn request(index: usize, project: &str) -> Value {
     let node = json!({
         "acceleratorType": "v6e-16", "runtimeVersion": "v2-alpha-tpuv6e", "networkConfig": {"enableExternalIps": true},
     });

@@ -70,9 +70,11 @@ start_cluster() {
     --listen-client-urls "http://127.0.0.1:$etcd" --advertise-client-urls "http://127.0.0.1:$etcd" \
     --listen-peer-urls "http://127.0.0.1:$peer" --initial-advertise-peer-urls "http://127.0.0.1:$peer" \
     --initial-cluster "default=http://127.0.0.1:$peer"
-  # The loop stands in for a kubelet, so that a test can kill the API server and see it return.
+  # The loop stands in for a kubelet, so that a test can kill the API server and see it return. It stays
+  # down while kube-apiserver.hold exists.
   # shellcheck disable=SC2016
-  start kube-apiserver bash -c 'while :; do "$@" & echo $! >"$0"; wait; sleep 1; done' "$STATE/kube-apiserver.pid" \
+  start kube-apiserver bash -c 'while :; do "$@" & echo $! >"$0.pid"; wait; sleep 1
+    while [[ -e $0.hold ]]; do sleep 0.2; done; done' "$STATE/kube-apiserver" \
     kube-apiserver --etcd-servers "http://127.0.0.1:$etcd" --cert-dir "$STATE/certs" \
     --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port "$api" --endpoint-reconciler-type none \
     --token-auth-file "$STATE/tokens.csv" --authorization-mode RBAC --service-cluster-ip-range 198.51.100.0/24 \

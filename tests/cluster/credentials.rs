@@ -151,3 +151,47 @@ fn a_grant_impersonates_and_clean_up_still_does_once_the_grant_is_gone() {
     rig.delete_and_wait(QR, "c");
     assert!(rig.cloud.requests().is_empty());
 }
+
+#[test]
+fn a_token_service_that_fails_for_a_while_does_not_stall_an_object() {
+    let mut rig = Rig::without_operator();
+    let unavailable = serve(Router::new().fallback(async || StatusCode::SERVICE_UNAVAILABLE));
+    // Nothing listens on port 9, as on the metadata address in a Pod's first seconds.
+    for (name, host) in [("answers", unavailable.as_str()), ("silent", "127.0.0.1:9")] {
+        start(&mut rig, "*", &[("GCE_METADATA_HOST", host), ("RUST_LOG", "info")]);
+        rig.apply(&qr(name, json!({})));
+        let waiting = rig.until(QR, name, "seen", |it| !reason(it).is_empty());
+        assert_eq!((text(&waiting["status"]["phase"]), reason(&waiting)), ("Pending", "CloudUnavailable"), "{name}");
+    }
+    let issuer = Issuer::start();
+    let iam = format!("http://{unavailable}");
+    let config =
+        file(json!({"grants": [{"namespaces": ["*"], "project": PROJECT, "impersonate": ACCOUNT}]}).to_string());
+    start(
+        &mut rig,
+        "*",
+        &[("GCE_METADATA_HOST", &issuer.host), ("TPUQ_IAM_ENDPOINT", &iam), ("TPUQ_CONFIG", path(&config))],
+    );
+    let waiting = rig.reach("Pending", "impersonates", json!({}));
+    assert!(!message(&waiting).contains("roles/"), "{}", message(&waiting));
+}
+
+#[test]
+fn the_quota_project_of_the_credentials_is_sent() {
+    let (mut rig, issuer) = (Rig::without_operator(), Issuer::start());
+    let seen = Arc::<Mutex<Option<HeaderMap>>>::default();
+    let recorded = seen.clone();
+    let google = serve(Router::new().fallback(move |headers: HeaderMap| {
+        *recorded.lock() = Some(headers);
+        std::future::ready(StatusCode::SERVICE_UNAVAILABLE)
+    }));
+    let user = json!({
+        "type": "authorized_user", "client_id": "c", "client_secret": "s", "refresh_token": "r",
+        "token_uri": format!("http://{}/token", issuer.host), "quota_project_id": "pays-for-calls",
+    });
+    let (user, endpoint) = (file(user.to_string()), format!("http://{google}"));
+    start(&mut rig, "*", &[("GOOGLE_APPLICATION_CREDENTIALS", path(&user)), ("TPUQ_TPU_ENDPOINT", &endpoint)]);
+    rig.apply(&qr("a", json!({})));
+    let headers = until("a call", || seen.lock().clone().ok_or_else(String::new));
+    assert_eq!(headers["x-goog-user-project"], "pays-for-calls");
+}

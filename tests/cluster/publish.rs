@@ -148,3 +148,116 @@ fn addresses_that_have_lost_their_owner_are_removed() {
     eventually("the addresses to return", || endpoints(&rig).len() == 4);
     assert_eq!(rig.cloud.changes("").len(), 1);
 }
+
+#[test]
+fn a_users_copy_is_never_deleted() {
+    let rig = Rig::new();
+    rig.reach("Ready", "a", json!({"publish": both()}));
+    for kind in ["ConfigMap", "Service"] {
+        let original = rig.until(kind, "tpu", "marked", |it| it["metadata"].get("annotations").is_some());
+        for (name, owners) in [("ownerless", &Value::Null), ("owned", &original["metadata"]["ownerReferences"])] {
+            let metadata = &original["metadata"];
+            let mut copy = original.clone();
+            copy["metadata"] = json!({"name": name, "labels": metadata["labels"], "annotations": metadata["annotations"], "ownerReferences": owners});
+            rig.kubectl(&["create", "-f", "-"], &copy.to_string()).ok();
+        }
+    }
+    // By the time that the originals are gone, the operator has looked at everything with its label.
+    rig.patch(QR, "a", json!({"spec": {"publish": null}}));
+    rig.until(QR, "a", "unpublished", |it| condition(it, "Published").is_null());
+    for kind in ["ConfigMap", "Service"] {
+        let names: Vec<_> = rig.list(kind).iter().map(|it| it["metadata"]["name"].clone()).collect();
+        assert_eq!(names, ["owned", "ownerless"]);
+    }
+}
+
+#[test]
+fn workers_are_also_published_in_the_form_that_kube_dns_reads() {
+    let rig = Rig::new();
+    let ready = rig.reach("Ready", "a", json!({"publish": both()}));
+    let stored = rig.until("Endpoint", "tpu", "marked", |it| it["metadata"].get("annotations").is_some());
+    assert_eq!(stored["metadata"]["labels"]["endpointslice.kubernetes.io/skip-mirror"], "true");
+    let addresses = items(&stored["subsets"][0]["addresses"]).iter();
+    let shown: Vec<(String, String)> =
+        addresses.map(|it| (text(&it["hostname"]).into(), text(&it["ip"]).into())).collect();
+    assert_eq!(shown, workers(0, &ready));
+    rig.cloud.await_polls(8);
+    assert_eq!(rig.get("Endpoint", "tpu"), Some(stored));
+
+    rig.cloud.preempt(cloud_id(&ready));
+    rig.until_gone("Endpoint", "tpu");
+}
+
+#[test]
+fn a_lost_address_goes_though_a_finalizer_holds_the_object() {
+    let rig = Rig::new();
+    let ready = rig.reach("Ready", "a", json!({"publish": both()}));
+    let held = [("ConfigMap", "tpu"), ("EndpointSlice", "tpu.tpuq-0"), ("Endpoint", "tpu")];
+    for (kind, name) in held {
+        rig.until(kind, name, "there", |_| true);
+        rig.patch(kind, name, json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    }
+    rig.cloud.preempt(cloud_id(&ready));
+    for (kind, name) in held {
+        rig.until(kind, name, "empty", |it| !it.to_string().contains("198.18.") && it.get("binaryData").is_none());
+    }
+}
+
+#[test]
+fn a_lost_address_goes_though_status_cannot_be_written() {
+    for (resource, object) in [
+        ("queuedresources/status", qr("s-0-1", json!({"publish": both()}))),
+        ("queuedresources/status", set("s", json!({"publish": both()}))),
+        ("queuedresourcesets/status", set("s", json!({"publish": both()}))),
+    ] {
+        let rig = Rig::new();
+        rig.apply(&object);
+        let ready = rig.until_phase("s-0-1", "Ready");
+        rig.until("ConfigMap", "tpu", "there", |_| true);
+        eventually("the addresses", || endpoints(&rig).len() == 4);
+
+        rig.forbid("UPDATE", resource, "true");
+        let target = if resource.contains("sets") { "qrset/s" } else { "qr/s-0-1" };
+        let probe = [
+            "patch",
+            target,
+            "--subresource=status",
+            "--dry-run=server",
+            "--type=merge",
+            "-p",
+            r#"{"status":{"message":"x"}}"#,
+        ];
+        eventually("the policy to apply", || rig.kubectl(&probe, "").stderr.contains("platform team"));
+        rig.cloud.preempt(cloud_id(&ready));
+        eventually("the addresses to go", || endpoints(&rig).is_empty() && rig.list("ConfigMap").is_empty());
+    }
+}
+
+#[test]
+fn a_service_that_is_edited_to_another_type_is_repaired() {
+    let rig = Rig::new();
+    rig.reach("Ready", "a", json!({"publish": both()}));
+    rig.until("Service", "tpu", "there", |_| true);
+    let edit =
+        json!({"type": "ExternalName", "externalName": "example.invalid", "clusterIP": null, "clusterIPs": null});
+    rig.patch("Service", "tpu", json!({"spec": edit}));
+    rig.until("Service", "tpu", "headless", |it| it["spec"]["clusterIP"] == "None");
+    rig.patch("Service", "tpu", json!({"spec": {"selector": {"app": "other"}}}));
+    rig.until("Service", "tpu", "without a selector", |it| it["spec"].get("selector").is_none());
+    rig.until("Endpoint", "tpu", "there", |_| true);
+}
+
+#[test]
+fn a_config_map_can_be_kept_while_only_some_replicas_are_ready() {
+    let rig = Rig::new();
+    rig.apply(&set("s", json!({"replicas": 2, "publish": {"configMap": {"name": "tpu", "whenPartlyReady": true}}})));
+    let [first, second] = [0, 1].map(|replica| rig.next_child(replica, "Ready", &[]));
+    let before = rig.until("ConfigMap", "tpu", "whole", |it| it["data"]["TPU_NAME"] == cloud_id(&first));
+
+    rig.cloud.set_zone(json!({"capacityChips": 0}));
+    rig.cloud.preempt(cloud_id(&first));
+    let after = rig.until("ConfigMap", "tpu", "partial", |it| it["data"]["TPU_NAME"] == cloud_id(&second));
+    assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
+    rig.cloud.preempt(cloud_id(&second));
+    rig.until_gone("ConfigMap", "tpu");
+}

@@ -158,6 +158,22 @@ impl Namespace {
         eventually(&format!("the Event {reason}"), || self.events(name).iter().any(|event| event["reason"] == reason));
     }
 
+    /// Adds a real admission policy for this namespace, which takes a moment to apply.
+    pub fn forbid(&self, operation: &str, resource: &str, expression: &str) {
+        let rule = json!({"apiGroups": ["tpuq.dev"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
+        let policy = json!({
+            "matchConstraints": {"resourceRules": [rule]},
+            "validations": [{"expression": format!("!({expression})"), "message": "the platform team forbids this"}],
+        });
+        let here = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": self.name}}});
+        let binding = json!({"policyName": self.name, "validationActions": ["Deny"], "matchResources": here});
+        for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
+            let version = "admissionregistration.k8s.io/v1";
+            let object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": self.name}, "spec": spec});
+            self.kubectl(&["create", "-f", "-"], &object.to_string()).ok();
+        }
+    }
+
     pub fn kubectl(&self, arguments: &[&str], stdin: &str) -> Ran {
         run(Command::new("kubectl").args(["--namespace", &self.name]).args(arguments), stdin)
     }

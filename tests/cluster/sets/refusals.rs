@@ -5,19 +5,9 @@ use serde_json::{Value, json};
 use super::placements;
 use crate::rig::*;
 
-/// Has a real admission policy refuse the namespace's QueuedResources for which the CEL expression holds.
+/// Has the API server refuse new QueuedResources for which the CEL expression holds, such as the example.
 fn forbid(rig: &Rig, expression: &str, example: Value) {
-    let rule = json!({"apiGroups": ["tpuq.dev"], "apiVersions": ["*"], "operations": ["CREATE"], "resources": ["queuedresources"]});
-    let policy = json!({
-        "matchConstraints": {"resourceRules": [rule]},
-        "validations": [{"expression": format!("!({expression})"), "message": "the platform team forbids this"}],
-    });
-    let here = json!({"namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": rig.name}}});
-    let binding = json!({"policyName": rig.name, "validationActions": ["Deny"], "matchResources": here});
-    for (kind, spec) in [("ValidatingAdmissionPolicy", policy), ("ValidatingAdmissionPolicyBinding", binding)] {
-        let object = json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": rig.name}, "spec": spec});
-        rig.kubectl(&["create", "-f", "-"], &object.to_string()).ok();
-    }
+    rig.forbid("CREATE", "queuedresources", expression);
     let example = qr("example", example).to_string();
     eventually("the policy to apply", || {
         rig.kubectl(&["create", "--dry-run=server", "-f", "-"], &example).stderr.contains("platform team")
