@@ -81,9 +81,11 @@ impl Impersonation {
         let why = refusal.text.trim_end_matches('.');
         Err(if refusal.is_passing() {
             failure(ErrorKind::Unavailable, why)
-        } else if refusal.kind == ErrorKind::Denied {
+        } else if refusal.may_need_a_role() {
             let role = "The operator's own account needs roles/iam.serviceAccountTokenCreator on it";
             failure(ErrorKind::NoCredentials, &format!("{why}. {role}"))
+        } else if refusal.needs_user_action() {
+            refusal.in_context(&format!("Cannot impersonate {account}"))
         } else {
             failure(ErrorKind::NoCredentials, why)
         })

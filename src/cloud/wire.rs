@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use serde::Deserialize;
+use serde_json::Value;
 
 use super::{
     error::{CloudError, ErrorBody},
@@ -19,7 +20,7 @@ pub const OBJECT_LABEL: &str = "tpuq-object";
 
 /// A queued resource, reduced to what decisions need.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
-#[serde(from = "RawRequest")]
+#[serde(try_from = "RawRequest")]
 pub struct RemoteResource {
     pub name: String,
     pub create_time: Option<Timestamp>,
@@ -149,8 +150,8 @@ pub fn last_segment(name: &str) -> &str {
 struct RawRequest {
     name: String,
     create_time: Option<Timestamp>,
-    #[serde(default)]
-    state: CloudState,
+    /// It is read twice: for status, and with the details of an error.
+    state: Option<Value>,
     #[serde(default)]
     tpu: RawTpu,
 }
@@ -173,25 +174,27 @@ struct RawNodeInput {
     labels: BTreeMap<String, Box<str>>,
 }
 
-impl From<RawRequest> for RemoteResource {
-    fn from(mut raw: RawRequest) -> Self {
-        if let Some(error) = raw.state.failed_data.as_mut().and_then(|data| data.error.as_mut()) {
+impl TryFrom<RawRequest> for RemoteResource {
+    type Error = serde_json::Error;
+
+    fn try_from(raw: RawRequest) -> Result<Self, Self::Error> {
+        let failure = raw.state.as_ref().and_then(|state| CloudError::from_failed_data(&state["failedData"]["error"]));
+        let mut state: CloudState = raw.state.map(serde_json::from_value).transpose()?.unwrap_or_default();
+        if let Some(error) = state.failed_data.as_mut().and_then(|data| data.error.as_mut()) {
             error.message = clip(&error.message, super::error::TEXT_LIMIT);
         }
-        let failure =
-            failure_data(&raw.state).filter(|error| !error.message.is_empty()).map(CloudError::from_failed_data);
         let slices = raw.tpu.node_spec.len();
         let mut node = raw.tpu.node_spec.into_iter().next().unwrap_or_default().node;
-        Self {
+        Ok(Self {
             name: raw.name,
             create_time: raw.create_time,
+            state,
             failure: failure.map(Box::new),
-            state: raw.state,
             installation: node.labels.remove(INSTALLATION_LABEL),
             object: node.labels.remove(OBJECT_LABEL),
             slices,
             spec: None,
-        }
+        })
     }
 }
 

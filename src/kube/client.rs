@@ -147,7 +147,7 @@ pub fn scopes(namespaces: &[String]) -> impl Iterator<Item = Option<&str>> {
 pub fn with_timeout<T>(call: impl Future<Output = kube::Result<T>>) -> impl Future<Output = Result<T, KubeError>> {
     Box::pin(tokio::time::timeout(CALL_TIMEOUT, call)).map(|answer| match answer {
         Ok(result) => result.map_err(KubeError::from),
-        Err(_) => Err(KubeError::Failed(format!("the API server did not answer within {CALL_TIMEOUT:?}"))),
+        Err(_) => Err(KubeError::Unreachable(format!("the API server did not answer within {CALL_TIMEOUT:?}"))),
     })
 }
 

@@ -12,13 +12,16 @@ pub enum KubeError {
     Forbidden(String),
     #[error("{0}")]
     Invalid(String),
+    /// The API server gave no answer.
+    #[error("{0}")]
+    Unreachable(String),
     #[error("{0}")]
     Failed(String),
 }
 
 impl From<kube::Error> for KubeError {
     fn from(error: kube::Error) -> Self {
-        let kube::Error::Api(status) = error else { return Self::Failed(error_chain(&error)) };
+        let kube::Error::Api(status) = error else { return Self::Unreachable(error_chain(&error)) };
         match status.code {
             403 => Self::Forbidden(status.message),
             404 => Self::NotFound,

@@ -10,7 +10,7 @@ use crate::backoff::{backoff, jitter};
 const FIRST_DELAY: SignedDuration = SignedDuration::from_millis(250);
 /// While the API server is away, addresses go stale, so its return has to be noticed soon.
 const LONGEST_IN_AN_OUTAGE: SignedDuration = SignedDuration::from_secs(2);
-const LONGEST_WHEN_REFUSED: SignedDuration = SignedDuration::from_secs(30);
+const LONGEST_OTHERWISE: SignedDuration = SignedDuration::from_secs(16);
 
 /// The failures in a row of one call.
 #[derive(Clone, Copy, Default)]
@@ -21,8 +21,8 @@ pub struct Retry {
 
 impl Retry {
     pub fn record(&mut self, error: &KubeError) {
-        let in_outage = matches!(error, KubeError::Failed(_));
-        // A server that is starting answers 403 or 404 for a moment. That must not inherit the outage's count.
+        let in_outage = matches!(error, KubeError::Unreachable(_));
+        // A server that is starting answers with errors for a moment. That must not inherit the outage's count.
         if in_outage != self.in_outage {
             self.failures = 0;
         }
@@ -35,7 +35,7 @@ impl Retry {
     }
 
     pub fn delay(self) -> Duration {
-        let longest = if self.in_outage { LONGEST_IN_AN_OUTAGE } else { LONGEST_WHEN_REFUSED };
+        let longest = if self.in_outage { LONGEST_IN_AN_OUTAGE } else { LONGEST_OTHERWISE };
         jitter(backoff(FIRST_DELAY, longest, self.failures.saturating_sub(1)), fastrand::u64(..)).unsigned_abs()
     }
 }
@@ -48,7 +48,7 @@ mod tests {
     fn the_end_of_a_long_outage_is_noticed_within_seconds_and_a_lasting_refusal_is_not_hammered() {
         let mut retry = Retry::default();
         for _ in 0..100 {
-            retry.record(&KubeError::Failed("connection refused".into()));
+            retry.record(&KubeError::Unreachable("connection refused".into()));
         }
         assert!(retry.delay() <= Duration::from_secs(2));
         retry.record(&KubeError::Forbidden("starting".into()));
@@ -56,6 +56,6 @@ mod tests {
         for _ in 0..10 {
             retry.record(&KubeError::Forbidden("no rights".into()));
         }
-        assert!(retry.delay() > Duration::from_secs(20));
+        assert!(retry.delay() > Duration::from_secs(10));
     }
 }

@@ -53,11 +53,16 @@ impl<K: Resource<DynamicType = ()>> WatchState<K> {
     }
 }
 
+/// Only a missing right or a missing CRD is likely to last.
 fn classify(error: &watcher::Error) -> KubeError {
     match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status))
         | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-        | watcher::Error::WatchFailed(kube::Error::Api(status)) => kube::Error::Api(status.clone()).into(),
-        other => KubeError::Failed(other.to_string()),
+        | watcher::Error::WatchFailed(kube::Error::Api(status))
+            if matches!(status.code, 403 | 404) =>
+        {
+            kube::Error::Api(status.clone()).into()
+        }
+        other => KubeError::Unreachable(other.to_string()),
     }
 }

@@ -5,11 +5,15 @@ use k8s_openapi::api::{
     discovery::v1::EndpointSlice,
 };
 
-use crate::kube::client::Kind;
+use crate::{api::publish::Publish, kube::client::Kind};
 
 pub trait Published: Kind + PartialEq + Default {
     /// Whether an old version would give out addresses that may now be someone else's.
     const HOLDS_ADDRESSES: bool = true;
+
+    fn is_named_in(publish: &Publish) -> bool {
+        publish.service.is_some()
+    }
 
     /// Takes over the fields that we set.
     fn copy_content(&mut self, wanted: &Self);
@@ -21,6 +25,10 @@ pub trait Published: Kind + PartialEq + Default {
 }
 
 impl Published for ConfigMap {
+    fn is_named_in(publish: &Publish) -> bool {
+        publish.config_map.is_some()
+    }
+
     fn copy_content(&mut self, wanted: &Self) {
         self.data.clone_from(&wanted.data);
         self.binary_data.clone_from(&wanted.binary_data);

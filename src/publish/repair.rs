@@ -73,7 +73,9 @@ impl Publisher {
             other => other.map(drop),
         };
         // After a conflict the watch shows the object again.
-        if let Err(error @ (KubeError::Forbidden(_) | KubeError::Invalid(_) | KubeError::Failed(_))) = removed {
+        if let Err(error) = removed
+            && !matches!(error, KubeError::Conflict | KubeError::NotFound)
+        {
             tracing::warn!(%error, name, "cannot remove what a former owner published");
         }
     }

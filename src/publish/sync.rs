@@ -21,6 +21,9 @@ use crate::{
 /// Holds the object's own UID. A copy has our labels and annotations too, but another UID.
 const UID_ANNOTATION: &str = "tpuq.dev/published-uid";
 
+/// Names the object and its owner, in a way that a restore from a backup does not change.
+const ORIGIN_ANNOTATION: &str = "tpuq.dev/published-as";
+
 pub enum SyncError {
     NameTaken(String),
     Kube(KubeError),
@@ -88,7 +91,11 @@ impl Syncer<'_> {
         let mut stored = match with_timeout(self.kube.api::<K>(self.namespace).list(&selector)).await {
             Ok(list) => list.items,
             // An object that does not publish this kind needs no rights to it.
-            Err(KubeError::Forbidden(_)) if wanted.is_empty() => return Ok(()),
+            Err(KubeError::Forbidden(_))
+                if self.plan.publish.as_ref().is_some_and(|publish| !K::is_named_in(publish)) =>
+            {
+                return Ok(());
+            }
             Err(error) => return Err(error.into()),
         };
         stored.retain(|object| self.owns(object));
@@ -119,6 +126,7 @@ impl Syncer<'_> {
         updated.copy_content(wanted);
         updated.labels_mut().extend(wanted.labels().clone());
         updated.annotations_mut().insert(UID_ANNOTATION.into(), stored.uid().unwrap_or_default());
+        updated.annotations_mut().insert(ORIGIN_ANNOTATION.into(), self.origin(wanted));
         if updated == stored {
             return Ok(());
         }
@@ -129,11 +137,23 @@ impl Syncer<'_> {
         Ok(written?)
     }
 
+    fn origin(&self, object: &impl ResourceExt) -> String {
+        format!("{}/{} of {} {}", self.namespace, object.name_any(), self.plan.owner.kind, self.plan.owner.name)
+    }
+
     /// It is looked for by name, since someone may have taken our label off it.
     async fn get_or_create<K: Published>(&self, wanted: &K) -> Result<K, SyncError> {
         let (api, name) = (self.kube.api::<K>(self.namespace), wanted.name_any());
         match with_timeout(api.get_opt(&name)).await? {
             Some(stored) if self.owns(&stored) => Ok(stored),
+            // It is what this owner published under this name before a restore, with the addresses of that time.
+            Some(stored)
+                if stored.owner_references().is_empty()
+                    && stored.annotations().get(ORIGIN_ANNOTATION) == Some(&self.origin(wanted)) =>
+            {
+                remove(self.kube, stored).await?;
+                Err(KubeError::Conflict.into())
+            }
             Some(_) => Err(SyncError::NameTaken(format!("{} {name}", K::kind(&())))),
             None => Ok(self.kube.write(async || api.create(&PostParams::default(), wanted).await).await?),
         }

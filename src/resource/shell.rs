@@ -266,6 +266,8 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         }
         let (project, now) = (&target.location.project, environment.now());
         if !environment.with_admission(|it| it.rate_limiter.try_acquire(&self.key, project, mutation, now)) {
+            // Whatever ended the back-off early still holds when the object's turn comes.
+            self.memory.retry_at = None;
             return Ok(Flow::Stop);
         }
         environment.kube().confirm(self.object).await?;

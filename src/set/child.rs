@@ -47,7 +47,7 @@ pub fn child_name(set: &str, replica: i32, serial: Serial) -> String {
 }
 
 /// Why a child was made.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Origin {
     Placement,
     Fallback,

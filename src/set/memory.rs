@@ -68,11 +68,11 @@ impl SetMemory {
     }
 
     /// A policy or a quota refuses children of one placement alike, so a few of each show whether it still does. They
-    /// are the first, whose refusal status shows, and those that have waited longest.
+    /// are the first, whose refusal status shows, and those that have waited longest. The best placement comes first.
     fn retries(&self, refused: Vec<NewChild>) -> Vec<NewChild> {
         let mut by_variant = BTreeMap::<_, Vec<_>>::new();
         for child in refused {
-            by_variant.entry((child.variant.origin.as_str(), child.variant.index)).or_default().push(child);
+            by_variant.entry((child.variant.origin, child.variant.index)).or_default().push(child);
         }
         let mut retries = Vec::new();
         for mut children in by_variant.into_values() {

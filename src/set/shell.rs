@@ -79,7 +79,7 @@ async fn reconcile_once(
     }
     proof?;
 
-    let results = apply_all(environment, set, actions).await;
+    let results = apply_all(environment, set, actions, memory).await;
     let refusals_before = memory.refusals.clone();
     memory.record(&results, environment.now(), environment.policy().poll_interval);
     for (serial, why) in &memory.refusals {
@@ -101,20 +101,22 @@ async fn reconcile_once(
     Ok(earliest([requeue_at, memory.next_due()]))
 }
 
-/// A winner or a record that is gone makes its replica run again, so the cache is not believed on that.
+/// A winner, a record or a leftover that is gone is given up for good, so the cache is not believed on that.
 async fn children(environment: &impl SetEnvironment, set: &QueuedResourceSet) -> Result<Vec<Arc<Child>>, KubeError> {
     let mut children = environment.cached_children(set);
     let cached: HashSet<_> = children.iter().map(|child| (child.replica, child.serial)).collect();
     for slot in set.status.iter().flat_map(|status| &status.slots) {
         let record = slot.stop.as_ref().and_then(|stop| stop.record);
-        let Some(serial) = slot.winner.or(record).and_then(Serial::from_stored) else { continue };
-        if cached.contains(&(slot.replica, serial)) {
-            continue;
-        }
-        match environment.read_child(set, &child_name(&set.name_any(), slot.replica, serial)).await {
-            Ok(object) => children.extend(Child::of(&object).map(Arc::new)),
-            Err(KubeError::NotFound) => {}
-            Err(error) => return Err(error),
+        let leftovers = slot.race.iter().flat_map(|race| race.others.iter().copied());
+        for serial in slot.winner.into_iter().chain(record).chain(leftovers).filter_map(Serial::from_stored) {
+            if cached.contains(&(slot.replica, serial)) {
+                continue;
+            }
+            match environment.read_child(set, &child_name(&set.name_any(), slot.replica, serial)).await {
+                Ok(object) => children.extend(Child::of(&object).map(Arc::new)),
+                Err(KubeError::NotFound) => {}
+                Err(error) => return Err(error),
+            }
         }
     }
     Ok(children)
@@ -124,12 +126,31 @@ async fn apply_all(
     environment: &impl SetEnvironment,
     set: &QueuedResourceSet,
     actions: Vec<ChildAction>,
+    memory: &SetMemory,
 ) -> Vec<(ChildAction, Result<(), KubeError>)> {
-    let mut results = Vec::new();
+    let is_retry =
+        |action: &ChildAction| matches!(action, ChildAction::Create(it) if memory.refusals.contains_key(&it.serial));
+    let (retries, actions): (Vec<_>, Vec<_>) = actions.into_iter().partition(is_retry);
+    let mut answers = Vec::new();
     for batch in actions.chunks(WRITES_AT_ONCE) {
-        results.extend(futures::future::join_all(batch.iter().map(|action| environment.apply(set, action))).await);
+        answers.extend(futures::future::join_all(batch.iter().map(|action| environment.apply(set, action))).await);
     }
-    actions.into_iter().zip(results).collect()
+    let mut results: Vec<_> = actions.into_iter().zip(answers).collect();
+
+    // One at a time and one for each replica, so that a freed place goes to the best placement.
+    let mut served = HashSet::new();
+    for action in retries {
+        if let ChildAction::Create(child) = &action
+            && !served.contains(&child.replica)
+        {
+            let result = environment.apply(set, &action).await;
+            if result.is_ok() {
+                served.insert(child.replica);
+            }
+            results.push((action, result));
+        }
+    }
+    results
 }
 
 /// A refusal is shown in status, and a child that has changed or gone will be in the cache soon.

@@ -238,8 +238,8 @@ fn a_service_that_is_edited_to_another_type_is_repaired() {
     let rig = Rig::new();
     rig.reach("Ready", "a", json!({"publish": both()}));
     rig.until("Service", "tpu", "there", |_| true);
-    let edit =
-        json!({"type": "ExternalName", "externalName": "example.invalid", "clusterIP": null, "clusterIPs": null});
+    let edit = json!({"type": "ExternalName", "externalName": "example.invalid", "clusterIP": null, "clusterIPs": null,
+        "ipFamilyPolicy": null, "ipFamilies": null});
     rig.patch("Service", "tpu", json!({"spec": edit}));
     rig.until("Service", "tpu", "headless", |it| it["spec"]["clusterIP"] == "None");
     rig.patch("Service", "tpu", json!({"spec": {"selector": {"app": "other"}}}));
@@ -260,4 +260,19 @@ fn a_config_map_can_be_kept_while_only_some_replicas_are_ready() {
     assert_eq!(after["metadata"]["uid"], before["metadata"]["uid"]);
     rig.cloud.preempt(cloud_id(&second));
     rig.until_gone("ConfigMap", "tpu");
+}
+
+#[test]
+fn a_config_map_from_a_backup_is_replaced_by_its_restored_owner() {
+    let mut rig = Rig::new();
+    rig.reach("Ready", "a", json!({"publish": both()}));
+    let mut backup = rig.until("ConfigMap", "tpu", "marked", |it| it["metadata"].get("annotations").is_some());
+    let current = backup["data"].clone();
+    rig.kill();
+    rig.delete("ConfigMap", "tpu");
+    let assigned = json!({"uid": null, "resourceVersion": null, "ownerReferences": null, "managedFields": null});
+    json_patch::merge(&mut backup, &json!({"metadata": assigned, "data": {"TPU_WORKER_IPS": "198.18.9.9"}}));
+    rig.kubectl(&["create", "-f", "-"], &backup.to_string()).ok();
+    rig.start(&[]);
+    rig.until("ConfigMap", "tpu", "current", |it| it["data"] == current);
 }

@@ -93,9 +93,11 @@ impl Process {
         poll.min(admission).min(self.resources.borrow().next_event()).min(self.sets.borrow().next_event())
     }
 
-    /// Whether its watches have shown everything.
+    /// Whether its watches have shown everything, and no object waits for its turn.
     pub fn is_current(&self) -> bool {
-        self.resources.borrow().is_current() && self.sets.borrow().is_current()
+        self.admission.borrow().next_due().is_none()
+            && self.resources.borrow().is_current()
+            && self.sets.borrow().is_current()
     }
 
     fn observe(&self, old: Option<&QueuedResource>, new: Option<&QueuedResource>) {

@@ -17,7 +17,7 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::SYNCED, has_finalizer, is_deleting, reason::Reason, resource::QueuedResource,
+        conditions::SYNCED, has_finalizer, is_deleting, reason::Reason, request::Tier, resource::QueuedResource,
         set::QueuedResourceSet, set_status::SetPhase, status::Phase,
     },
     set::child::Child,
@@ -217,12 +217,24 @@ impl Run {
         let status = set.status.clone().unwrap_or_default();
         let limited = set.spec.max_active_duration.is_some() || set.spec.active_until.is_some();
         let tier = set.spec.template.spec.request.tier.named();
-        let is_refused_everywhere = |replica| zones(&set.spec).iter().all(|zone| world.refuses(replica, zone, tier));
+        let is_refused_everywhere = |replica| {
+            let has_ended_in = |zone: &String| {
+                children
+                    .iter()
+                    .any(|child| child.replica == replica && child.zone == *zone && child.outcome().is_some())
+            };
+            let is_refused_in = |zone: &String| {
+                world.refuses(replica, zone, tier)
+                    || world.refuses(replica, zone, Some(Tier::OnDemand)) && has_ended_in(zone)
+            };
+            let zones = zones(&set.spec);
+            zones.iter().any(is_refused_in) && zones.iter().all(|zone| is_refused_in(zone) || has_ended_in(zone))
+        };
         let fits = |slot: &crate::api::set_status::ReplicaStatus| {
             let mut own = children.iter().filter(|child| child.replica == slot.replica);
             match slot.phase {
                 Some(SetPhase::Ready) => !limited && own.next().is_some_and(Child::is_ready) && own.next().is_none(),
-                // Only a replica that can ask nowhere may be left without a TPU.
+                // Only a replica that is refused wherever it has not failed for good may be left without a TPU.
                 _ if slot.stop.is_none() && !set.spec.is_suspended() && is_refused_everywhere(slot.replica) => {
                     status.phase == Some(SetPhase::Degraded)
                 }

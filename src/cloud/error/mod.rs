@@ -7,7 +7,7 @@ mod tests;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{conditions::clip, reason::Reason, status::RpcError};
+use crate::api::{conditions::clip, reason::Reason};
 
 pub(super) const TEXT_LIMIT: usize = 2048;
 
@@ -111,8 +111,20 @@ impl CloudError {
         Self::classify(error, by_code)
     }
 
-    pub(super) fn from_failed_data(error: &RpcError) -> Self {
-        Self::from_operation(&ErrorBody { code: error.code, message: error.message.clone(), ..ErrorBody::default() })
+    /// Classes the error of a request that has failed. `None` if Google gives no text.
+    pub(super) fn from_failed_data(error: &Value) -> Option<Self> {
+        let body = ErrorBody::deserialize(error).ok()?;
+        if body.message.is_empty() { None } else { Some(Self::from_operation(&body)) }
+    }
+
+    /// Whether a role could be what is missing.
+    pub(super) fn may_need_a_role(&self) -> bool {
+        self.kind == ErrorKind::Denied && self.hint.is_none_or(|hint| hint == rules::IAM_HINT)
+    }
+
+    /// The same error, with words on what was being done before Google's.
+    pub(super) fn in_context(self, context: &str) -> Self {
+        Self { text: format!("{context}: {}", self.text), ..self }
     }
 
     fn classify(body: &ErrorBody, by_code: ErrorKind) -> Self {

@@ -58,7 +58,7 @@ fn a_known_text_has_one_kind_and_hint_under_any_code_and_by_any_route() {
             for error in [
                 by_http(http, status, text, ""),
                 CloudError::from_operation(&from_value(json!({"code": grpc, "message": text})).unwrap()),
-                CloudError::from_failed_data(&RpcError { code: grpc, message: text.into() }),
+                CloudError::from_failed_data(&json!({"code": grpc, "message": text})).unwrap(),
             ] {
                 let advice = error.advice();
                 assert_eq!(error.kind, kind, "{text} under {status}");

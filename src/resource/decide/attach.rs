@@ -7,7 +7,9 @@ use super::{
     outcome::{self, Verdict},
     ownership::{Ownership, ownership},
     reset,
-    status::{clear_cloud_view, record_outcome, record_released, record_request, set_blocked, set_call_failed},
+    status::{
+        clear_cloud_view, record_outcome, record_released, record_request, set_blocked, set_call_failed, set_phase,
+    },
     step::{Next, Pace, Step},
     track::track,
     validate::{Problem, validate},
@@ -17,7 +19,8 @@ use crate::{
         conditions::SYNCED,
         reason::Reason,
         resource::Management,
-        status::{OutcomeReason, Status},
+        status::{OutcomeReason, Phase, Status},
+        time::after,
     },
     cloud::{
         error::CloudError,
@@ -131,6 +134,16 @@ fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> 
     if management == Management::Adopt {
         if mark_of(remote, &inputs.policy.installation) == Mark::Foreign {
             return report_problem(inputs, status, &another_installation(remote), Pace::Slow);
+        }
+        // While two processes lead, neither knows which IDs the other has just claimed for its objects.
+        let last_doubt = inputs.policy.leader_since.max(remote.create_time.unwrap_or_default());
+        let settled_at = after(last_doubt, inputs.policy.settle_time);
+        if inputs.now < settled_at {
+            if status.state.is_none() && !status.has_ended() {
+                let message = "The request or the operator is new, so tpuq waits out --settle-time before it adopts.";
+                set_phase(status, Phase::Pending, &Reason::Settling, message, inputs.now);
+            }
+            return Step::SleepUntil(settled_at);
         }
         // Neither a reboot nor a limit may strike for what came before.
         reset::record_seen(inputs, status);

@@ -3,6 +3,7 @@
 use super::{
     SetInputs,
     effects::Effects,
+    placement,
     replica::{Attempt, Candidate, Replica, Role},
     timeout,
 };
@@ -48,8 +49,7 @@ pub fn cancel(inputs: &SetInputs, replica: &mut Replica, fallback: Candidate, ef
 
 /// For a child whose role is not known. One without the annotation is a fallback if nothing else explains its tier.
 pub fn origin_of(inputs: &SetInputs, child: &Child) -> Origin {
-    let placements = inputs.variants.with_origin(Origin::Placement);
-    let is_placed = placements.iter().any(|placement| placement.is_on_demand() && placement.zone() == child.zone);
+    let is_placed = placement::matches_exactly(inputs, child);
     match child.origin {
         Some(origin) => origin,
         None if child.on_demand && child.revision == inputs.variants.revision && !is_placed => Origin::Fallback,

@@ -79,54 +79,91 @@ struct SetInputs<'a> {
     refusals: &'a BTreeMap<Serial, String>,
     policy: &'a Policy,
     now: Timestamp,
+    halt: Option<Halt>,
 }
 
 /// By number.
 type Replicas = BTreeMap<i32, Replica>;
 
+/// Why a set may only give TPUs back, and not ask for any.
+#[derive(Clone, Copy)]
+enum Halt {
+    Unreadable,
+    TooLarge,
+}
+
 pub fn decide(set: &QueuedResourceSet, view: SetView<'_>, policy: &Policy, now: Timestamp) -> SetDecision {
-    let mut status = set.status.clone().unwrap_or_default();
-    if let Some(published) = view.published {
-        published.set_condition(&mut status.conditions, now);
-    }
-    if is_deleting(set) || set.spec.unreadable.is_some() {
-        summary::set_halted(set, &mut status, now);
+    if is_deleting(set) {
+        let mut status = set.status.clone().unwrap_or_default();
+        summary::set_deleting(set, &mut status, now);
         return SetDecision { status, ..SetDecision::default() };
     }
-
     let variants = Variants::of(&set.spec);
-    let inputs = SetInputs { set, spec: &set.spec, variants, refusals: view.refusals, policy, now };
-    let is_ours = |child: &&Arc<Child>| child.owner.is_none() || child.owner == set.metadata.uid;
+    let mut inputs = SetInputs { set, spec: &set.spec, variants, refusals: view.refusals, policy, now, halt: None };
+    if set.spec.unreadable.is_some() {
+        inputs.halt = Some(Halt::Unreadable);
+    }
+    let mut decision = decide_replicas(&inputs, view);
+    if !summary::shrink_to_fit(set, &mut decision.status) && inputs.halt.is_none() {
+        inputs.halt = Some(Halt::TooLarge);
+        decision = decide_replicas(&inputs, view);
+        summary::shrink_to_fit(set, &mut decision.status);
+    }
+    decision
+}
+
+fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
+    let mut status = inputs.set.status.clone().unwrap_or_default();
+    if let Some(published) = view.published {
+        published.set_condition(&mut status.conditions, inputs.now);
+    }
+    let is_ours = |child: &&Arc<Child>| child.owner.is_none() || child.owner == inputs.set.metadata.uid;
     let children: Vec<_> = view.children.iter().filter(is_ours).cloned().collect();
     // A child of an earlier set of this name may still be there, and its name with it.
     let last_serial = view.children.iter().map(|child| child.serial).max().max(last_recorded_serial(&status));
     let mut effects = Effects::new(last_serial, status.requeues.unwrap_or_default());
     let slots = std::mem::take(&mut status.slots);
-    let mut replicas = group_children(&inputs, slots, last_recorded_serial(&status), &children);
+    let mut replicas = group_children(inputs, slots, last_recorded_serial(&status), &children);
 
     // Nothing else happens until the cache shows every child owned. Otherwise one that is let go of would be taken
     // back at once, again and again, and a replacement asked for each time.
     let ownerless = children.iter().filter(|child| child.owner.is_none() && !child.deleting);
     let mut actions: Vec<_> = ownerless.cloned().map(ChildAction::Adopt).collect();
-    if actions.is_empty() {
-        scale::scale(&inputs, &mut replicas, &children, &mut effects);
+    if actions.is_empty() && inputs.halt.is_some() {
         for replica in replicas.values_mut() {
-            advance(&inputs, replica, &mut effects);
+            wind_down(inputs, replica, &mut effects);
         }
-        update::recreate(&inputs, &mut replicas, &mut effects);
-        actions = child_actions(&inputs, &replicas, &children);
+        actions = deletions(&replicas, &children);
+    } else if actions.is_empty() {
+        scale::scale(inputs, &mut replicas, &children, &mut effects);
+        for replica in replicas.values_mut() {
+            advance(inputs, replica, &mut effects);
+        }
+        update::recreate(inputs, &mut replicas, &mut effects);
+        actions = creations(inputs, &replicas);
+        actions.extend(deletions(&replicas, &children));
     }
 
-    summary::summarize(&inputs, &replicas, &children, &mut status, &mut effects);
-    if !summary::shrink_to_fit(set, &mut status) {
-        let mut status = set.status.clone().unwrap_or_default();
-        summary::set_too_large(set, &mut status, now);
-        return SetDecision { status, ..SetDecision::default() };
-    }
+    summary::summarize(inputs, &replicas, &children, &mut status, &mut effects);
     status.last_serial = Some(effects.last_serial.map_or(0, Serial::to_stored));
     status.requeues = Some(effects.requeues);
     let ready = replicas.values().filter_map(Replica::serving_child).filter(|child| child.is_ready()).collect();
     SetDecision { status, events: effects.events, actions, ready, requeue_at: effects.requeue_at }
+}
+
+/// The steps of [`advance`] that only save money, and that no other field of the spec can change the meaning of.
+fn wind_down(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    usage::count(inputs, replica);
+    fallback::cancel_unwanted(inputs, replica, effects);
+    attempt::pick_winner(replica, effects);
+    // How it ended is for the version that can read the spec to judge.
+    if replica.serving_child().is_some_and(|child| child.status.has_ended()) {
+        return;
+    }
+    usage::enforce_limits(inputs, replica, effects);
+    if inputs.spec.is_suspended() && replica.stop().is_none() {
+        replica.start_over(inputs);
+    }
 }
 
 /// The life of a replica. Each step may leave it in another state, which the next step then finds.
@@ -169,7 +206,9 @@ fn group_children(
 ) -> Replicas {
     let mut replicas: Replicas = slots.into_iter().map(|slot| (slot.replica, stored::read(slot))).collect();
     let is_unknown = |child: &Child| !child.deleting && (child.owner.is_none() || Some(child.serial) > last_recorded);
-    for child in children.iter().filter(|child| is_unknown(child)) {
+    let mut unknown: Vec<_> = children.iter().filter(|child| is_unknown(child)).collect();
+    unknown.sort_by_key(|child| !placement::matches_exactly(inputs, child));
+    for child in unknown {
         let replica = replicas.entry(child.replica).or_insert_with(|| Replica::new(inputs, child.replica));
         placement::take_back(inputs, replica, child);
     }
@@ -181,7 +220,7 @@ fn group_children(
     replicas
 }
 
-fn child_actions(inputs: &SetInputs, replicas: &Replicas, children: &[Arc<Child>]) -> Vec<ChildAction> {
+fn creations(inputs: &SetInputs, replicas: &Replicas) -> Vec<ChildAction> {
     let mut actions = Vec::new();
     for replica in replicas.values() {
         for candidate in replica.candidates() {
@@ -198,6 +237,11 @@ fn child_actions(inputs: &SetInputs, replicas: &Replicas, children: &[Arc<Child>
             }
         }
     }
+    actions
+}
+
+fn deletions(replicas: &Replicas, children: &[Arc<Child>]) -> Vec<ChildAction> {
+    let mut actions = Vec::new();
     for child in children {
         let wanted = replicas.get(&child.replica).is_some_and(|replica| replica.wants(child.serial));
         if !wanted && !child.deleting {

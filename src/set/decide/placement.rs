@@ -19,6 +19,7 @@ use crate::{
 /// Adds the placements, or the fallbacks, whose time has come.
 pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: &mut Effects) {
     let number = replica.number;
+    restore_head_start(inputs, replica, origin);
     for variant in inputs.variants.with_origin(origin) {
         let role = Role::Variant(origin, variant.index);
         let mut rivals = replica.candidates();
@@ -43,6 +44,27 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
             effects.warning(number, Reason::FallingBack, &what);
         } else if !rivals.is_empty() {
             effects.normal(number, Reason::Joined, &format!("also asks in {zone}."));
+        }
+    }
+}
+
+/// A ResourceQuota refuses every placement alike, so they all join. Once a better one has been created after all,
+/// the others wait for their turn again. One of them may be far dearer.
+fn restore_head_start(inputs: &SetInputs, replica: &mut Replica, origin: Origin) {
+    if inputs.spec.stagger.as_ref().is_none_or(|stagger| stagger.get().is_zero()) {
+        return;
+    }
+    let mut a_better_one_is_new = false;
+    for candidate in replica.candidates().into_iter().filter(|candidate| candidate.role.origin() == origin) {
+        let child = replica.child(candidate.serial);
+        if has_hope(inputs, replica, candidate) {
+            a_better_one_is_new |= child.is_none_or(|child| !child.is_accepted());
+        } else if a_better_one_is_new
+            && child.is_none()
+            && let Some(attempt) = replica.attempt_mut()
+        {
+            attempt.remove(candidate.serial);
+            *attempt.last_joined(origin) = Some(inputs.now);
         }
     }
 }
@@ -89,6 +111,12 @@ pub fn take_back(inputs: &SetInputs, replica: &mut Replica, child: &Child) {
 pub fn add_existing(inputs: &SetInputs, attempt: &mut Attempt, child: &Child, role: Role) {
     attempt.add(Candidate { serial: child.serial, role });
     attempt.last_placement_joined.get_or_insert(inputs.now);
+}
+
+/// Whether a placement has the child's zone and price. Such a child has the first claim to that role.
+pub fn matches_exactly(inputs: &SetInputs, child: &Child) -> bool {
+    let placements = inputs.variants.with_origin(Origin::Placement);
+    placements.iter().any(|placement| placement.zone() == child.zone && placement.is_on_demand() == child.on_demand)
 }
 
 /// The free role that an existing child fits, so that no second request is made for the same zone and price.

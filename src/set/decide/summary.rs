@@ -5,17 +5,17 @@ use std::{cmp::Reverse, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{Replicas, SetInputs, effects::Effects, replica::Replica, stop, stored, update};
+use super::{Halt, Replicas, SetInputs, effects::Effects, replica::Replica, stop, stored, update};
 use crate::{
     api::{
         conditions::{Condition, SYNCED},
         event::Event,
-        is_deleting,
         lenient::Unreadable,
         reason::Reason,
         set::QueuedResourceSet,
         set_status::{ReplicaStatus, SetPhase, SetStatus},
         size::{json_size, room_for_status},
+        time::after,
     },
     set::{
         SET_LABEL,
@@ -23,16 +23,8 @@ use crate::{
     },
 };
 
-/// For a set on which no step may be taken.
-pub fn set_halted(set: &QueuedResourceSet, status: &mut SetStatus, now: Timestamp) {
-    match &set.spec.unreadable {
-        Some(unreadable) if !is_deleting(set) => {
-            let (fields, error) = (unreadable.fields.join(", "), &unreadable.error);
-            let message = format!("This version of tpuq cannot read {fields}: {error}. {}", Unreadable::FIX);
-            set_phase(set, status, SetPhase::Degraded, &Reason::Unreadable, &message, now);
-        }
-        _ => set_phase(set, status, SetPhase::Waiting, &Reason::Deleting, "The set is being deleted.", now),
-    }
+pub fn set_deleting(set: &QueuedResourceSet, status: &mut SetStatus, now: Timestamp) {
+    set_phase(set, status, SetPhase::Waiting, &Reason::Deleting, "The set is being deleted.", now);
 }
 
 pub fn summarize(
@@ -55,7 +47,9 @@ pub fn summarize(
     let holds_anything = children.iter().any(|child| child.may_hold_a_request());
     let is_scaling_down = children.iter().any(|it| it.may_hold_a_request() && !replicas.contains_key(&it.replica));
     let count = format!("{ready} of {} replicas are ready.", replicas.len());
-    let (phase, reason, message) = if inputs.spec.is_suspended() && !holds_anything {
+    let (phase, reason, message) = if let Some((reason, message)) = explain_halt(inputs) {
+        (SetPhase::Degraded, reason, message)
+    } else if inputs.spec.is_suspended() && !holds_anything {
         (SetPhase::Suspended, Reason::Suspended, "The set is suspended, and holds nothing.".into())
     } else if let Some((reason, message)) = first_in(SetPhase::Degraded).and_then(|replica| problem(inputs, replica)) {
         (SetPhase::Degraded, reason, message)
@@ -91,8 +85,7 @@ fn unhealthy_child(replicas: &Replicas) -> Option<Arc<Child>> {
 
 /// An outage is written once, however many children come to report it.
 fn update_synced(inputs: &SetInputs, children: &[Arc<Child>], status: &mut SetStatus, effects: &mut Effects) {
-    let out_of_sync = children.iter().filter(|child| child.is_out_of_sync());
-    let reports: Vec<_> = out_of_sync.filter_map(|child| Some((child, child.status.conditions.get(SYNCED)?))).collect();
+    let reports: Vec<_> = children.iter().filter_map(|child| Some((child, outage(inputs, child, effects)?))).collect();
     let Some((child, report)) = reports.first() else {
         return status.conditions.set_true(SYNCED, Reason::Synced, "Status follows Google's.", inputs.now);
     };
@@ -106,6 +99,23 @@ fn update_synced(inputs: &SetInputs, children: &[Arc<Child>], status: &mut SetSt
         effects.events.push(Event::warning(Reason::NotSynced, &message));
     }
     status.conditions.set_false(SYNCED, report.reason.clone(), &message, inputs.now);
+}
+
+/// The condition in which a child reports that Google cannot be read. One without a request has no `Synced`.
+fn outage<'a>(inputs: &SetInputs, child: &'a Child, effects: &mut Effects) -> Option<&'a Condition> {
+    if child.is_out_of_sync() {
+        return child.status.conditions.get(SYNCED);
+    }
+    let condition = child.status.conditions.primary()?;
+    if child.progress() != Progress::Pending || condition.reason != Reason::CloudUnavailable {
+        return None;
+    }
+    let lasting_at = after(condition.last_transition_time, inputs.policy.poll_interval * 3);
+    if lasting_at > inputs.now {
+        effects.requeue_at(lasting_at);
+        return None;
+    }
+    Some(condition)
 }
 
 /// Leaves out what only describes the replicas, if status would not fit otherwise. Returns whether it fits now.
@@ -124,11 +134,19 @@ pub fn shrink_to_fit(set: &QueuedResourceSet, status: &mut SetStatus) -> bool {
     json_size(&status.slots) <= room
 }
 
-pub fn set_too_large(set: &QueuedResourceSet, status: &mut SetStatus, now: Timestamp) {
-    let message = "The spec leaves no room for the status of these replicas, so tpuq takes no step for the set. Move \
-                   large scripts from metadata to metadataFrom, or keep fewer replicas.";
-    status.ready_replicas = None;
-    set_phase(set, status, SetPhase::Degraded, &Reason::TooLarge, message, now);
+fn explain_halt(inputs: &SetInputs) -> Option<(Reason, String)> {
+    Some(match inputs.halt? {
+        Halt::Unreadable => {
+            let Unreadable { fields, error } = inputs.spec.unreadable.as_deref()?;
+            let fields = fields.join(", ");
+            (Reason::Unreadable, format!("This version of tpuq cannot read {fields}: {error}. {}", Unreadable::FIX))
+        }
+        Halt::TooLarge => {
+            let message = "The spec leaves no room for the status of these replicas, so tpuq asks for no TPU. Move \
+                           large scripts from metadata to metadataFrom, or keep fewer replicas.";
+            (Reason::TooLarge, message.into())
+        }
+    })
 }
 
 fn set_phase(

@@ -1,12 +1,17 @@
 //! What an edit of the template or the placements does to requests that exist.
 
+use std::sync::Arc;
+
 use super::{
     Replicas, SetInputs, attempt,
     effects::Effects,
     fallback, placement,
     replica::{Replica, Role},
 };
-use crate::{api::reason::Reason, set::child::Origin};
+use crate::{
+    api::reason::Reason,
+    set::child::{Child, Origin},
+};
 
 /// Candidates that Google has accepted stay, and all others start again from the new template.
 pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
@@ -17,7 +22,9 @@ pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
     if replica.serving().is_some() || replica.stop().is_some() {
         return;
     }
-    let candidates = replica.candidates();
+    let mut candidates = replica.candidates();
+    candidates
+        .sort_by_key(|it| !replica.child(it.serial).is_some_and(|child| placement::matches_exactly(inputs, &child)));
     if let Some(attempt) = replica.attempt_mut() {
         for candidate in &candidates {
             attempt.remove(candidate.serial);
@@ -45,7 +52,9 @@ pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
 
 /// Whether it has a queued or running request from an older template.
 pub fn is_outdated(inputs: &SetInputs, replica: &Replica) -> bool {
-    replica.wanted_children().iter().any(|child| child.is_live() && child.revision != inputs.variants.revision)
+    let is_old = |child: &Arc<Child>| child.is_live() && child.revision != inputs.variants.revision;
+    // A cache that lags may still show a stopped replica's record as live.
+    replica.stop().is_none() && replica.wanted_children().iter().any(is_old)
 }
 
 /// Under `Recreate`, outdated requests that only wait are all replaced at once, and running ones one at a time.
@@ -63,7 +72,14 @@ pub fn recreate(inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effec
             replica.updating = true;
         }
         effects.normal(replica.number, Reason::Recreating, "is replaced, to follow the new template.");
-        replica.start_over(inputs);
+        for child in replica.wanted_children() {
+            if child.revision != inputs.variants.revision {
+                replica.let_go(inputs, child.serial);
+            }
+        }
+        if replica.candidates().is_empty() {
+            replica.start_over(inputs);
+        }
         attempt::seek(inputs, replica, effects);
     }
 }

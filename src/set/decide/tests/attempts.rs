@@ -154,3 +154,16 @@ fn a_refused_child_makes_way_for_the_next_placement_and_is_created_once_it_may_b
     story.refused_zone = None;
     story.settle().has(Waiting, &[spot(1, "a"), spot(2, "a"), spot(3, "b")]);
 }
+
+#[test]
+fn a_placement_that_joined_only_because_all_were_refused_waits_for_its_turn_again() {
+    let placements = json!([{"zone": "a"}, {"zone": "a", "guaranteed": {}}]);
+    let mut story = Story::new(&json!({"placements": placements, "stagger": "100s"}));
+    story.refused_zone = Some("a");
+    story.child_becomes(1, Phase::Ready).child_becomes(1, Phase::Preempted).has(Degraded, &[]);
+
+    // The shell has created the better one, which the cache does not show yet.
+    story.refused_zone = None;
+    story.refusals.remove(&Serial::from_stored(2).unwrap());
+    story.advance_to(10).has(Waiting, &[spot(2, "a")]).is_requeued_at(110);
+}

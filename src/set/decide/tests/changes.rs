@@ -156,3 +156,19 @@ fn a_spec_from_a_newer_version_makes_no_child_and_status_from_one_survives() {
     story.child_becomes(1, Phase::Queued).status_has("/slots/0/race/draw", "weekly");
     story.child_becomes(1, Phase::Ready).status_has("/slots/0/tickets", 3);
 }
+
+#[test]
+fn a_set_that_cannot_be_read_asks_for_nothing_and_still_follows_its_limits() {
+    let mut story = Story::new(&json!({"replicas": 2, "maxActiveDuration": "100s"}));
+    story.child_becomes(1, Phase::Ready).child_becomes(2, Phase::Ready).edit(&json!({"lottery": true, "replicas": 1}));
+    story.child_becomes(2, Phase::Preempted).has(Degraded, &[spot(1, "a"), spot(2, "a")]).is_requeued_at(100);
+    story.advance_to(100).has(Degraded, &[spot(2, "a")]).message_contains("lottery");
+}
+
+#[test]
+fn recreate_spares_a_queued_request_that_is_up_to_date() {
+    let mut story = Story::new(&json!({}));
+    story.child_becomes(1, Phase::Queued).edit(&json!({"placements": [{"zone": "a"}, {"zone": "b"}], "stagger": "0s"}));
+    story.child_becomes(2, Phase::Queued).edit(&json!({"updateStrategy": {"type": "Recreate"}}));
+    story.has(Waiting, &[spot(2, "b"), spot(3, "a")]);
+}
