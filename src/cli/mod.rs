@@ -10,7 +10,7 @@ mod run;
 
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use clap::{Args, CommandFactory, Parser, Subcommand};
 use jiff::SignedDuration;
 
@@ -50,6 +50,9 @@ enum Command {
     /// Serve a local Cloud TPU API, which needs no Google account
     #[command(after_help = "Example:\n  tpuq emulator --listen 127.0.0.1:8470")]
     Emulator(EmulatorArgs),
+    /// Started by `tpuq emulator --run-scripts`, to clean up after it
+    #[command(name = emulator::vms::cleanup::JANITOR_COMMAND, hide = true)]
+    EmulatorJanitor,
     /// Print manifests for gcloud commands, files, or the requests that are in the cloud
     #[command(
         subcommand,
@@ -91,6 +94,9 @@ struct EmulatorArgs {
     /// A YAML or JSON file of settings to start with, as PATCH /emulator/settings takes them
     #[arg(long, env = "TPUQ_SETTINGS", value_name = "FILE")]
     settings: Option<PathBuf>,
+    /// Run each worker's start-up script on this machine, as you. Needs Linux, and --listen on loopback
+    #[arg(long, env = "TPUQ_RUN_SCRIPTS")]
+    run_scripts: bool,
 }
 
 pub fn main() -> ExitCode {
@@ -110,7 +116,8 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
     match command {
         Command::Run(args) => args.run().await?,
         Command::Crds => output::print(&output::yaml_documents(&api::crd::all())?)?,
-        Command::Emulator(args) => args.run().await?,
+        Command::Emulator(args) => return args.run().await,
+        Command::EmulatorJanitor => emulator::vms::cleanup::run_janitor()?,
         Command::Import(args) => return args.run().await,
         Command::Orphans(args) => return args.run().await,
         Command::Doctor(args) => return args.run().await,
@@ -125,7 +132,14 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
 }
 
 impl EmulatorArgs {
-    async fn run(self) -> anyhow::Result<()> {
+    async fn run(self) -> anyhow::Result<Exit> {
+        if self.run_scripts && !(self.listen.ip().is_loopback() && cfg!(target_os = "linux")) {
+            let error = anyhow!(
+                "--run-scripts lets every caller run commands here, so it needs --listen on loopback, such as \
+                 127.0.0.1:8470; and it needs Linux, to find and end those commands"
+            );
+            return Ok(output::fail(&error, Exit::BadInput));
+        }
         let settings = match &self.settings {
             Some(path) => output::read_yaml(path)?,
             None => emulator::settings::Settings::default(),
@@ -133,10 +147,18 @@ impl EmulatorArgs {
         let termination = process::termination()?;
         let listener = listen(self.listen).await?;
         output::print(&format!("http://{}\n", listener.local_addr()?))?;
+        let serve = async {
+            if self.run_scripts {
+                emulator::serve_with_scripts(listener, settings).await
+            } else {
+                emulator::serve(listener, settings).await
+            }
+        };
         tokio::select! {
-            served = emulator::serve(listener, settings) => Ok(served?),
-            () = termination => Ok(()),
+            served = serve => served?,
+            () = termination => {}
         }
+        Ok(Exit::Done)
     }
 }
 

@@ -1,16 +1,32 @@
 //! The control interface, below `/emulator`.
 
 use jiff::Timestamp;
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, json};
 
 use super::{
     error::ApiError,
     faults::FaultRule,
+    reports::REPORT_PATH,
     route::method_names,
     settings::{Failure, Initiator},
     state::{EmulatedState, Emulator, ResourceName},
 };
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KillBody {
+    seconds: f64,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct AttributeBody {
+    #[serde(default)]
+    worker: u64,
+    path: Option<String>,
+    value: Option<String>,
+}
 
 impl Emulator {
     pub fn control(&mut self, method: &str, path: &[&str], body: Value, now: Timestamp) -> Result<Value, ApiError> {
@@ -19,7 +35,7 @@ impl Emulator {
             ("GET", ["settings"]) => return Ok(json!(self.settings)),
             ("GET", ["calls"]) => return Ok(json!(self.calls)),
             ("GET", ["changes"]) => return Ok(json!(self.changes)),
-            ("GET", ["requests"]) => return Ok(self.list_requests()),
+            ("GET", ["requests"]) => return Ok(self.list_requests(now)),
             ("PATCH", ["settings"]) => {
                 let mut settings = json!(self.settings);
                 json_patch::merge(&mut settings, &body);
@@ -38,13 +54,16 @@ impl Emulator {
         Ok(json!({}))
     }
 
-    fn list_requests(&self) -> Value {
+    fn list_requests(&self, now: Timestamp) -> Value {
         let each = self.requests.iter().map(|(name, request)| {
             let mut row = json!(name);
             row["state"] = json!(request.state);
             row["since"] = json!(request.since);
             row["createTime"] = json!(request.created);
             row["chips"] = request.order.chips().into();
+            if let Some(end) = self.run_end(name, now) {
+                row["runEnd"] = json!(end);
+            }
             row
         });
         each.collect()
@@ -73,6 +92,10 @@ impl Emulator {
             node.ok_or_else(|| ApiError::not_found(&name.id))?.condition = parse(body)?;
             return Ok(());
         }
+        if (collection, action) == ("nodes", "setGuestAttribute") {
+            let AttributeBody { worker, path, value } = parse(body)?;
+            return self.set_guest_attribute(name, worker, path.as_deref().unwrap_or(REPORT_PATH), value);
+        }
         let state = self.request(name)?.state;
         let has_tpu = matches!(state, EmulatedState::Provisioning | EmulatedState::Active);
         let queued = matches!(state, EmulatedState::Accepted | EmulatedState::WaitingForResources);
@@ -83,6 +106,8 @@ impl Emulator {
             ("queuedResources", "preempt" | "fail") => {
                 return Err(ApiError::new(9, format!("Cannot {action} a request in state {}", json!(state))));
             }
+            ("queuedResources", "kill") => self.kill_vms(name, parse::<KillBody>(body)?.seconds, now)?,
+            ("queuedResources", "report") => self.plan_run(name, parse(body)?, now)?,
             ("queuedResources", "vanish") => self.remove(name, now),
             ("queuedResources", "disguise") => {
                 self.request_mut(name)?.disguise = body["state"].as_str().map(String::from);

@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 
 use super::{
-    error::with_error_id,
+    error::{ApiError, with_error_id},
     later,
+    reports::{EmulatedRun, SCRIPT_KEY},
     settings::{Failure, Initiator, WhenFull},
     state::{Boot, EmulatedNode, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName},
 };
@@ -26,6 +27,7 @@ impl Emulator {
             EmulatedState::WaitingForResources => self.leave_queue(name, now),
             EmulatedState::Provisioning if self.settings.zone(&name.zone).hold_provisioning => {}
             EmulatedState::Provisioning => self.enter(name, EmulatedState::Active, now),
+            EmulatedState::Active if request.vms_killed => self.suspend(name, Initiator::Service, None, now),
             EmulatedState::Active => self.suspend(name, self.settings.open.run_end_initiator, None, now),
             EmulatedState::Suspending if !request.delete_operations.is_empty() => {
                 self.enter(name, EmulatedState::Deleting, now);
@@ -47,6 +49,9 @@ impl Emulator {
         let had_nodes = !request.nodes.is_empty();
         let seconds = &self.settings.seconds;
         (request.state, request.since) = (state, now);
+        if let Some(run) = &mut request.run {
+            run.kill(now);
+        }
         let due = match state {
             EmulatedState::Creating => Some(later(now, seconds.creating)),
             EmulatedState::Accepted => Some(later(now, seconds.accepted)),
@@ -68,6 +73,11 @@ impl Emulator {
             EmulatedState::Active => {
                 for node in &mut request.nodes {
                     node.boot = Some(Boot { ready_at: later(now, seconds.booting), after_reset: false });
+                }
+                if request.metadata(SCRIPT_KEY).is_some()
+                    && let Some(plan) = request.run_plan.or(self.settings.reports)
+                {
+                    request.run = Some(EmulatedRun::new(plan, later(now, seconds.booting)));
                 }
                 request.order.run_end(now).map(|end| end.max(now))
             }
@@ -152,6 +162,23 @@ impl Emulator {
         used + request.order.chips() <= capacity
     }
 
+    /// Kills an ACTIVE request's VMs now. It looks healthy until Google reports the preemption, `seconds` later.
+    pub fn kill_vms(&mut self, name: &ResourceName, seconds: f64, now: Timestamp) -> Result<(), ApiError> {
+        self.advance(now);
+        let request = self.request_mut(name)?;
+        if request.state != EmulatedState::Active {
+            return Err(ApiError::new(9, "Only an ACTIVE request has VMs to kill"));
+        }
+        request.vms_killed = true;
+        if let Some(run) = &mut request.run {
+            run.kill(now);
+        }
+        let reported = later(now, seconds);
+        let due = request.due.map_or(reported, |due| due.min(reported));
+        self.schedule(name, Some(due));
+        Ok(())
+    }
+
     /// With a failure it goes on to FAILED, and otherwise to SUSPENDED.
     pub fn suspend(&mut self, name: &ResourceName, initiator: Initiator, failure: Option<Failure>, now: Timestamp) {
         if let Some(request) = self.requests.get_mut(name) {
@@ -172,6 +199,12 @@ impl Emulator {
         self.schedule(name, None);
         self.end_deletes(name, None, now);
         let Some(request) = self.requests.remove(name) else { return };
+        if let Some(mut run) = request.run {
+            run.kill(now);
+            if let Some(end) = run.end(now) {
+                self.past_run_ends.insert(name.clone(), end);
+            }
+        }
         self.end_operation(&request.create_operation, None, now);
         for id in &request.order.node_ids {
             self.node_owners.remove(&name.sibling(id));

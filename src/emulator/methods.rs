@@ -1,5 +1,7 @@
 //! The methods of the API.
 
+use std::collections::BTreeMap;
+
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -27,6 +29,7 @@ impl Emulator {
     /// Answers a call with an HTTP status and a body.
     pub fn answer(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> (u16, Value) {
         self.advance(now);
+        let run_end = if call.method == "queuedResources.delete" { self.run_end(&call.name, now) } else { None };
         let (status, body) = match self.execute(call, effect, now) {
             Ok(body) => (200, body),
             Err(error) => error.reply(self.next_serial()),
@@ -44,6 +47,7 @@ impl Emulator {
                 body: call.body.clone(),
                 time: now,
                 status,
+                run_end,
             });
         }
         (status, body)
@@ -103,6 +107,7 @@ impl Emulator {
         match call.method {
             "queuedResources.get" => Ok(render::request(name, self.request(name)?, &self.settings.open, call.version)),
             "nodes.get" => self.show_node(name, now).ok_or_else(|| ApiError::not_found(&name.id)),
+            "nodes.getGuestAttributes" => self.get_guest_attributes(name, &call.body, now),
             "operations.get" => {
                 let kept = |ended| now < later(ended, self.settings.open.operations_kept_seconds);
                 let known = self.operations.get(name).is_some_and(|operation| operation.ended.is_none_or(kept));
@@ -256,7 +261,12 @@ impl Emulator {
             create_operation: operation.clone(),
             delete_operations: vec![],
             resists_delete: false,
+            vms_killed: false,
+            run_plan: None,
+            run: None,
+            guests: BTreeMap::new(),
         };
+        self.past_run_ends.remove(name);
         self.requests.insert(name.clone(), request);
         self.enter(name, EmulatedState::Creating, now);
         Ok(operation)
@@ -315,7 +325,11 @@ impl Emulator {
             return Err(ApiError::new(9, "Only an ACTIVE request can be reset"));
         }
         let boot = Boot { ready_at: later(now, self.settings.seconds.booting), after_reset: true };
-        for node in &mut self.request_mut(name)?.nodes {
+        let request = self.request_mut(name)?;
+        if let Some(run) = &mut request.run {
+            run.reboot(now, boot.ready_at);
+        }
+        for node in &mut request.nodes {
             node.boot = Some(boot);
             node.condition = NodeCondition::default();
         }

@@ -1,25 +1,29 @@
 //! A local Cloud TPU API, with the quirks and failures that users report of the real one. See `docs/emulator.md`.
 //!
 //! It shares no code with `api` or `cloud`, so that the two sides cannot share a mistake. All but
-//! [`server`] is free of I/O and takes the time as an argument.
+//! [`server`] and [`vms`] is free of I/O and takes the time as an argument.
 
 mod catalogue;
 mod control;
 mod error;
 pub mod faults;
+mod guest;
 mod iam;
 mod lifecycle;
 mod mask;
+mod metadata;
 mod methods;
 pub mod render;
+pub mod reports;
 pub mod route;
 mod schema;
 mod server;
 pub mod settings;
 pub mod state;
 mod validation;
+pub mod vms;
 
-pub use server::serve;
+pub use server::{serve, serve_with_scripts};
 
 use jiff::{SignedDuration, Timestamp};
 

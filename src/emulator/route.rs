@@ -22,7 +22,7 @@ impl ApiVersion {
 }
 
 /// The name, the HTTP method, the collection, and what follows the ID if the path has one.
-const METHODS: [(&str, &str, &str, Option<&str>); 11] = [
+const METHODS: [(&str, &str, &str, Option<&str>); 12] = [
     ("queuedResources.create", "POST", "queuedResources", None),
     ("queuedResources.list", "GET", "queuedResources", None),
     ("queuedResources.get", "GET", "queuedResources", Some("")),
@@ -31,6 +31,7 @@ const METHODS: [(&str, &str, &str, Option<&str>); 11] = [
     ("nodes.list", "GET", "nodes", None),
     ("nodes.get", "GET", "nodes", Some("")),
     ("nodes.delete", "DELETE", "nodes", Some("")),
+    ("nodes.getGuestAttributes", "POST", "nodes", Some(":getGuestAttributes")),
     ("operations.get", "GET", "operations", Some("")),
     ("acceleratorTypes.list", "GET", "acceleratorTypes", None),
     ("runtimeVersions.list", "GET", "runtimeVersions", None),
@@ -69,10 +70,11 @@ impl ApiCall {
 
     /// The IAM permission that the call needs. Queued resources go by those of nodes.
     pub(super) fn permission(&self) -> String {
-        format!("tpu.{}", self.method.replace("queuedResources", "nodes").to_lowercase())
+        let method = self.method.trim_end_matches("GuestAttributes");
+        format!("tpu.{}", method.replace("queuedResources", "nodes").to_lowercase())
     }
 
     pub fn is_change(&self) -> bool {
-        METHODS.iter().any(|(name, verb, ..)| *name == self.method && *verb != "GET")
+        matches!(self.method.rsplit('.').next(), Some("create" | "delete" | "reset"))
     }
 }

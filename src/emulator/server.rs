@@ -5,9 +5,14 @@ use std::{io, sync::Arc, time::Duration};
 use axum::{
     Json, Router,
     body::{Body, Bytes},
-    extract::{DefaultBodyLimit, Query, State},
-    http::{HeaderMap, Method, StatusCode, Uri, header::AUTHORIZATION},
+    extract::{DefaultBodyLimit, Query, Request, State},
+    http::{
+        HeaderMap, Method, StatusCode, Uri,
+        header::{AUTHORIZATION, ORIGIN},
+    },
+    middleware,
     response::{Html, IntoResponse, Response},
+    routing::get,
     serve::ListenerExt,
 };
 use futures::stream;
@@ -17,13 +22,50 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 use tokio::net::TcpListener;
 
-use super::{error::ApiError, faults::FaultEffect, route::ApiCall, settings::Settings, state::Emulator};
+use super::{
+    error::ApiError,
+    faults::FaultEffect,
+    route::ApiCall,
+    settings::Settings,
+    state::Emulator,
+    vms::{LocalVms, cleanup::Janitor},
+};
 
-type SharedEmulator = Arc<Mutex<Emulator>>;
+pub(super) type SharedEmulator = Arc<Mutex<Emulator>>;
 
 pub async fn serve(listener: TcpListener, settings: Settings) -> io::Result<()> {
+    serve_router(listener, api_router(Arc::new(Mutex::new(Emulator::new(settings))))).await
+}
+
+/// Also runs start-up scripts. Whoever can call the API can then run commands as this user.
+pub async fn serve_with_scripts(listener: TcpListener, settings: Settings) -> io::Result<()> {
     let emulator = Arc::new(Mutex::new(Emulator::new(settings)));
-    let router = Router::new().fallback(handle).layer(DefaultBodyLimit::max(16 << 20)).with_state(emulator);
+    let (vms, janitor) = (LocalVms::default(), Janitor::start()?);
+    let listed = vms.clone();
+    let router = api_router(emulator.clone())
+        .route("/emulator/workers", get(async move || Json(listed.list())))
+        .layer(middleware::map_request(refuse_browsers));
+    tokio::select! {
+        served = serve_router(listener, router) => served,
+        error = tokio::task::spawn_blocking(move || vms.supervise(&emulator, &janitor)) => {
+            Err(io::Error::other(format!("cannot run a start-up script: {}", error?)))
+        }
+    }
+}
+
+/// Any web page can make a browser post to loopback, but not without this header.
+async fn refuse_browsers(request: Request) -> Result<Request, (StatusCode, &'static str)> {
+    if request.headers().contains_key(ORIGIN) {
+        return Err((StatusCode::FORBIDDEN, "With --run-scripts, the emulator takes no calls from web pages.\n"));
+    }
+    Ok(request)
+}
+
+fn api_router(emulator: SharedEmulator) -> Router {
+    Router::new().fallback(handle).layer(DefaultBodyLimit::max(16 << 20)).with_state(emulator)
+}
+
+async fn serve_router(listener: TcpListener, router: Router) -> io::Result<()> {
     axum::serve(listener.tap_io(|connection| drop(connection.set_nodelay(true))), router).await
 }
 
@@ -99,7 +141,7 @@ async fn respond(emulator: SharedEmulator, call: ApiCall) -> Response {
     }
 }
 
-async fn pause(seconds: f64) {
+pub(super) async fn pause(seconds: f64) {
     if seconds > 0.0 {
         tokio::time::sleep(Duration::from_secs_f64(seconds.min(86_400.0))).await;
     }

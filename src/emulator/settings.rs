@@ -18,6 +18,57 @@ pub struct Settings {
     /// If set, a call needs one of these bearer tokens. A `*` at the end of one matches anything.
     pub tokens: Option<Vec<String>>,
     pub iam: IamSettings,
+    pub guest: GuestSettings,
+    /// If set, the emulator reports for the workers of each request that has a `tpuq-run-script`.
+    pub reports: Option<RunPlan>,
+}
+
+/// What software on the VMs meets.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct GuestSettings {
+    /// As by the organisation policy `compute.disableGuestAttributesAccess`.
+    pub attributes_disabled: bool,
+    /// Each VM's limits on queries of guest attributes.
+    pub queries_per_minute: usize,
+    pub queries_per_second: usize,
+    /// How long each of those queries takes.
+    pub delay_seconds: f64,
+    /// Start-up scripts get it as `TPUQ_REPORT_SECONDS`.
+    pub report_seconds: u32,
+}
+
+impl Default for GuestSettings {
+    fn default() -> Self {
+        Self {
+            attributes_disabled: false,
+            queries_per_minute: 10,
+            queries_per_second: 3,
+            delay_seconds: 0.0,
+            report_seconds: 10,
+        }
+    }
+}
+
+/// How a run goes when the emulator reports for the workers.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields, rename_all = "camelCase")]
+pub struct RunPlan {
+    /// From the boot until the script exits.
+    pub seconds: f64,
+    #[serde(default)]
+    pub exit_code: u8,
+    /// If set, only this worker exits, and the others hang.
+    pub failing_worker: Option<WorkerIndex>,
+}
+
+/// One of a request's VMs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct WorkerIndex {
+    #[serde(default)]
+    pub slice: usize,
+    pub worker: u64,
 }
 
 /// Who every caller is, and what it may do.
@@ -77,6 +128,22 @@ pub struct OpenQuestions {
     pub shows_state_data: bool,
     pub run_end_initiator: Initiator,
     pub expiry_error: Failure,
+    /// Whether `getGuestAttributes` shows namespaces other than those of Google's agent.
+    pub shows_custom_guest_attributes: bool,
+    pub when_no_guest_attributes: WhenNoGuestAttributes,
+    /// Whether `getGuestAttributes` uses up a VM's own limit on queries.
+    pub outside_reads_count: bool,
+}
+
+/// What `getGuestAttributes` gives for a worker that has nothing at the path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum WhenNoGuestAttributes {
+    EmptyEntry,
+    /// The entries of later workers move up.
+    NoEntry,
+    /// The whole call gets a 404.
+    NotFound,
 }
 
 impl Default for OpenQuestions {
@@ -94,6 +161,9 @@ impl Default for OpenQuestions {
             shows_state_data: true,
             run_end_initiator: Initiator::Service,
             expiry_error: Failure::new(4, "The request was not fulfilled while it was valid"),
+            shows_custom_guest_attributes: true,
+            when_no_guest_attributes: WhenNoGuestAttributes::EmptyEntry,
+            outside_reads_count: false,
         }
     }
 }

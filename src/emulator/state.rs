@@ -11,7 +11,9 @@ use serde_json::Value;
 
 use super::{
     faults::FaultRule,
-    settings::{Failure, Initiator, Settings},
+    guest::GuestState,
+    reports::{EmulatedRun, RunEnd},
+    settings::{Failure, Initiator, RunPlan, Settings, WorkerIndex},
     validation::ValidRequest,
 };
 
@@ -82,6 +84,25 @@ pub struct EmulatedRequest {
     pub delete_operations: Vec<ResourceName>,
     /// The delete under way ends back in FAILED.
     pub resists_delete: bool,
+    /// Its VMs are dead, and Google has yet to report the preemption.
+    pub vms_killed: bool,
+    /// Overrides the setting `reports`.
+    pub(super) run_plan: Option<RunPlan>,
+    pub(super) run: Option<EmulatedRun>,
+    pub(super) guests: BTreeMap<WorkerIndex, GuestState>,
+}
+
+impl EmulatedRequest {
+    /// A value of the nodes' metadata.
+    pub(super) fn metadata(&self, key: &str) -> Option<&str> {
+        self.order.node["metadata"][key].as_str()
+    }
+
+    /// The boot that the VMs of this slice are running in, if they are up.
+    pub(super) fn current_boot(&self, slice: usize, now: Timestamp) -> Option<Boot> {
+        let boot = self.nodes.get(slice)?.boot?;
+        (self.state == EmulatedState::Active && !self.vms_killed && boot.ready_at <= now).then_some(boot)
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -95,7 +116,7 @@ pub struct EmulatedNode {
 }
 
 /// The latest start of a node's VMs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Boot {
     pub ready_at: Timestamp,
     /// After a reset the node is RESTARTING until it is ready, and otherwise CREATING.
@@ -135,6 +156,9 @@ pub struct ChangeRecord {
     pub body: Value,
     pub time: Timestamp,
     pub status: u16,
+    /// How the request's emulated run had ended by then.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub run_end: Option<RunEnd>,
 }
 
 #[derive(Default)]
@@ -151,6 +175,8 @@ pub struct Emulator {
     pub(super) faults: Vec<FaultRule>,
     pub(super) calls: BTreeMap<&'static str, u64>,
     pub(super) changes: VecDeque<ChangeRecord>,
+    /// Of the latest request of each name that is gone.
+    pub(super) past_run_ends: HashMap<ResourceName, RunEnd>,
     pub(super) serial: u64,
     pub(super) addresses_given: u64,
 }

@@ -60,6 +60,7 @@ impl World {
             shows_state_data: self.flip(),
             run_end_initiator: self.one_of([Initiator::Service, Initiator::User]),
             expiry_error: Failure::new(self.one_of([4, 8, 13]), "too late"),
+            ..OpenQuestions::default()
         };
         self.weather.set(Weather {
             crashes: self.one_of([0, 5, 25]),

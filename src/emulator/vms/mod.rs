@@ -1,0 +1,109 @@
+//! `--run-scripts`: each worker's start-up script as a local process, which lives as long as its VM would.
+
+mod boot;
+pub mod cleanup;
+
+use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+
+use self::{boot::RunningVm, cleanup::Janitor};
+use super::{
+    metadata::VmId,
+    server::SharedEmulator,
+    settings::WorkerIndex,
+    state::{Boot, Emulator},
+};
+
+/// How soon processes follow a change of their VM.
+const TICK: Duration = Duration::from_millis(50);
+/// One large request must not exhaust the machine. VMs beyond this wait for others to go.
+const MOST_VMS: usize = 128;
+
+/// The VMs that have booted at least once, and whose nodes are still there.
+#[derive(Clone, Default)]
+pub(super) struct LocalVms(Arc<Mutex<BTreeMap<VmId, LocalVm>>>);
+
+struct LocalVm {
+    /// Its disk, which outlives a reset.
+    directory: PathBuf,
+    running: Option<RunningVm>,
+}
+
+impl LocalVms {
+    /// Keeps the processes in step with the emulator. It blocks, and returns only with an error.
+    pub fn supervise(&self, emulator: &SharedEmulator, janitor: &Janitor) -> io::Error {
+        let mut directories = (0_u64..).map(|serial| janitor.directory.join(format!("vm-{serial}")));
+        loop {
+            if let Err(error) = self.synchronise(emulator, &mut directories) {
+                return error;
+            }
+            std::thread::sleep(TICK);
+        }
+    }
+
+    fn synchronise(
+        &self,
+        emulator: &SharedEmulator,
+        directories: &mut impl Iterator<Item = PathBuf>,
+    ) -> io::Result<()> {
+        let wanted = emulator.lock().vms_with_scripts(Timestamp::now());
+        let mut vms = self.0.lock();
+        for (_, gone) in vms.extract_if(.., |id, _| !wanted.contains_key(id)) {
+            drop(gone.running);
+            // What cannot be removed now is tried again when the emulator ends.
+            drop(std::fs::remove_dir_all(gone.directory));
+        }
+        for (id, boot) in wanted {
+            if boot.is_some()
+                && !vms.contains_key(&id)
+                && vms.len() < MOST_VMS
+                && let Some(directory) = directories.next()
+            {
+                vms.insert(id.clone(), LocalVm { directory, running: None });
+            }
+            let Some(vm) = vms.get_mut(&id) else { continue };
+            if vm.running.as_ref().map(|running| running.boot) != boot {
+                // The old processes die before any new one starts.
+                vm.running = None;
+                if let Some(boot) = boot {
+                    vm.running = RunningVm::start(emulator, &id, boot, &vm.directory)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// For `GET /emulator/workers`.
+    pub fn list(&self) -> Value {
+        let row = |(id, vm): (&VmId, &LocalVm)| {
+            let mut row = json!(id.request);
+            row["slice"] = id.index.slice.into();
+            row["worker"] = id.index.worker.into();
+            row["directory"] = vm.directory.to_string_lossy().into();
+            row["metadataHost"] = json!(vm.running.as_ref().map(|running| running.metadata_host));
+            row
+        };
+        self.0.lock().iter().map(row).collect()
+    }
+}
+
+impl Emulator {
+    /// Each VM that has a start-up script, with its boot if it is up.
+    fn vms_with_scripts(&mut self, now: Timestamp) -> BTreeMap<VmId, Option<Boot>> {
+        self.advance(now);
+        let mut vms = BTreeMap::new();
+        for (name, request) in self.requests.iter().filter(|(_, it)| it.metadata("startup-script").is_some()) {
+            for slice in 0..request.nodes.len() {
+                for worker in 0..request.order.slice.workers {
+                    let index = WorkerIndex { slice, worker };
+                    let id = VmId { request: name.clone(), request_created: request.created, index };
+                    vms.insert(id, request.current_boot(slice, now));
+                }
+            }
+        }
+        vms
+    }
+}
