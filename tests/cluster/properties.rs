@@ -127,7 +127,7 @@ fn whatever_duration_time_or_id_the_crd_admits_the_operator_can_read() {
 }
 
 /// Whether a discovery document has every field of the value, with its type and format.
-fn conforms(schemas: &Value, schema: &Value, value: &Value) -> bool {
+pub fn conforms(schemas: &Value, schema: &Value, value: &Value) -> bool {
     let schema = schema["$ref"].as_str().map_or(schema, |name| &schemas[name]);
     let field = |name: &str| schema["properties"].get(name).or(schema.get("additionalProperties"));
     match (text(&schema["type"]), value) {

@@ -1,6 +1,6 @@
 //! An emulator, and its control interface.
 
-use std::process::Command;
+use std::{ffi::OsStr, path::PathBuf, process::Command};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
@@ -13,14 +13,33 @@ pub const ZONE: &str = "us-east5-b";
 pub struct Cloud {
     pub endpoint: String,
     gcloud_config: TempDir,
-    _process: Process,
+    pub process: Process,
 }
 
 #[expect(clippy::needless_pass_by_value, reason = "callers write json!(...) in place")]
 impl Cloud {
     pub fn start() -> Self {
-        let process = Process::start(&mut tpuq(&["emulator", "--listen", "127.0.0.1:0"]));
-        let cloud = Self { endpoint: process.address(""), gcloud_config: TempDir::new().unwrap(), _process: process };
+        Self::start_with(|_| {})
+    }
+
+    /// An emulator that runs start-up scripts, whose wrappers report every second.
+    pub fn running_scripts() -> Self {
+        Self::running_scripts_with_path(std::env::var_os("PATH").unwrap())
+    }
+
+    pub fn running_scripts_with_path(path: impl AsRef<OsStr>) -> Self {
+        let cloud = Self::start_with(|command| {
+            command.arg("--run-scripts").env("PATH", path);
+        });
+        cloud.set(json!({"guest": {"reportSeconds": 1, "queriesPerMinute": 600}}));
+        cloud
+    }
+
+    fn start_with(configure: impl FnOnce(&mut Command)) -> Self {
+        let mut command = tpuq(&["emulator", "--listen", "127.0.0.1:0"]);
+        configure(&mut command);
+        let process = Process::start(&mut command);
+        let cloud = Self { endpoint: process.address(""), gcloud_config: TempDir::new().unwrap(), process };
         let steps = ["creating", "accepted", "provisioning", "booting", "suspending", "deleting"];
         cloud.set(json!({"seconds": steps.into_iter().map(|step| (step, 0.05)).collect::<Value>()}));
         cloud
@@ -86,6 +105,44 @@ impl Cloud {
 
     pub fn preempt(&self, id: &str) {
         self.act(id, "preempt", json!({}));
+    }
+
+    /// Kills the request's VMs now. Google reports the preemption this many seconds later.
+    pub fn kill_vms(&self, id: &str, seconds: f64) {
+        self.act(id, "kill", json!({"seconds": seconds}));
+    }
+
+    /// Has the emulator report for the request's workers, by `{seconds, exitCode, failingWorker}`.
+    pub fn plan_run(&self, id: &str, plan: Value) {
+        self.act(id, "report", plan);
+    }
+
+    /// Writes any text as the report of one of the node's workers.
+    pub fn write_report(&self, node: &str, worker: u64, value: &str) {
+        let path = format!("projects/{PROJECT}/locations/{ZONE}/nodes/{node}:setGuestAttribute");
+        self.control("POST", &path, json!({"worker": worker, "value": value}));
+    }
+
+    /// The reports that the node's workers have made.
+    pub fn reports(&self, node: &str) -> Vec<Value> {
+        let (_, reply) =
+            self.api("POST", &format!("nodes/{node}:getGuestAttributes"), json!({"queryPath": "tpuq/report"}));
+        let values =
+            items(&reply["guestAttributes"]).iter().filter_map(|it| it["queryValue"]["items"][0]["value"].as_str());
+        values.map(|value| serde_json::from_str(value).unwrap()).collect()
+    }
+
+    /// Waits for the request's first VM to boot, and returns its row of `/emulator/workers`.
+    pub fn first_vm(&self, id: &str) -> Value {
+        until("the VM to boot", || {
+            let vms = self.control("GET", "workers", json!({}));
+            items(&vms).iter().find(|vm| vm["id"] == id).cloned().ok_or(vms.to_string())
+        })
+    }
+
+    /// The directory of the request's first VM. It holds `home/`, `startup.log` and the wrapper's `tpuq/`.
+    pub fn vm_directory(&self, id: &str) -> PathBuf {
+        text(&self.first_vm(id)["directory"]).into()
     }
 
     pub fn set_node(&self, id: &str, condition: Value) {
