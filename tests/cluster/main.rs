@@ -38,3 +38,4 @@ mod soak;
 mod staying_true;
 mod upgrade;
 mod validation;
+mod wrapper;
