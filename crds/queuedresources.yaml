@@ -34,6 +34,12 @@ spec:
     - jsonPath: .status.tier
       name: Tier
       type: string
+    - jsonPath: .status.run.state
+      name: Run
+      type: string
+    - jsonPath: .status.run.exitCode
+      name: Exit
+      type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -142,6 +148,11 @@ spec:
                         - message: "write a Kubernetes name: lower-case letters, digits, - and ."
                           rule: >-
                             self.matches('^[a-z0-9]([a-z0-9-]*[a-z0-9])?([.][a-z0-9]([a-z0-9-]*[a-z0-9])?)*$')
+                      whenPartlyReady:
+                        description: >-
+                          True keeps it while any replica of a set is Ready, with only those replicas in
+                          it.
+                        type: boolean
                     required:
                     - name
                     type: object
@@ -273,6 +284,141 @@ spec:
                 maxLength: 512
                 minLength: 1
                 type: string
+              run:
+                description: A script to run on every worker. When it has ended, the TPU is given back.
+                properties:
+                  env:
+                    description: >-
+                      The script's variables. It also gets `HOME`, `TPUQ_NAMESPACE`, `TPUQ_NAME`,
+                      `TPUQ_SLICE` and `TPUQ_WORKER`, and in a set `TPUQ_SET` and `TPUQ_REPLICA`.
+                    items:
+                      properties:
+                        name:
+                          description: Letters, digits and _.
+                          maxLength: 128
+                          type: string
+                          x-kubernetes-validations:
+                          - message: "write a name that a shell can take: a letter or _, then letters, digits and _"
+                            rule: self.matches('^[A-Za-z_][A-Za-z0-9_]*$')
+                          - message: names that start with TPUQ_ are set by tpuq; choose another
+                            rule: "!self.startsWith('TPUQ_')"
+                        value:
+                          description: "Taken as it is: nothing in it is expanded. Empty by default."
+                          maxLength: 32000
+                          type: string
+                        valueFrom:
+                          description: Take the value from a ConfigMap or a Secret instead.
+                          properties:
+                            configMapKeyRef:
+                              description: Take the value from a ConfigMap.
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The name of the object, in this namespace.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write the name of an object in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - key
+                              - name
+                              type: object
+                            secretKeyRef:
+                              description: >-
+                                Take the value from a Secret. Whoever can read the TPU in Google Cloud can then
+                                read the value.
+                              properties:
+                                key:
+                                  description: The key within it.
+                                  maxLength: 253
+                                  minLength: 1
+                                  type: string
+                                name:
+                                  description: The name of the object, in this namespace.
+                                  maxLength: 253
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: write the name of an object in this namespace
+                                    rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                              required:
+                              - key
+                              - name
+                              type: object
+                          type: object
+                          x-kubernetes-validations:
+                          - message: set one of configMapKeyRef and secretKeyRef
+                            rule: has(self.configMapKeyRef) != has(self.secretKeyRef)
+                      required:
+                      - name
+                      type: object
+                      x-kubernetes-validations:
+                      - message: set value or valueFrom, not both
+                        rule: "!has(self.value) || !has(self.valueFrom)"
+                    maxItems: 128
+                    type: array
+                    x-kubernetes-validations:
+                    - message: list each name once
+                      rule: self.all(a, self.exists_one(b, a.name == b.name))
+                    - message: >-
+                        variables may have 150,000 bytes in all; put large values in a bucket, and pass
+                        their URLs
+                      rule: "self.map(e, size(e.name) + (has(e.value) ? size(bytes(e.value)) : 0)).sum() <= 150000"
+                  keepOnFailure:
+                    description: >-
+                      Keep the TPU for this long after the script has failed, for debugging. By
+                      default it is given back at once.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                  script:
+                    description: Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
+                    maxLength: 262144
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the script is empty; write the commands to run
+                      rule: self.matches('[^[:space:]]')
+                    - message: >-
+                        Google takes 256 KiB for a script; put it in a bucket, and have a short script
+                        fetch it
+                      rule: size(bytes(self)) <= 262144
+                  scriptFrom:
+                    description: Take the script from a ConfigMap instead.
+                    properties:
+                      configMapKeyRef:
+                        description: It is read when the request is made.
+                        properties:
+                          key:
+                            description: The key within it.
+                            maxLength: 253
+                            minLength: 1
+                            type: string
+                          name:
+                            description: The name of the object, in this namespace.
+                            maxLength: 253
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write the name of an object in this namespace
+                              rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                        required:
+                        - key
+                        - name
+                        type: object
+                    required:
+                    - configMapKeyRef
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set one of script and scriptFrom
+                  rule: has(self.script) != has(self.scriptFrom)
               runDuration:
                 description: >-
                   When Google ends the run, as flex-start requires. Set one member. For a limit
@@ -750,6 +896,24 @@ spec:
             x-kubernetes-validations:
             - message: "these fields name different tiers; keep one of spot, bestEffort, provisioningModel: FLEX_START, a reservation, or on-demand (guaranteed, provisioningModel: STANDARD)"
               rule: "((has(self.spot) || (has(self.provisioningModel) && self.provisioningModel == 'SPOT')) ? 1 : 0) + (has(self.bestEffort) ? 1 : 0) + ((has(self.provisioningModel) && self.provisioningModel == 'FLEX_START') ? 1 : 0) + ((has(self.guaranteed) || has(self.reservationName) || (has(self.provisioningModel) && self.provisioningModel in ['STANDARD', 'RESERVATION_BOUND'])) ? 1 : 0) <= 1"
+            - fieldPath: .run
+              message: >-
+                run is sent as the start-up script, and a node has only one; move those
+                commands into run.script
+              rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+            - fieldPath: .run
+              message: metadata keys that start with tpuq-run- carry the run; choose another
+              rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+            - fieldPath: .run
+              message: >-
+                under autocheckpointEnabled an unfinished trainer exits with 0, which would
+                count as success; leave it out, and have the script save checkpoints
+              rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, (!has(s.node.autocheckpointEnabled) || !s.node.autocheckpointEnabled))"
+            - fieldPath: .run
+              message: >-
+                Google takes 512 KiB of metadata in all, which the script and its variables
+                travel in; put large values in a bucket, and pass their URLs
+              rule: "!has(self.run) || (has(self.run.script) ? size(self.run.script) : 0) + (has(self.run.env) ? self.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) * 4 / 3 + (has(self.tpu) ? self.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) <= 480000"
             - fieldPath: .tpu.nodeSpec
               message: >-
                 node.schedulingConfig contradicts the request's tier; remove it, or name the
@@ -776,12 +940,20 @@ spec:
                 Adopt and Observe take the request as it is; leave out tpu, the tier,
                 queueingPolicy and runDuration
               rule: "(has(self.management) ? self.management : 'Create') == 'Create' || !((has(self.spot) || has(self.bestEffort) || has(self.guaranteed) || has(self.reservationName) || has(self.provisioningModel)) || has(self.tpu) || has(self.queueingPolicy) || has(self.runDuration))"
+            - fieldPath: .run
+              message: >-
+                a script can only be given to a new request, as its start-up script; leave out
+                run, or management
+              rule: "(has(self.management) ? self.management : 'Create') == 'Create' || !has(self.run)"
             - fieldPath: .management
               message: "an observed request is never deleted; leave out maxActiveDuration, activeUntil and deletionPolicy, or write \"management: Adopt\""
               rule: "(has(self.management) ? self.management : 'Create') != 'Observe' || !(has(self.maxActiveDuration) || has(self.activeUntil) || (has(self.deletionPolicy) && self.deletionPolicy == 'Delete'))"
             - fieldPath: .management
               message: "only Observe can become Adopt; to hand a request over, set deletionPolicy: Retain, delete this object, and apply a new one"
               rule: "(has(self.management) ? self.management : 'Create') == (has(oldSelf.management) ? oldSelf.management : 'Create') || ((has(oldSelf.management) ? oldSelf.management : 'Create') == 'Observe' && (has(self.management) ? self.management : 'Create') == 'Adopt')"
+            - fieldPath: .tpu
+              message: "this leaves no room for status: metadata, run and parameters may have 1,200,000 characters in all, less 400 for each replica of a set; move large values to a ConfigMap, and name it in metadataFrom"
+              rule: "(has(self.tpu) ? self.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) <= 1200000"
             - fieldPath: .tpu.nodeSpec
               message: parent names another zone than spec.zone; leave parent out
               rule: "!has(self.tpu) || !has(self.zone) || self.tpu.nodeSpec.all(s, !has(s.parent) || s.parent.endsWith('/locations/' + self.zone))"
@@ -834,6 +1006,11 @@ spec:
               rule: >-
                 has(self.reservationName) == has(oldSelf.reservationName) &&
                 (!has(self.reservationName) || self.reservationName == oldSelf.reservationName)
+            - fieldPath: .run
+              message: >-
+                Google cannot change a request; undo this edit, rename the object, or use a
+                QueuedResourceSet
+              rule: has(self.run) == has(oldSelf.run) && (!has(self.run) || self.run == oldSelf.run)
             - fieldPath: .runDuration
               message: >-
                 Google cannot change a request; undo this edit, rename the object, or use a
@@ -877,7 +1054,7 @@ spec:
                 description: >-
                   Ready, Reconciling, Stalled and Complete follow the phase. Synced is False
                   while Google cannot be read, or refuses to remove a dead request. Published reports
-                  on spec.publish.
+                  on spec.publish. Finished is True once the request has ended, however it went.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1021,6 +1198,8 @@ spec:
                   reason:
                     description: The phase in which it ended.
                     enum:
+                    - Succeeded
+                    - RunFailed
                     - Completed
                     - Released
                     - Preempted
@@ -1029,6 +1208,11 @@ spec:
                     - Rejected
                     - Failed
                     type: string
+                  runUnfinished:
+                    description: >-
+                      True if a limit or someone else ended a run that had not succeeded. The object
+                      is then Stalled, not Complete.
+                    type: boolean
                   time:
                     description: When the operator saw it.
                     type: string
@@ -1052,6 +1236,8 @@ spec:
                 - Ready
                 - Unhealthy
                 - Deleting
+                - Succeeded
+                - RunFailed
                 - Completed
                 - Released
                 - Preempted
@@ -1069,6 +1255,47 @@ spec:
               releaseTime:
                 description: When the request that ended was confirmed gone from Google Cloud.
                 type: string
+              run:
+                description: How spec.run is going, from when the request is ACTIVE.
+                properties:
+                  endTime:
+                    description: When the last worker succeeded or the first one failed, by its own clock.
+                    type: string
+                  exitCode:
+                    description: The exit code of the worker that failed first.
+                    format: int32
+                    type: integer
+                  logTail:
+                    description: The last 2 kB of its output, with values from Secrets masked.
+                    type: string
+                  message:
+                    description: Why it is in that state, if that needs saying.
+                    type: string
+                  slice:
+                    description: The number of that worker's slice.
+                    format: int32
+                    type: integer
+                  startTime:
+                    description: When the first worker started the script, by its own clock.
+                    type: string
+                  state:
+                    description: >-
+                      Unknown means that a worker is silent, or that the request ended before the
+                      result was read.
+                    enum:
+                    - Starting
+                    - Running
+                    - Succeeded
+                    - Failed
+                    - Unknown
+                    type: string
+                  worker:
+                    description: Its number within the slice.
+                    format: int32
+                    type: integer
+                required:
+                - state
+                type: object
               runDuration:
                 description: When Google ends the run of an adopted or observed request.
                 properties:

@@ -25,7 +25,7 @@ spec:
     - jsonPath: .status.readyReplicas
       name: Ready
       type: integer
-    - jsonPath: .spec.replicas
+    - jsonPath: .status.replicas
       name: Wanted
       type: integer
     - jsonPath: .status.phase
@@ -33,6 +33,12 @@ spec:
       type: string
     - jsonPath: .status.requeues
       name: Requeues
+      type: integer
+    - jsonPath: .status.succeeded
+      name: Succeeded
+      type: integer
+    - jsonPath: .status.failed
+      name: Failed
       type: integer
     - jsonPath: .metadata.creationTimestamp
       name: Age
@@ -74,6 +80,33 @@ spec:
                     self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
                 - message: a limit of zero would give the TPU back at once; leave it out for no limit
                   rule: self.matches('[1-9]')
+              parallelism:
+                description: >-
+                  The most replicas that hold or seek a TPU at once, lowest number first. All by
+                  default.
+                format: int32
+                maximum: 1000
+                minimum: 1
+                type: integer
+              parameters:
+                description: "Variables for template.spec.run, in place of replicas: replica N has entry N. Editing an entry restarts its replica only if that has failed or not begun."
+                items:
+                  additionalProperties:
+                    maxLength: 4096
+                    type: string
+                  maxProperties: 32
+                  type: object
+                  x-kubernetes-validations:
+                  - message: "write a name that a shell can take: a letter or _, then letters, digits and _"
+                    rule: self.all(k, size(k) <= 128 && k.matches('^[A-Za-z_][A-Za-z0-9_]*$'))
+                  - message: names that start with TPUQ_ are set by tpuq; choose another
+                    rule: self.all(k, !k.startsWith('TPUQ_'))
+                  - message: >-
+                      an entry's values may have 4,096 characters in all; put large values in a
+                      bucket, and pass their URLs
+                    rule: self.map(k, size(self[k])).sum() <= 4096
+                maxItems: 1000
+                type: array
               placements:
                 description: Where to ask, best first. Without it, the template's zone.
                 items:
@@ -489,6 +522,11 @@ spec:
                         - message: "write a Kubernetes name: lower-case letters, digits, - and ."
                           rule: >-
                             self.matches('^[a-z0-9]([a-z0-9-]*[a-z0-9])?([.][a-z0-9]([a-z0-9-]*[a-z0-9])?)*$')
+                      whenPartlyReady:
+                        description: >-
+                          True keeps it while any replica of a set is Ready, with only those replicas in
+                          it.
+                        type: boolean
                     required:
                     - name
                     type: object
@@ -553,6 +591,14 @@ spec:
                     maximum: 1000000000
                     minimum: 0
                     type: integer
+                  runFailures:
+                    description: >-
+                      How often a replica is run again after its script has failed; 0 by default.
+                      These do not count against limit.
+                    format: int32
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
                   unhealthyAfter:
                     description: >-
                       Replace a slice that has been ACTIVE but not Ready for this long. Never by
@@ -571,6 +617,8 @@ spec:
                     items:
                       description: The phases in which a request ends.
                       enum:
+                      - Succeeded
+                      - RunFailed
                       - Completed
                       - Released
                       - Preempted
@@ -581,6 +629,11 @@ spec:
                       type: string
                     maxItems: 7
                     type: array
+                    x-kubernetes-validations:
+                    - message: >-
+                        a run that succeeded is never repeated, and requeue.runFailures repeats one
+                        that failed; leave Succeeded and RunFailed out
+                      rule: "!('Succeeded' in self || 'RunFailed' in self)"
                 type: object
               stagger:
                 description: >-
@@ -752,6 +805,141 @@ spec:
                         maxLength: 512
                         minLength: 1
                         type: string
+                      run:
+                        description: A script to run on every worker. A replica is done when it has succeeded.
+                        properties:
+                          env:
+                            description: >-
+                              The script's variables. It also gets `HOME`, `TPUQ_NAMESPACE`, `TPUQ_NAME`,
+                              `TPUQ_SLICE` and `TPUQ_WORKER`, and in a set `TPUQ_SET` and `TPUQ_REPLICA`.
+                            items:
+                              properties:
+                                name:
+                                  description: Letters, digits and _.
+                                  maxLength: 128
+                                  type: string
+                                  x-kubernetes-validations:
+                                  - message: "write a name that a shell can take: a letter or _, then letters, digits and _"
+                                    rule: self.matches('^[A-Za-z_][A-Za-z0-9_]*$')
+                                  - message: names that start with TPUQ_ are set by tpuq; choose another
+                                    rule: "!self.startsWith('TPUQ_')"
+                                value:
+                                  description: "Taken as it is: nothing in it is expanded. Empty by default."
+                                  maxLength: 32000
+                                  type: string
+                                valueFrom:
+                                  description: Take the value from a ConfigMap or a Secret instead.
+                                  properties:
+                                    configMapKeyRef:
+                                      description: Take the value from a ConfigMap.
+                                      properties:
+                                        key:
+                                          description: The key within it.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                        name:
+                                          description: The name of the object, in this namespace.
+                                          maxLength: 253
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write the name of an object in this namespace
+                                            rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                    secretKeyRef:
+                                      description: >-
+                                        Take the value from a Secret. Whoever can read the TPU in Google Cloud can then
+                                        read the value.
+                                      properties:
+                                        key:
+                                          description: The key within it.
+                                          maxLength: 253
+                                          minLength: 1
+                                          type: string
+                                        name:
+                                          description: The name of the object, in this namespace.
+                                          maxLength: 253
+                                          type: string
+                                          x-kubernetes-validations:
+                                          - message: write the name of an object in this namespace
+                                            rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                                      required:
+                                      - key
+                                      - name
+                                      type: object
+                                  type: object
+                                  x-kubernetes-validations:
+                                  - message: set one of configMapKeyRef and secretKeyRef
+                                    rule: has(self.configMapKeyRef) != has(self.secretKeyRef)
+                              required:
+                              - name
+                              type: object
+                              x-kubernetes-validations:
+                              - message: set value or valueFrom, not both
+                                rule: "!has(self.value) || !has(self.valueFrom)"
+                            maxItems: 128
+                            type: array
+                            x-kubernetes-validations:
+                            - message: list each name once
+                              rule: self.all(a, self.exists_one(b, a.name == b.name))
+                            - message: >-
+                                variables may have 150,000 bytes in all; put large values in a bucket, and pass
+                                their URLs
+                              rule: "self.map(e, size(e.name) + (has(e.value) ? size(bytes(e.value)) : 0)).sum() <= 150000"
+                          keepOnFailure:
+                            description: >-
+                              Keep the TPU for this long after the script has failed, for debugging. By
+                              default it is given back at once.
+                            maxLength: 40
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                          script:
+                            description: Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
+                            maxLength: 262144
+                            type: string
+                            x-kubernetes-validations:
+                            - message: the script is empty; write the commands to run
+                              rule: self.matches('[^[:space:]]')
+                            - message: >-
+                                Google takes 256 KiB for a script; put it in a bucket, and have a short script
+                                fetch it
+                              rule: size(bytes(self)) <= 262144
+                          scriptFrom:
+                            description: Take the script from a ConfigMap instead.
+                            properties:
+                              configMapKeyRef:
+                                description: It is read when the request is made.
+                                properties:
+                                  key:
+                                    description: The key within it.
+                                    maxLength: 253
+                                    minLength: 1
+                                    type: string
+                                  name:
+                                    description: The name of the object, in this namespace.
+                                    maxLength: 253
+                                    type: string
+                                    x-kubernetes-validations:
+                                    - message: write the name of an object in this namespace
+                                      rule: self.matches('^[a-z0-9][a-z0-9.-]*$')
+                                required:
+                                - key
+                                - name
+                                type: object
+                            required:
+                            - configMapKeyRef
+                            type: object
+                        type: object
+                        x-kubernetes-validations:
+                        - message: set one of script and scriptFrom
+                          rule: has(self.script) != has(self.scriptFrom)
                       runDuration:
                         description: >-
                           When Google ends the run, as flex-start requires. Set one member. For a limit
@@ -1217,6 +1405,24 @@ spec:
                     x-kubernetes-validations:
                     - message: "these fields name different tiers; keep one of spot, bestEffort, provisioningModel: FLEX_START, a reservation, or on-demand (guaranteed, provisioningModel: STANDARD)"
                       rule: "((has(self.spot) || (has(self.provisioningModel) && self.provisioningModel == 'SPOT')) ? 1 : 0) + (has(self.bestEffort) ? 1 : 0) + ((has(self.provisioningModel) && self.provisioningModel == 'FLEX_START') ? 1 : 0) + ((has(self.guaranteed) || has(self.reservationName) || (has(self.provisioningModel) && self.provisioningModel in ['STANDARD', 'RESERVATION_BOUND'])) ? 1 : 0) <= 1"
+                    - fieldPath: .run
+                      message: >-
+                        run is sent as the start-up script, and a node has only one; move those
+                        commands into run.script
+                      rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+                    - fieldPath: .run
+                      message: metadata keys that start with tpuq-run- carry the run; choose another
+                      rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+                    - fieldPath: .run
+                      message: >-
+                        under autocheckpointEnabled an unfinished trainer exits with 0, which would
+                        count as success; leave it out, and have the script save checkpoints
+                      rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, (!has(s.node.autocheckpointEnabled) || !s.node.autocheckpointEnabled))"
+                    - fieldPath: .run
+                      message: >-
+                        Google takes 512 KiB of metadata in all, which the script and its variables
+                        travel in; put large values in a bucket, and pass their URLs
+                      rule: "!has(self.run) || (has(self.run.script) ? size(self.run.script) : 0) + (has(self.run.env) ? self.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) * 4 / 3 + (has(self.tpu) ? self.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) <= 480000"
                     - fieldPath: .tpu.nodeSpec
                       message: >-
                         node.schedulingConfig contradicts the request's tier; remove it, or name the
@@ -1303,20 +1509,43 @@ spec:
                 (!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s,
                 has(s.node.runtimeVersion))) || (has(self.placements) && self.placements.all(p,
                 has(p.node) && (has(p.node.runtimeVersion))))
+            - fieldPath: .parameters
+              message: >-
+                parameters are variables for a script; add template.spec.run, or write replicas
+                instead
+              rule: "!has(self.parameters) || has(self.template.spec.run)"
+            - fieldPath: .replicas
+              message: >-
+                there is one replica for each entry of parameters; leave replicas out, and edit
+                that list instead
+              rule: "!has(self.parameters) || self.replicas == 1"
+            - fieldPath: .requeue.runFailures
+              message: >-
+                runFailures counts the failures of a script; add template.spec.run, or leave it
+                out
+              rule: "!(has(self.requeue) && has(self.requeue.runFailures)) || has(self.template.spec.run)"
+            - fieldPath: .placements
+              message: >-
+                run is sent as the start-up script, and a node has only one; move those
+                commands into run.script
+              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+            - fieldPath: .placements
+              message: metadata keys that start with tpuq-run- carry the run; choose another
+              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+            - fieldPath: .placements
+              message: >-
+                under autocheckpointEnabled an unfinished trainer exits with 0, which would
+                count as success; leave it out, and have the script save checkpoints
+              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || (!has(p.node.autocheckpointEnabled) || !p.node.autocheckpointEnabled))"
             - fieldPath: .replicas
               message: "a read-write disk attaches to one replica only; give each of dataDisks \"mode: READ_ONLY\", or keep one replica"
-              rule: >-
-                self.replicas <= 1 || ((!has(self.template.spec.tpu) ||
-                self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) &&
-                d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p,
-                !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) &&
-                d.mode == 'READ_ONLY'))))
+              rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
             - fieldPath: .replicas
               message: a cidrBlock serves one replica only; leave it out, or keep one replica
-              rule: >-
-                self.replicas <= 1 || ((!has(self.template.spec.tpu) ||
-                self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) ||
-                self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))
+              rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))"
+            - fieldPath: .template
+              message: "this leaves no room for status: metadata, run and parameters may have 1,200,000 characters in all, less 400 for each replica of a set; move large values to a ConfigMap, and name it in metadataFrom"
+              rule: "(has(self.template.spec.tpu) ? self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) + (has(self.template.metadata) ? (has(self.template.metadata.annotations) ? self.template.metadata.annotations.map(k, size(self.template.metadata.annotations[k])).sum() : 0) : 0) + (has(self.placements) ? self.placements.map(p, has(p.node) ? (has(p.node.metadata) ? p.node.metadata.map(k, size(p.node.metadata[k])).sum() : 0) : 0).sum() : 0) + (has(self.template.spec.run) ? (has(self.template.spec.run.script) ? size(self.template.spec.run.script) : 0) + (has(self.template.spec.run.env) ? self.template.spec.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) : 0) + (has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0) + 400 * (has(self.parameters) ? size(self.parameters) : self.replicas) <= 1200000"
           status:
             default:
               observedGeneration: -1
@@ -1324,8 +1553,9 @@ spec:
             properties:
               conditions:
                 description: >-
-                  Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Published
-                  reports on spec.publish.
+                  Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Synced is
+                  False while that of any of its QueuedResources is. Published reports on
+                  spec.publish. Finished is True once no replica will run any more, however they went.
                 items:
                   properties:
                     lastTransitionTime:
@@ -1359,6 +1589,10 @@ spec:
                 x-kubernetes-list-map-keys:
                 - type
                 x-kubernetes-list-type: map
+              failed:
+                description: With a run, how many of them have stopped without success.
+                format: int32
+                type: integer
               lastSerial:
                 description: The last number used in the name of a QueuedResource.
                 format: int64
@@ -1426,6 +1660,8 @@ spec:
                         reason:
                           description: The phase in which it ended.
                           enum:
+                          - Succeeded
+                          - RunFailed
                           - Completed
                           - Released
                           - Preempted
@@ -1434,6 +1670,11 @@ spec:
                           - Rejected
                           - Failed
                           type: string
+                        runUnfinished:
+                          description: >-
+                            True if a limit or someone else ended a run that had not succeeded. The object
+                            is then Stalled, not Complete.
+                          type: boolean
                         time:
                           description: When the operator saw it.
                           type: string
@@ -1449,6 +1690,9 @@ spec:
                       type: object
                     node:
                       description: The ID of that one's first node.
+                      type: string
+                    parameters:
+                      description: The entry of spec.parameters that it last started with, as a digest.
                       type: string
                     phase:
                       description: The replica's own phase, with the meanings of the set's.
@@ -1503,6 +1747,10 @@ spec:
                     revision:
                       description: The template and placements that it last acted on, as a digest.
                       type: string
+                    runFailures:
+                      description: How often its script has failed. What clears requeues clears this too.
+                      format: int32
+                      type: integer
                     stop:
                       description: Why it asks no more.
                       properties:
@@ -1519,7 +1767,7 @@ spec:
                         record:
                           description: >-
                             The serial of the QueuedResource that stays as its record. Deleting that runs
-                            the replica again.
+                            the replica again, unless its script has succeeded.
                           format: int64
                           type: integer
                         timeoutSeconds:
@@ -1546,6 +1794,10 @@ spec:
                       type: string
                   type: object
                 type: array
+              succeeded:
+                description: With a run, how many of them have succeeded.
+                format: int32
+                type: integer
               updatedReplicas:
                 description: How many of them have no request from an older template.
                 format: int32

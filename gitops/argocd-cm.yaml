@@ -26,6 +26,9 @@ data:
     if status.phase == "Unhealthy" or (conditions.Ready or {}).reason == "Unhealthy" then
       return {status = "Degraded", message = status.message}
     end
+    if status.outcome == nil and (status.run or {}).state == "Unknown" then
+      return {status = "Degraded", message = status.run.message}
+    end
     if is("Suspended", "True") then
       return {status = "Suspended", message = status.message}
     end

@@ -21,6 +21,8 @@ pub struct Metrics {
     pub chip_seconds: Family<Labels, Counter<f64, AtomicU64>>,
     pub queue_wait: Family<Labels, Histogram, fn() -> Histogram>,
     pub outcomes: Family<Labels, Counter>,
+    pub runs: Family<Labels, Counter>,
+    pub silent_runs: Gauge,
     pub requeues: Counter,
     pub cloud_calls: Family<Labels, Counter>,
     pub zone_read_age: Family<Labels, Gauge<f64, AtomicU64>>,
@@ -54,6 +56,8 @@ impl Metrics {
                 Family::new_with_constructor(waits)
             ),
             outcomes: metric!("outcomes", "Requests that have ended"),
+            runs: metric!("runs", "Runs that have ended, by result"),
+            silent_runs: metric!("silent_runs", "Runs that hold a TPU and do not report"),
             requeues: metric!("requeues", "Times that a replica of a set has asked again"),
             cloud_calls: metric!("cloud_calls", "Calls to the Cloud TPU API, by method and HTTP status"),
             zone_read_age: metric!("zone_read_age_seconds", "Time since a zone in use was last listed in full"),

@@ -10,3 +10,11 @@ pub fn error_chain(error: &dyn std::error::Error) -> String {
     }
     text
 }
+
+/// A program's output without colours or other control characters. Each redraw of a progress bar becomes a line.
+pub fn plain_text(output: &str) -> String {
+    let lines = output.replace("\r\n", "\n").replace('\r', "\n");
+    let mut text = anstream::adapter::strip_str(&lines).to_string();
+    text.retain(|character| !character.is_control() || matches!(character, '\n' | '\t'));
+    text
+}

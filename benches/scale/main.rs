@@ -16,7 +16,9 @@ mod probes;
 mod process;
 mod report;
 mod rig;
+mod runs;
 mod storm;
+mod sweep;
 
 use std::path::PathBuf;
 
@@ -48,6 +50,10 @@ enum Part {
     Storm,
     /// A TPU is lost while the API server is down
     ApiRestart,
+    /// 400 and then 1,000 runs at once
+    Runs,
+    /// 200 runs, 20 at a time
+    Sweep,
     /// An hour of replacements
     Churn,
     /// The table on stdout, and the chart among the results
@@ -70,6 +76,8 @@ async fn main() -> Result<()> {
         Part::Cache => floor::cache().await,
         Part::Storm => bench.save("storm", &storm::run(&bench).await?),
         Part::ApiRestart => bench.save("api-restart", &api_restart::run(&bench).await?),
+        Part::Runs => bench.save("runs", &runs::run(&bench).await?),
+        Part::Sweep => bench.save("sweep", &sweep::run(&bench).await?),
         Part::Churn => bench.save("churn", &churn::run(&bench).await?),
         Part::Report => report::run(&bench),
     }

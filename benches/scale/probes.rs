@@ -28,10 +28,13 @@ impl Percentiles {
     /// From each start to the end of the same name.
     fn between(starts: &BTreeMap<String, Timestamp>, ends: &BTreeMap<String, Timestamp>) -> Result<Self> {
         let span = |(name, start)| Ok(seconds(start, *ends.get(name).with_context(|| format!("{name} has no end"))?));
-        let mut spans = starts.iter().map(|(name, start)| span((name, *start))).collect::<Result<Vec<_>>>()?;
+        Ok(Self::of(starts.iter().map(|(name, start)| span((name, *start))).collect::<Result<_>>()?))
+    }
+
+    pub fn of(mut spans: Vec<f64>) -> Self {
         spans.sort_by(f64::total_cmp);
         let rank = |percent: usize| spans[(spans.len() * percent).div_ceil(100) - 1];
-        Ok(Self { median: rank(50), p99: rank(99), most: rank(100) })
+        Self { median: rank(50), p99: rank(99), most: rank(100) }
     }
 }
 

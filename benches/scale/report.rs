@@ -9,7 +9,9 @@ use crate::{
     churn::Churn,
     fleet::{Fleet, STEADY_POLLS},
     rig::{PAGE, POLL, Traffic, ZONES},
+    runs::{MOST_RUNS, Runs, TIMED_SLICES},
     storm::{CREATES_PER_MINUTE, REPLICAS, Storm},
+    sweep::{PARALLELISM, RUNS, Sweep},
 };
 
 /// A figure in words, and whether it meets its target.
@@ -53,6 +55,28 @@ pub fn run(bench: &Bench) -> Result<()> {
     let (withdrawn, watching) = restart.map(|it| (it.address_withdrawn, it.watch_current)).unzip();
     row("The API server's return to a lost address withdrawn", withdrawn.map(in_five_seconds), "under 5 s");
     row("The same to a new object seen", watching.map(in_five_seconds), "under 5 s");
+
+    let runs: Option<Runs> = bench.load_if_present("runs")?;
+    let of_runs = |cell: fn(&Runs) -> Cell| runs.as_ref().map(cell);
+    row(
+        &format!("A run's success to its delete, at {TIMED_SLICES} slices"),
+        of_runs(|it| (format!("{:.1} s", it.give_back.p99), it.give_back.p99 <= 3.0 * POLL.as_secs_f64())),
+        "p99 within 3 polls",
+    );
+    row(
+        &format!("Memory at its peak, with {MOST_RUNS} runs going"),
+        of_runs(|it| (format!("{:.0} MiB", it.peak_memory), it.peak_memory < 50.0)),
+        "under 50 MiB",
+    );
+    row(
+        "Their reads of reports in the busiest minute",
+        of_runs(|it| (it.most_reads_in_a_minute.to_string(), it.most_reads_in_a_minute <= 1200)),
+        "at most 1,200",
+    );
+    row("Their writes at rest", of_runs(|it| (it.writes_at_rest.to_string(), it.writes_at_rest == 0.0)), "0");
+    let sweep: Option<Sweep> = bench.load_if_present("sweep")?;
+    let figure = format!("A sweep of {RUNS} runs, {PARALLELISM} at a time, a tenth preempted");
+    row(&figure, sweep.as_ref().map(against_the_ideal), "1.15 times its ideal time");
 
     let path = bench.results.join("performance.svg");
     chart::draw(&path, &fleets, churn.as_ref())?;
@@ -149,6 +173,11 @@ fn flatness(churn: &Churn) -> Cell {
     let (early, late, count) = (mean(10), mean(50), churn.replacements);
     let text = format!("{early:.1} MiB in minutes 11 to 20, {late:.1} MiB in 51 to 60; {count} new requests");
     (text, late <= early * 1.05)
+}
+
+fn against_the_ideal(sweep: &Sweep) -> Cell {
+    let ratio = sweep.seconds / sweep.ideal_seconds;
+    (format!("{:.0} s, {ratio:.2} times its ideal {:.0} s", sweep.seconds, sweep.ideal_seconds), ratio <= 1.15)
 }
 
 fn pace(storm: &Storm) -> Cell {

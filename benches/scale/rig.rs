@@ -45,10 +45,18 @@ pub struct Rig {
 
 /// A create, delete or reset that reached the emulator.
 #[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct Change {
     pub call: String,
     pub project: String,
     pub id: String,
+    pub time: Timestamp,
+    /// For a delete, if the request had a run that has ended.
+    pub run_end: Option<RunEnd>,
+}
+
+#[derive(Deserialize)]
+pub struct RunEnd {
     pub time: Timestamp,
 }
 
@@ -123,6 +131,11 @@ impl Rig {
         self.act(request, "queuedResources", "preempt", &json!({})).await
     }
 
+    /// Every worker's script succeeds now.
+    pub async fn end_run(&self, request: &Intent) -> Result<()> {
+        self.act(request, "queuedResources", "report", &json!({"seconds": 0})).await
+    }
+
     pub async fn set_health(&self, request: &Intent, health: &str) -> Result<()> {
         self.act(request, "nodes", "set", &json!({"health": health})).await
     }
@@ -134,8 +147,16 @@ impl Rig {
     }
 
     pub async fn creates(&self) -> Result<Vec<Change>> {
+        self.changes("create").await
+    }
+
+    pub async fn deletes(&self) -> Result<Vec<Change>> {
+        self.changes("delete").await
+    }
+
+    async fn changes(&self, verb: &str) -> Result<Vec<Change>> {
         let changes: Vec<Change> = self.read("changes").await?;
-        Ok(changes.into_iter().filter(|change| change.call.ends_with("create")).collect())
+        Ok(changes.into_iter().filter(|change| change.call.ends_with(verb)).collect())
     }
 
     /// What has been asked of both sides so far, by their own counts.
@@ -144,7 +165,7 @@ impl Rig {
         for (call, count) in self.read::<HashMap<String, f64>>("calls").await? {
             *match call.rsplit('.').next() {
                 Some("list") => &mut traffic.lists,
-                Some("get") => &mut traffic.gets,
+                Some("get" | "getGuestAttributes") => &mut traffic.gets,
                 _ => &mut traffic.changes,
             } += count;
         }

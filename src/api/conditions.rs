@@ -11,6 +11,7 @@ pub const RECONCILING: &str = "Reconciling";
 pub const STALLED: &str = "Stalled";
 pub const COMPLETE: &str = "Complete";
 pub const SUSPENDED: &str = "Suspended";
+pub const FINISHED: &str = "Finished";
 pub const PUBLISHED: &str = "Published";
 pub const SYNCED: &str = "Synced";
 

@@ -12,6 +12,7 @@ pub mod reason;
 pub mod request;
 pub mod resource;
 mod rules;
+pub mod run;
 pub mod set;
 pub mod set_status;
 pub mod size;
@@ -23,6 +24,9 @@ use sha2::{Digest, Sha256};
 
 /// Keeps an object until what it holds is confirmed gone.
 pub const FINALIZER: &str = "tpuq.dev/release";
+/// On the children of a set: its name, and the replica's number.
+pub const SET_LABEL: &str = "tpuq.dev/set";
+pub const REPLICA_LABEL: &str = "tpuq.dev/replica";
 /// Each new value reboots the VMs once.
 pub const RESET_ANNOTATION: &str = "tpuq.dev/reset";
 

@@ -46,6 +46,8 @@ pub enum Reason {
     NodeUnhealthy,
     NotActive,
     // It has ended.
+    Succeeded,
+    RunFailed,
     Completed,
     Released,
     Preempted,
@@ -81,6 +83,8 @@ pub enum Reason {
     Pending,
     Reset,
     ResetFailed,
+    RunStarted,
+    RunUnknown,
     Unhealthy,
     // Only in the Events of a set.
     Degraded,

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
+    is_deleting,
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
     publish::Publish,
     request::Request,
-    status::{Intent, Status},
+    run::Run,
+    status::{Intent, OutcomeReason, Status},
     time::{DurationSpec, TimeSpec, after, earliest},
 };
 
@@ -31,6 +33,8 @@ use super::{
     printcolumn(name = "Accelerator", type_ = "string", json_path = ".status.acceleratorType"),
     printcolumn(name = "Zone", type_ = "string", json_path = ".spec.zone"),
     printcolumn(name = "Tier", type_ = "string", json_path = ".status.tier"),
+    printcolumn(name = "Run", type_ = "string", json_path = ".status.run.state"),
+    printcolumn(name = "Exit", type_ = "integer", json_path = ".status.run.exitCode"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Cloud ID", type_ = "string", json_path = ".status.intent.queuedResourceId", priority = 1),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
@@ -56,6 +60,8 @@ pub struct QueuedResourceSpec {
     pub active_until: Option<TimeSpec>,
     /// Where to publish the addresses. Editable.
     pub publish: Option<Box<Publish>>,
+    /// A script to run on every worker. When it has ended, the TPU is given back.
+    pub run: Option<Box<Run>>,
     #[serde(flatten)]
     pub request: Request,
     #[serde(skip)]
@@ -110,6 +116,14 @@ impl QueuedResource {
     /// Whether no operator has given it a phase yet.
     pub fn is_unreconciled(&self) -> bool {
         self.status.as_ref().is_none_or(|status| status.phase.is_none())
+    }
+
+    /// Whether its run has failed, and `keepOnFailure` may be why its request is still there.
+    pub fn may_keep_its_tpu(&self) -> bool {
+        let Some(status) = &self.status else { return false };
+        let has_failed = status.outcome.as_ref().is_some_and(|outcome| outcome.reason == OutcomeReason::RunFailed);
+        let keeps = self.spec.run.as_ref().is_some_and(|run| run.keep_on_failure.is_some());
+        keeps && has_failed && status.release_time.is_none() && !is_deleting(self)
     }
 
     pub fn claim(&self) -> Option<&Intent> {

@@ -13,6 +13,7 @@ use super::{
     node::Node,
     publish::Publish,
     request::{Request, TierFields},
+    run::Run,
     set_status::SetStatus,
     status::OutcomeReason,
     time::{DurationSpec, TimeSpec},
@@ -36,9 +37,11 @@ use super::{
         label_selector_path = ".status.selector"
     ),
     printcolumn(name = "Ready", type_ = "integer", json_path = ".status.readyReplicas"),
-    printcolumn(name = "Wanted", type_ = "integer", json_path = ".spec.replicas"),
+    printcolumn(name = "Wanted", type_ = "integer", json_path = ".status.replicas"),
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Requeues", type_ = "integer", json_path = ".status.requeues"),
+    printcolumn(name = "Succeeded", type_ = "integer", json_path = ".status.succeeded"),
+    printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failed"),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
 )]
@@ -47,6 +50,13 @@ pub struct QueuedResourceSetSpec {
     /// How many to keep; 1 by default. Scaling down drops those that hold nothing first.
     #[schemars(range(min = 0, max = 1000))]
     pub replicas: Option<i32>,
+    /// Variables for template.spec.run, in place of replicas: replica N has entry N. Editing an entry restarts its
+    /// replica only if that has failed or not begun.
+    #[schemars(length(max = 1000))]
+    pub parameters: Option<Vec<Parameters>>,
+    /// The most replicas that hold or seek a TPU at once, lowest number first. All by default.
+    #[schemars(range(min = 1, max = 1000))]
+    pub parallelism: Option<i32>,
     /// What each replica asks for.
     #[serde(default)]
     pub template: Template,
@@ -74,6 +84,9 @@ pub struct QueuedResourceSetSpec {
     pub unreadable: Option<Box<Unreadable>>,
 }
 lenient!(spec QueuedResourceSetSpec);
+
+/// The values of variables, by name.
+pub type Parameters = BTreeMap<String, String>;
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -105,6 +118,8 @@ pub struct TemplateSpec {
     pub project: Option<Project>,
     /// Refused here: each request of a set gets an ID of its own.
     pub queued_resource_id: Option<CloudId>,
+    /// A script to run on every worker. A replica is done when it has succeeded.
+    pub run: Option<Box<Run>>,
     #[serde(flatten)]
     pub request: Request,
 }
@@ -148,6 +163,9 @@ pub struct RequeuePolicy {
     /// The most requeues of each replica. No limit by default.
     #[schemars(range(min = 0, max = 1_000_000_000))]
     pub limit: Option<i64>,
+    /// How often a replica is run again after its script has failed; 0 by default. These do not count against limit.
+    #[schemars(range(min = 0, max = 1000))]
+    pub run_failures: Option<i32>,
     /// Replace a slice that has been ACTIVE but not Ready for this long. Never by default.
     pub unhealthy_after: Option<DurationSpec>,
 }
@@ -167,7 +185,18 @@ pub enum UpdateType {
 
 impl QueuedResourceSetSpec {
     pub fn wanted(&self) -> usize {
-        self.replicas.map_or(1, |replicas| replicas.clamp(0, 1000).unsigned_abs() as usize)
+        match &self.parameters {
+            Some(parameters) => parameters.len(),
+            None => self.replicas.map_or(1, |replicas| replicas.clamp(0, 1000).unsigned_abs() as usize),
+        }
+    }
+
+    pub fn entry(&self, replica: i32) -> Option<&Parameters> {
+        self.parameters.as_ref()?.get(usize::try_from(replica).ok()?)
+    }
+
+    pub fn has_run(&self) -> bool {
+        self.template.spec.run.is_some()
     }
 
     pub fn is_suspended(&self) -> bool {

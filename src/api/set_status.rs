@@ -24,7 +24,8 @@ pub struct SetStatus {
     /// Why it is in that phase.
     pub message: Option<String>,
     /// Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Synced is False while that of
-    /// any of its QueuedResources is. Published reports on spec.publish.
+    /// any of its QueuedResources is. Published reports on spec.publish. Finished is True once no replica will
+    /// run any more, however they went.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
     /// How many replicas there are.
@@ -33,6 +34,10 @@ pub struct SetStatus {
     pub ready_replicas: Option<i32>,
     /// How many of them have no request from an older template.
     pub updated_replicas: Option<i32>,
+    /// With a run, how many of them have succeeded.
+    pub succeeded: Option<i32>,
+    /// With a run, how many of them have stopped without success.
+    pub failed: Option<i32>,
     /// All requeues in the set's life.
     pub requeues: Option<i64>,
     /// The label selector of the set's QueuedResources.
@@ -96,6 +101,8 @@ pub struct ReplicaStatus {
     pub node: Option<String>,
     /// How often it has asked again. A restart by an edit or by deleting its record clears this.
     pub requeues: i64,
+    /// How often its script has failed. What clears requeues clears this too.
+    pub run_failures: Option<i32>,
     /// When it began to wait for the TPU that it does not yet have.
     #[schemars(with = "Option<String>")]
     pub waiting_since: Option<Timestamp>,
@@ -111,6 +118,8 @@ pub struct ReplicaStatus {
     pub last_outcome: Option<Outcome>,
     /// The template and placements that it last acted on, as a digest.
     pub revision: String,
+    /// The entry of spec.parameters that it last started with, as a digest.
+    pub parameters: Option<String>,
     /// The serial of the QueuedResource that won. It is written before any loser is deleted.
     pub winner: Option<i64>,
     /// The requests that compete while there is no winner.
@@ -159,7 +168,8 @@ pub struct Race {
 pub struct Stop {
     /// What stopped it.
     pub reason: StopReason,
-    /// The serial of the QueuedResource that stays as its record. Deleting that runs the replica again.
+    /// The serial of the QueuedResource that stays as its record. Deleting that runs the replica again,
+    /// unless its script has succeeded.
     pub record: Option<i64>,
     /// The wait.timeout that ran out.
     pub timeout_seconds: Option<i64>,

@@ -12,6 +12,7 @@ use super::{
     reason::Reason,
     request::{RunDuration, Tier},
     resource::Management,
+    run::RunStatus,
 };
 
 /// What the operator last saw. Only the operator writes it.
@@ -26,7 +27,8 @@ pub struct Status {
     /// Why it is there, and what to do about it if anything.
     pub message: Option<String>,
     /// Ready, Reconciling, Stalled and Complete follow the phase. Synced is False while Google cannot
-    /// be read, or refuses to remove a dead request. Published reports on spec.publish.
+    /// be read, or refuses to remove a dead request. Published reports on spec.publish. Finished is True
+    /// once the request has ended, however it went.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
     /// The tier that the request names.
@@ -58,6 +60,8 @@ pub struct Status {
     /// When the operator first saw the request ACTIVE. maxActiveDuration counts from here.
     #[schemars(with = "Option<String>")]
     pub active_time: Option<Timestamp>,
+    /// How spec.run is going, from when the request is ACTIVE.
+    pub run: Option<Box<RunStatus>>,
     /// How the request ended. Written once, and final.
     pub outcome: Option<Outcome>,
     /// When the request that ended was confirmed gone from Google Cloud.
@@ -107,6 +111,8 @@ pub enum Phase {
     Ready,
     Unhealthy,
     Deleting,
+    Succeeded,
+    RunFailed,
     Completed,
     Released,
     Preempted,
@@ -120,13 +126,17 @@ impl Phase {
     pub fn summary(self) -> Summary {
         match self {
             Self::Ready => Summary::Ready,
-            Self::Completed | Self::Released => Summary::Complete,
+            Self::Succeeded | Self::Completed | Self::Released => Summary::Complete,
             Self::Pending | Self::Queued | Self::Provisioning | Self::Unhealthy | Self::Deleting => {
                 Summary::Reconciling
             }
-            Self::Blocked | Self::Preempted | Self::Expired | Self::NoCapacity | Self::Rejected | Self::Failed => {
-                Summary::Stalled
-            }
+            Self::Blocked
+            | Self::RunFailed
+            | Self::Preempted
+            | Self::Expired
+            | Self::NoCapacity
+            | Self::Rejected
+            | Self::Failed => Summary::Stalled,
         }
     }
 }
@@ -141,6 +151,8 @@ impl From<Phase> for Reason {
             Phase::Ready => Self::Ready,
             Phase::Unhealthy => Self::Unhealthy,
             Phase::Deleting => Self::Deleting,
+            Phase::Succeeded => Self::Succeeded,
+            Phase::RunFailed => Self::RunFailed,
             Phase::Completed => Self::Completed,
             Phase::Released => Self::Released,
             Phase::Preempted => Self::Preempted,
@@ -155,6 +167,8 @@ impl From<Phase> for Reason {
 /// The phases in which a request ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum OutcomeReason {
+    Succeeded,
+    RunFailed,
     Completed,
     Released,
     Preempted,
@@ -167,6 +181,8 @@ pub enum OutcomeReason {
 impl OutcomeReason {
     pub fn phase(self) -> Phase {
         match self {
+            Self::Succeeded => Phase::Succeeded,
+            Self::RunFailed => Phase::RunFailed,
             Self::Completed => Phase::Completed,
             Self::Released => Phase::Released,
             Self::Preempted => Phase::Preempted,
@@ -190,12 +206,25 @@ pub struct Outcome {
     /// True if the operator saw it end in the queue, so that nothing can have run on it.
     #[serde(rename = "whileQueued", default, skip_serializing_if = "Option::is_none")]
     pub while_queued: Option<bool>,
+    /// True if a limit or someone else ended a run that had not succeeded. The object is then Stalled, not Complete.
+    #[serde(rename = "runUnfinished", default, skip_serializing_if = "Option::is_none")]
+    pub run_unfinished: Option<bool>,
 }
 
 impl Outcome {
+    /// With a run, only `Succeeded` is success.
+    pub fn new(reason: OutcomeReason, message: String, time: Timestamp, has_run: bool) -> Self {
+        let cut_short = has_run && matches!(reason, OutcomeReason::Completed | OutcomeReason::Released);
+        Self { reason, message, time, while_queued: None, run_unfinished: cut_short.then_some(true) }
+    }
+
+    pub fn summary(&self) -> Summary {
+        if self.run_unfinished.is_some() { Summary::Stalled } else { self.reason.phase().summary() }
+    }
+
     /// Whether it ended as work does that is done. A request that never left the queue has done none.
     pub fn is_work_done(&self) -> bool {
-        self.reason.phase().summary() == Summary::Complete && self.while_queued.is_none()
+        self.summary() == Summary::Complete && self.while_queued.is_none()
     }
 }
 

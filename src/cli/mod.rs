@@ -4,6 +4,7 @@ mod doctor;
 mod google;
 mod import;
 mod logging;
+mod logs;
 mod orphans;
 mod output;
 mod run;
@@ -62,6 +63,9 @@ enum Command {
   tpuq import gcloud --set -- gcloud compute tpus queued-resources create ..."
     )]
     Import(import::Import),
+    /// Print the end of a run's output: from the VM while it runs, and from status after a failure
+    #[command(after_help = "Examples:\n  tpuq logs qrset/sweep --replica 3\n  tpuq logs qr/trainer --worker 2")]
+    Logs(Box<logs::Logs>),
     /// List this installation's requests that have no object, and dead ones that hold quota. Changes nothing
     #[command(after_help = "Example:\n  tpuq orphans --installation-id research-prod --project ml-research")]
     Orphans(Box<orphans::Orphans>),
@@ -119,6 +123,7 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Emulator(args) => return args.run().await,
         Command::EmulatorJanitor => emulator::vms::cleanup::run_janitor()?,
         Command::Import(args) => return args.run().await,
+        Command::Logs(args) => return args.run().await,
         Command::Orphans(args) => return args.run().await,
         Command::Doctor(args) => return args.run().await,
         Command::Completions { shell } => {

@@ -58,7 +58,7 @@ pub struct CreateBody {
 }
 
 impl CreateBody {
-    /// `labels` are the operator's own, and `metadata` is what `metadataFrom` resolved to.
+    /// `labels` are the operator's own, and `metadata` is what `metadataFrom` and `run` resolved to.
     pub fn new(
         request: &Request,
         target: &Target,
@@ -85,7 +85,7 @@ impl CreateBody {
                 spec.multi_node_params = Some(MultiNodeParams { slices, workload_type: None });
             }
             spec.node.labels.get_or_insert_default().extend(labels);
-            if spec.node.metadata_from.take().is_some() {
+            if spec.node.metadata_from.take().is_some() || !metadata.is_empty() {
                 spec.node.metadata.get_or_insert_default().extend(metadata);
             }
         }

@@ -11,6 +11,7 @@ use super::{
     body::{CreateBody, Version},
     error::{CloudError, ErrorKind},
     remote_spec::{SPEC_FIELDS, WithSpec},
+    run::report::{self, GuestAttributes, WorkerReport},
     wire::{Operation, RemoteNode, RemoteResource, last_segment},
 };
 
@@ -60,6 +61,23 @@ impl<T: Transport> Client<T> {
 
     pub async fn node(&self, location: &Location, id: &str) -> Result<Option<RemoteNode>, CloudError> {
         self.find(Call::get("nodes.get", location, &["nodes", id]), NODE_FIELDS).await
+    }
+
+    /// What the workers of one slice have reported of their script.
+    pub async fn reports(&self, location: &Location, node: &str) -> Result<Vec<WorkerReport>, CloudError> {
+        let path = ["nodes", &format!("{node}:getGuestAttributes")];
+        // One empty ID is how gcloud asks for all workers.
+        let query = serde_json::json!({"queryPath": format!("{}/", report::NAMESPACE), "workerIds": [""]});
+        let call = Call {
+            method: http::Method::POST,
+            body: Some(&query),
+            ..Call::get("nodes.getGuestAttributes", location, &path)
+        };
+        match self.call::<GuestAttributes>(call).await {
+            // Google may answer so while nothing has been written.
+            Err(error) if error.kind == ErrorKind::NotFound => Ok(Vec::new()),
+            result => result.map(|attributes| attributes.reports()),
+        }
     }
 
     pub async fn operation(&self, location: &Location, name: &str) -> Result<Option<Operation>, CloudError> {

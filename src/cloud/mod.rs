@@ -9,6 +9,7 @@ mod impersonation;
 pub mod permissions;
 pub mod poller;
 pub mod remote_spec;
+pub mod run;
 pub mod wire;
 pub mod zone_cache;
 

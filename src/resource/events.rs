@@ -5,7 +5,8 @@ use crate::api::{
     event::Event,
     reason::Reason,
     resource::Management,
-    status::{Phase, Status},
+    run::RunState,
+    status::{Outcome, Phase, Status},
 };
 
 pub fn for_change(old: &Status, new: &Status) -> Vec<Event> {
@@ -15,6 +16,7 @@ pub fn for_change(old: &Status, new: &Status) -> Vec<Event> {
         events.push(Event::normal(Reason::Adopted, note));
     }
     events.extend(for_phase(old, new));
+    events.extend(for_run(old, new));
     if let Some(synced) = new.conditions.get(SYNCED)
         && !synced.is_true()
         && !old.conditions.is_false(SYNCED)
@@ -35,9 +37,23 @@ fn for_phase(old: &Status, new: &Status) -> Option<Event> {
     if old.phase == new.phase || phase == Phase::Pending {
         return None;
     }
-    if phase.summary() == Summary::Stalled || phase == Phase::Unhealthy {
+    let summary = new.outcome.as_ref().filter(|_| phase != Phase::Deleting).map_or(phase.summary(), Outcome::summary);
+    if summary == Summary::Stalled || phase == Phase::Unhealthy {
         Some(Event::warning(phase.into(), &condition.message))
     } else {
         Some(Event::normal(phase.into(), &condition.message))
+    }
+}
+
+/// The end of a run is the object's phase, and has that one's Event.
+fn for_run(old: &Status, new: &Status) -> Option<Event> {
+    let run = new.run.as_ref().filter(|_| new.outcome.is_none())?;
+    if old.run.as_ref().is_some_and(|old| old.state == run.state) {
+        return None;
+    }
+    match run.state {
+        RunState::Running => Some(Event::normal(Reason::RunStarted, "The script is running.")),
+        RunState::Unknown => Some(Event::warning(Reason::RunUnknown, run.message.as_ref()?)),
+        RunState::Starting | RunState::Succeeded | RunState::Failed => None,
     }
 }

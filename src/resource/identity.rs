@@ -30,7 +30,7 @@ const HASH_LENGTH: usize = 12;
 #[derive(Clone, Debug)]
 pub struct Identity {
     pub target: Target,
-    /// A hash of the installation, the namespace, the name and the request. Not of the UID, which a
+    /// A hash of the installation, the namespace, the name, the request and any run. Not of the UID, which a
     /// restore changes.
     pub fingerprint: String,
     /// Whether the ID is ours by construction, not one that a user chose.
@@ -78,6 +78,10 @@ impl Identity {
 
 fn fingerprint(object: &QueuedResource, installation: &Installation) -> String {
     let mut inputs = json!([installation, object.namespace(), object.name_any(), object.spec.request]);
+    // Only when it is there, so that objects without it keep their IDs.
+    if let (Some(run), Some(inputs)) = (&object.spec.run, inputs.as_array_mut()) {
+        inputs.push(json!(run));
+    }
     inputs.sort_all_objects();
     digest(&inputs.to_string(), 32)
 }

@@ -4,6 +4,7 @@
 
 use jiff::Timestamp;
 
+use super::reports::RunMemory;
 use crate::api::conditions::without_error_id;
 use crate::cloud::{
     Mutation,
@@ -39,6 +40,7 @@ pub struct ResourceMemory {
     /// How many times in a row the object has backed off.
     pub retries: u32,
     pub generation: Option<i64>,
+    pub run: RunMemory,
 }
 
 /// A create or delete that Google has taken on.
@@ -68,11 +70,13 @@ pub struct Observations {
     /// GETs of the nodes that a list left out.
     pub nodes: Option<Result<Vec<RemoteNode>, CloudError>>,
     pub operation_read: bool,
+    /// Whether a slice has been asked for its workers' reports.
+    pub reports_read: bool,
     /// The error of a delete whose operation was found to have failed.
     pub failed_operation: Option<CloudError>,
     /// The change that was tried, and its answer.
     pub tried: Option<(Mutation, Result<(), CloudError>)>,
-    /// Why `metadataFrom` cannot be resolved.
+    /// Why `metadataFrom` or `run` cannot be resolved.
     pub missing_metadata: Option<String>,
 }
 

@@ -2,17 +2,25 @@
 
 use std::collections::BTreeMap;
 
+use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::api::core::v1::{ConfigMap, Secret};
 use kube::ResourceExt;
 
 use crate::{
     api::{
-        digest,
+        REPLICA_LABEL, SET_LABEL, digest,
         node::{KeyRef, LONGEST_METADATA},
         resource::QueuedResource,
+        run::{Run, Variable},
     },
+    cloud::run::WrapperInput,
     kube::{client::KubeClient, error::KubeError},
 };
+
+/// Google's limit on all of a node's metadata.
+const MOST_METADATA: usize = 512 * 1024;
+/// Linux starts no program that has a longer variable.
+const LONGEST_VARIABLE: usize = 128 * 1024 - 2;
 
 /// No `Debug`: it may hold values from Secrets.
 #[derive(Default)]
@@ -27,6 +35,10 @@ impl SourcedValues {
     /// Tells whether a Secret has changed. It is kept only in memory.
     pub fn secrets_digest(&self) -> Option<String> {
         if self.from_secrets.is_empty() { None } else { Some(digest(&format!("{:?}", self.from_secrets), 32)) }
+    }
+
+    pub fn secrets(&self) -> impl Iterator<Item = &str> {
+        self.from_secrets.iter().map(String::as_str)
     }
 
     pub fn all(&self) -> impl Iterator<Item = &str> {
@@ -47,21 +59,56 @@ enum Source<'a> {
     Secret(&'a KeyRef),
 }
 
+impl<'a> Source<'a> {
+    /// `what` is the part of the spec that should name one of the two.
+    fn either(config_map: Option<&'a KeyRef>, secret: Option<&'a KeyRef>, what: &str) -> Result<Self, SourceError> {
+        let source = config_map.map(Self::ConfigMap).or(secret.map(Self::Secret));
+        source.ok_or_else(|| SourceError::Unusable(format!("{what} names no source.")))
+    }
+}
+
 pub async fn resolve(kube: &KubeClient, object: &QueuedResource) -> Result<SourcedValues, SourceError> {
     let mut reader =
         SourceReader { kube, namespace: object.namespace().unwrap_or_default(), values: SourcedValues::default() };
     for entry in object.spec.request.node().into_iter().flat_map(|node| node.metadata_from.iter().flatten()) {
-        let source = match (&entry.config_map_key_ref, &entry.secret_key_ref) {
-            (Some(key), _) => Source::ConfigMap(key),
-            (None, Some(key)) => Source::Secret(key),
-            (None, None) => {
-                return Err(SourceError::Unusable(format!("metadataFrom names no source for {}.", entry.key)));
-            }
-        };
+        let what = format!("The entry {} of metadataFrom", entry.key);
+        let source = Source::either(entry.config_map_key_ref.as_ref(), entry.secret_key_ref.as_ref(), &what)?;
         let value = reader.read("metadataFrom", source).await?;
         reader.values.metadata.insert(entry.key.clone(), value);
     }
+    if let Some(run) = &object.spec.run {
+        let input = reader.read_run(object, run).await?;
+        reader.values.metadata.extend(input.into_metadata());
+        check_size(object, &reader.values)?;
+    }
     Ok(reader.values)
+}
+
+/// The rules of the CRD cannot see how large the values from ConfigMaps and Secrets are.
+fn check_size(object: &QueuedResource, values: &SourcedValues) -> Result<(), SourceError> {
+    let given = object.spec.request.node().into_iter().flat_map(|node| node.metadata.iter().flatten());
+    let entries = || given.clone().chain(&values.metadata);
+    let total: usize = entries().map(|(key, value)| key.len() + value.len()).sum();
+    if total <= MOST_METADATA && entries().all(|(_, value)| value.len() <= LONGEST_METADATA) {
+        return Ok(());
+    }
+    Err(SourceError::Unusable(
+        "The script and its variables do not fit into the node's metadata, where Google takes 256 KiB for each and 512 \
+         KiB in all. Put large values in a bucket, and pass their URLs."
+            .into(),
+    ))
+}
+
+/// The variables that tell a script which object it runs for. The wrapper adds the slice and the worker.
+fn own_variables(object: &QueuedResource) -> BTreeMap<String, String> {
+    let label = |key: &str| object.labels().get(key).cloned();
+    let variables = [
+        ("TPUQ_NAMESPACE", object.namespace()),
+        ("TPUQ_NAME", Some(object.name_any())),
+        ("TPUQ_SET", label(SET_LABEL)),
+        ("TPUQ_REPLICA", label(REPLICA_LABEL)),
+    ];
+    variables.into_iter().filter_map(|(name, value)| Some((name.into(), value?))).collect()
 }
 
 struct SourceReader<'a> {
@@ -71,6 +118,59 @@ struct SourceReader<'a> {
 }
 
 impl SourceReader<'_> {
+    async fn read_run(&mut self, object: &QueuedResource, run: &Run) -> Result<WrapperInput, SourceError> {
+        let sourced = object.spec.request.node().into_iter().flat_map(|node| node.metadata_from.iter().flatten());
+        let mut input = WrapperInput {
+            script: self.read_script(run).await?,
+            variables: own_variables(object),
+            secret_variables: Vec::new(),
+            secret_keys: sourced.filter(|it| it.secret_key_ref.is_some()).map(|it| it.key.clone()).collect(),
+            slices: object.spec.request.slices().unwrap_or(1),
+        };
+        for variable in run.env.iter().flatten() {
+            let value = self.read_variable(variable).await?;
+            if variable.value_from.as_ref().is_some_and(|source| source.secret_key_ref.is_some()) {
+                input.secret_variables.push(variable.name.clone());
+                // That is the form in which Google has it, and may quote it.
+                self.values.from_secrets.push(BASE64_STANDARD.encode(&value));
+            }
+            input.variables.insert(variable.name.clone(), value);
+        }
+        Ok(input)
+    }
+
+    async fn read_script(&mut self, run: &Run) -> Result<String, SourceError> {
+        let text = match &run.script_from {
+            Some(source) => self.read("run.scriptFrom", Source::ConfigMap(&source.config_map_key_ref)).await?,
+            None => run.script.clone().unwrap_or_default(),
+        };
+        // Editors on Windows add both, and bash would take them for parts of commands.
+        let script = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");
+        if script.trim().is_empty() {
+            return Err(SourceError::Unusable("The script of run is empty. Write the commands to run.".into()));
+        }
+        Ok(script)
+    }
+
+    async fn read_variable(&mut self, variable: &Variable) -> Result<String, SourceError> {
+        let what = format!("The variable {}", variable.name);
+        let value = match &variable.value_from {
+            Some(from) => {
+                let source = Source::either(from.config_map_key_ref.as_ref(), from.secret_key_ref.as_ref(), &what)?;
+                self.read(&what, source).await?
+            }
+            None => variable.value.clone().unwrap_or_default(),
+        };
+        if value.contains('\0') {
+            return Err(SourceError::Unusable(format!("{what} holds a NUL, as no variable can. Encode it as base64.")));
+        }
+        if variable.name.len() + value.len() > LONGEST_VARIABLE {
+            let fix = "Put the value in a bucket, and pass its URL.";
+            return Err(SourceError::Unusable(format!("{what} is longer than Linux's limit of 128 KiB. {fix}")));
+        }
+        Ok(value)
+    }
+
     /// `field` is the part of the spec that names the source.
     async fn read(&mut self, field: &str, source: Source<'_>) -> Result<String, SourceError> {
         let (kind, from, bytes) = match source {

@@ -11,6 +11,7 @@ use crate::{
         names::Installation,
         node::chips_in,
         resource::{Management, QueuedResource},
+        run::RunState,
         status::{Intent, Phase, Status},
     },
     cloud::{
@@ -36,6 +37,7 @@ struct Contribution {
     ended: bool,
     unreleased: bool,
     unsynced: bool,
+    silent: bool,
 }
 
 struct HeldChips {
@@ -66,8 +68,12 @@ impl UsageMetrics {
             chips: self.chips(object, status),
             waiting: status.active_time.is_none() && wait_is_seen,
             unsynced: status.outcome.is_none() && status.conditions.is_false(SYNCED),
+            silent: status.outcome.is_none() && status.run.as_ref().is_some_and(|run| run.state == RunState::Unknown),
             ended: status.outcome.is_some(),
-            unreleased: status.outcome.is_some() && status.release_time.is_none() && !status.is_observer(),
+            unreleased: status.outcome.is_some()
+                && status.release_time.is_none()
+                && !status.is_observer()
+                && !is_kept(object, status),
         };
         self.add(&new, 1);
         // What happened before this process first saw the object was another's to count.
@@ -88,6 +94,9 @@ impl UsageMetrics {
         {
             let labels = vec![("outcome", format!("{:?}", outcome.reason)), tier_label(status)];
             self.metrics.outcomes.get_or_create(&labels).inc();
+            if let Some(run) = &status.run {
+                self.metrics.runs.get_or_create(&vec![("result", format!("{:?}", run.state))]).inc();
+            }
         }
     }
 
@@ -123,6 +132,9 @@ impl UsageMetrics {
         if contribution.unreleased {
             metrics.unreleased.inc_by(sign.into());
         }
+        if contribution.silent {
+            metrics.silent_runs.inc_by(sign.into());
+        }
         if contribution.unsynced {
             metrics.unsynced.inc_by(sign.into());
         }
@@ -133,6 +145,11 @@ impl UsageMetrics {
             metrics.chips.get_or_create(labels).set(held.count.into());
         }
     }
+}
+
+/// A TPU that `keepOnFailure` holds is not overdue. One that Google refuses to delete afterwards is.
+fn is_kept(object: &QueuedResource, status: &Status) -> bool {
+    object.may_keep_its_tpu() && !status.conditions.is_false(SYNCED)
 }
 
 fn tier_label(status: &Status) -> (&'static str, String) {

@@ -12,4 +12,5 @@ pub mod metadata;
 mod metrics;
 pub mod orphan;
 mod redact;
+mod reports;
 pub mod shell;

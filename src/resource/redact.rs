@@ -14,6 +14,12 @@ pub fn redact(text: &str, current: &Result<SourcedValues, SourceError>, sent: Op
     mask(text, values.all())
 }
 
+/// For a script's output. The wrapper has masked the values that it was sent, so a Secret that has changed or gone
+/// since is no reason to withhold it.
+pub fn redact_output(output: &str, current: &SourcedValues) -> String {
+    mask(output, current.secrets())
+}
+
 /// Line by line, as a quote may be cut short. Lines of under four bytes would garble the text and hide nothing.
 fn mask<'a>(text: &str, values: impl Iterator<Item = &'a str>) -> String {
     let mut text = text.to_owned();

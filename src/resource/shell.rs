@@ -10,10 +10,11 @@ use super::{
     identity::{Identity, has_a_mark},
     memory::{Exchange, Lookup, Observations, ResourceMemory},
     metadata::{SourceError, SourcedValues},
-    redact::{WITHHELD, redact},
+    redact::{WITHHELD, redact, redact_output},
+    reports::SliceRead,
 };
 use crate::{
-    admission::Admission,
+    admission::{Admission, rate_limiter::PacedCall},
     api::{
         event::Event,
         key::ObjectKey,
@@ -29,6 +30,7 @@ use crate::{
         body::CreateBody,
         client::{Client, Transport},
         error::{CloudError, ErrorKind},
+        run::report::log_tail,
         wire::RemoteResource,
         zone_cache::{ZoneEntry, ZoneView},
     },
@@ -153,6 +155,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             (read @ (Next::Get | Next::GetFull), Some(identity)) => self.get(&identity.target, &read).await,
             (Next::GetNodes(names), Some(identity)) => self.get_nodes(&identity.target, &names).await,
             (Next::GetOperation(mutation), Some(identity)) => self.get_operation(&identity.target, mutation).await,
+            (Next::ReadReports { node, workers }, Some(identity)) => {
+                return self.read_reports(&identity.target, node, workers).await;
+            }
             (Next::Mutate(mutation), Some(identity)) => return self.mutate(identity, mutation).await,
         }
         Ok(Flow::DecideAgain)
@@ -247,6 +252,32 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         self.prepare_refusal().await;
     }
 
+    async fn read_reports(&mut self, target: &Target, node: String, workers: usize) -> Result<Flow, KubeError> {
+        if !self.has_turn(target, PacedCall::ReportRead) {
+            return Ok(Flow::Stop);
+        }
+        let started = self.environment.now();
+        let result = self.environment.cloud().reports(&target.location, &node).await;
+        let read = SliceRead { node, workers, started, answered: self.environment.now(), result };
+        let mut output = String::new();
+        if let Some((report, _)) = read.first_failure() {
+            output = match self.environment.metadata(self.object).await {
+                Ok(values) => redact_output(&report.output(), &values),
+                Err(SourceError::Unusable(_)) => report.output(),
+                Err(SourceError::Kube(error)) => return Err(error),
+            };
+        }
+        self.memory.run.record(&read, log_tail(&output).into());
+        self.observations.reports_read = true;
+        Ok(Flow::DecideAgain)
+    }
+
+    /// If it has not, the object is in the rate limiter's queue, and is woken in its turn.
+    fn has_turn(&self, target: &Target, call: PacedCall) -> bool {
+        let (project, now) = (&target.location.project, self.environment.now());
+        self.environment.with_admission(|admission| admission.rate_limiter.try_acquire(&self.key, project, call, now))
+    }
+
     /// Google is called only in the object's turn, and only if the object has not changed since the decision. One
     /// that has to wait starts again with a GET when it is woken, so that its proof of ownership is never old.
     async fn mutate(&mut self, identity: &Identity, mutation: Mutation) -> Result<Flow, KubeError> {
@@ -264,8 +295,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             Mutation::Reset => self.memory.reset_owed = true,
             Mutation::Delete => {}
         }
-        let (project, now) = (&target.location.project, environment.now());
-        if !environment.with_admission(|it| it.rate_limiter.try_acquire(&self.key, project, mutation, now)) {
+        if !self.has_turn(target, PacedCall::Mutation(mutation)) {
             // Whatever ended the back-off early still holds when the object's turn comes.
             self.memory.retry_at = None;
             return Ok(Flow::Stop);
@@ -306,7 +336,8 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         }
         if refusal.is_some_and(|error| error.kind == ErrorKind::RateLimited) {
             let until = after(environment.now(), environment.policy().poll_interval);
-            environment.with_admission(|it| it.rate_limiter.pause_until(&target.location.project, mutation, until));
+            let (project, call) = (&target.location.project, PacedCall::Mutation(mutation));
+            environment.with_admission(|admission| admission.rate_limiter.pause_until(project, call, until));
         }
         if mutation == Mutation::Reset && !self.memory.reset_owed {
             let event = match refusal {

@@ -13,7 +13,7 @@ use crate::api::{
     request::Tier,
     resource::QueuedResource,
     set::QueuedResourceSet,
-    status::{Outcome, Phase, Status},
+    status::{Outcome, OutcomeReason, Phase, Status},
     time::after,
 };
 
@@ -94,6 +94,8 @@ pub struct Child {
     pub zone: String,
     pub on_demand: bool,
     pub deleting: bool,
+    /// Whether `keepOnFailure` may be holding its TPU.
+    pub keeps_its_tpu: bool,
     pub status: Status,
 }
 
@@ -127,6 +129,7 @@ impl Child {
             zone: object.spec.zone.as_ref().map(ToString::to_string).unwrap_or_default(),
             on_demand: object.spec.request.tier.named() == Some(Tier::OnDemand),
             deleting: is_deleting(object),
+            keeps_its_tpu: object.may_keep_its_tpu(),
             status: object.status.clone().unwrap_or_default(),
         })
     }
@@ -172,7 +175,16 @@ impl Child {
 
     /// A job may start, end and delete its TPU before it is ever seen Ready.
     pub fn has_done_its_job(&self) -> bool {
-        !self.deleting && self.outcome().is_some_and(Outcome::is_work_done)
+        self.has_succeeded() || (!self.deleting && self.outcome().is_some_and(Outcome::is_work_done))
+    }
+
+    /// Of its script. That stands even if someone deletes the child.
+    pub fn has_succeeded(&self) -> bool {
+        self.outcome().is_some_and(|outcome| outcome.reason == OutcomeReason::Succeeded)
+    }
+
+    pub fn has_failed_its_run(&self) -> bool {
+        !self.deleting && self.outcome().is_some_and(|outcome| outcome.reason == OutcomeReason::RunFailed)
     }
 
     /// Whether anything of it may be left in the cloud.

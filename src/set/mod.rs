@@ -10,8 +10,8 @@ mod metrics;
 pub mod shell;
 pub mod template;
 
-pub const SET_LABEL: &str = "tpuq.dev/set";
-const REPLICA_LABEL: &str = "tpuq.dev/replica";
+pub use crate::api::SET_LABEL;
+
 const REVISION_ANNOTATION: &str = "tpuq.dev/revision";
 /// Says why a child was made, so that a fallback stays known as one if the set's status is lost.
 const ORIGIN_ANNOTATION: &str = "tpuq.dev/origin";

@@ -6,16 +6,17 @@ use kube::{Resource, ResourceExt};
 use serde_json::json;
 
 use super::{
-    ORIGIN_ANNOTATION, REPLICA_LABEL, REVISION_ANNOTATION, SET_LABEL,
+    ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL,
     child::{Origin, Serial, child_name},
 };
 use crate::api::{
-    block_owner_deletion, digest,
+    REPLICA_LABEL, block_owner_deletion, digest,
     names::Zone,
     node::Node,
     request::{ProvisioningModel, Tier, TierFields},
     resource::{QueuedResource, QueuedResourceSpec},
-    set::{Placement, QueuedResourceSet, QueuedResourceSetSpec},
+    run::{Run, Variable},
+    set::{Parameters, Placement, QueuedResourceSet, QueuedResourceSetSpec},
 };
 
 /// All that a set may ask for.
@@ -52,6 +53,7 @@ impl Variants {
         let base = QueuedResourceSpec {
             zone: template.zone.clone(),
             project: template.project.clone(),
+            run: template.run.clone(),
             request: template.request.clone(),
             ..QueuedResourceSpec::default()
         };
@@ -107,6 +109,9 @@ impl NewChild {
     pub fn to_object(&self, set: &QueuedResourceSet) -> QueuedResource {
         let name = child_name(&set.name_any(), self.replica, self.serial);
         let mut child = QueuedResource::new(&name, self.variant.spec.clone());
+        if let (Some(run), Some(entry)) = (&mut child.spec.run, set.spec.entry(self.replica)) {
+            add_parameters(run, entry);
+        }
         let given = set.spec.template.metadata.clone().unwrap_or_default();
         child.metadata.namespace = set.namespace();
         child.metadata.labels = given.labels;
@@ -117,6 +122,15 @@ impl NewChild {
         child.annotations_mut().insert(ORIGIN_ANNOTATION.into(), self.variant.origin.as_str().into());
         child.owner_references_mut().extend(set.controller_owner_ref(&()).map(block_owner_deletion));
         child
+    }
+}
+
+/// A parameter replaces a variable of the same name, which is then its default.
+fn add_parameters(run: &mut Run, entry: &Parameters) {
+    let env = run.env.get_or_insert_default();
+    env.retain(|variable| !entry.contains_key(&variable.name));
+    for (name, value) in entry {
+        env.push(Variable { name: name.clone(), value: Some(value.clone()), value_from: None });
     }
 }
 

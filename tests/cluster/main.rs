@@ -33,6 +33,7 @@ mod real_errors;
 mod requests;
 mod rig;
 mod run_scripts;
+mod runs;
 mod sets;
 mod soak;
 mod staying_true;

@@ -16,7 +16,7 @@ use crate::{
     },
     emulator::{
         route::ApiCall,
-        settings::{Failure, Initiator, OpenQuestions, Seconds, WhenFull, ZoneSettings},
+        settings::{Failure, Initiator, OpenQuestions, Seconds, WhenFull, WhenNoGuestAttributes, ZoneSettings},
         state::ResourceName,
     },
 };
@@ -32,7 +32,7 @@ pub enum Workload {
 }
 
 impl World {
-    fn one_of<T, const N: usize>(&self, choices: [T; N]) -> T {
+    pub fn one_of<T, const N: usize>(&self, choices: [T; N]) -> T {
         self.pick(choices).unwrap()
     }
 
@@ -60,6 +60,11 @@ impl World {
             shows_state_data: self.flip(),
             run_end_initiator: self.one_of([Initiator::Service, Initiator::User]),
             expiry_error: Failure::new(self.one_of([4, 8, 13]), "too late"),
+            when_no_guest_attributes: self.one_of([
+                WhenNoGuestAttributes::EmptyEntry,
+                WhenNoGuestAttributes::NoEntry,
+                WhenNoGuestAttributes::NotFound,
+            ]),
             ..OpenQuestions::default()
         };
         self.weather.set(Weather {
@@ -86,11 +91,14 @@ impl World {
             request["spot"] = json!({});
         }
         self.maybe(&mut request, 100, "queueingPolicy", json!({"validUntilDuration": "45s"}));
+        if self.has_runs() {
+            request["run"] = self.run_spec();
+        }
         request
     }
 
     /// Sets the field, so many times in a thousand.
-    fn maybe(&self, spec: &mut Value, chance: u32, field: &str, value: Value) {
+    pub fn maybe(&self, spec: &mut Value, chance: u32, field: &str, value: Value) {
         if self.chance(chance) {
             spec[field] = value;
         }
@@ -149,6 +157,11 @@ impl World {
         self.maybe(&mut spec, 100, "requeue", json!({"unhealthyAfter": "20s"}));
         self.maybe(&mut spec, 300, "updateStrategy", json!({"type": "Recreate"}));
         self.maybe_limit(&mut spec);
+        if self.has_runs() {
+            self.maybe(&mut spec, 700, "parameters", self.parameters());
+            self.maybe(&mut spec, 600, "parallelism", self.one_of([1, 2]).into());
+            self.maybe(&mut spec, 300, "requeue", json!({"runFailures": 1}));
+        }
         self.log(|| format!("user: apply s {spec}"));
         self.create(QueuedResourceSet::new("s", from_value(spec).unwrap()));
     }
@@ -176,6 +189,7 @@ impl World {
             (0..=4, Workload::Resources) => self.apply_resource(),
             (0, Workload::Set) => self.apply_set(),
             (1..=6, Workload::Set) => self.edit_set(),
+            (7 | 8 | 11 | 12, _) if self.has_runs() => self.script_acts(),
             (..=10, _) => self.touch_resource(),
             (11..=15, _) => self.google_acts(),
             (16 | 17, _) => self.change_a_zone(),
@@ -190,6 +204,7 @@ impl World {
                 self.log(|| "user: delete s".into());
                 return self.delete(&*set);
             }
+            1 | 2 | 9 if set.spec.parameters.is_some() => json!({"parameters": self.parameters()}),
             1 | 2 => json!({"replicas": self.one_of([0, 1, 2, 3])}),
             3 => json!({"suspend": !set.spec.is_suspended()}),
             4 => json!({"template": {"spec": self.request()}}),
@@ -328,6 +343,7 @@ impl World {
         self.weather.set(Weather::default());
         let mut cloud = self.cloud.borrow_mut();
         cloud.settings.zones.clear();
+        cloud.settings.guest.attributes_disabled = false;
         for request in cloud.requests.values_mut() {
             request.disguise = None;
             request.nodes.iter_mut().for_each(|node| node.condition.health = None);

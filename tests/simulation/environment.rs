@@ -91,8 +91,13 @@ impl ResourceEnvironment for Environment {
 
     fn reinstate_addresses(&self, _: &ObjectKey) {}
 
-    async fn metadata(&self, _: &QueuedResource) -> Result<SourcedValues, SourceError> {
-        Ok(SourcedValues::default())
+    async fn metadata(&self, object: &QueuedResource) -> Result<SourcedValues, SourceError> {
+        let mut values = SourcedValues::default();
+        // This key has the emulator report for the workers.
+        if let Some(script) = object.spec.run.as_ref().and_then(|run| run.script.clone()) {
+            values.metadata.insert("tpuq-run-script".into(), script);
+        }
+        Ok(values)
     }
 }
 

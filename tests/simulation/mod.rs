@@ -10,6 +10,8 @@ mod link;
 mod operator;
 mod oracle;
 mod run;
+mod run_oracle;
+mod scripts;
 mod set_oracle;
 mod watch;
 mod world;

@@ -18,11 +18,12 @@ use crate::{
         conditions::Conditions,
         has_finalizer, is_deleting,
         resource::{Management, QueuedResource},
-        status::{Phase, Status},
+        status::{OutcomeReason, Phase, Status},
     },
     cloud::Location,
     emulator::{
         render::node_state,
+        reports::EmulatedResult,
         route::ApiCall,
         state::{EmulatedRequest, EmulatedState, Emulator, ResourceName},
     },
@@ -45,6 +46,8 @@ pub struct Oracle {
     pub successors: BTreeMap<String, String>,
     pub sets: SetHistory,
     pub last_occupied: BTreeMap<ResourceName, Timestamp>,
+    /// How each script ended, by its request's creation time.
+    pub run_ends: BTreeMap<Timestamp, EmulatedResult>,
     last_usable: BTreeMap<Timestamp, Timestamp>,
 }
 
@@ -160,6 +163,7 @@ impl World {
         } else if call.method.ends_with("delete") {
             let asked = if deleting { !object.spec.retains() } else { ended };
             self.require(asked, || format!("no harm: nothing asked for the request of {name} to be deleted"));
+            self.judge_keep(&object, &status);
         } else {
             let value = object.annotations().get(crate::api::RESET_ANNOTATION);
             self.require(value.is_some() && !deleting && !ended, || {
@@ -213,7 +217,12 @@ impl World {
         self.require(old.outcome.is_none() || old.outcome == new.outcome, || format!("the outcome of {name} changed"));
         if old.outcome.is_none() && new.outcome.is_some() {
             let over = object.spec.deadline(new.active_time.or(Some(now))).is_some_and(|deadline| deadline <= now);
-            self.require(over || !found.is_some_and(|(_, it)| is_live(it)), || {
+            let has_a_result = new
+                .outcome
+                .as_ref()
+                .is_some_and(|it| matches!(it.reason, OutcomeReason::Succeeded | OutcomeReason::RunFailed));
+            self.judge_result(object, new);
+            self.require(over || has_a_result || !found.is_some_and(|(_, it)| is_live(it)), || {
                 format!("no harm: {name} ends, and is alive")
             });
         }
@@ -233,7 +242,8 @@ impl World {
         let expected: &[_] = match new.phase {
             None => &[],
             Some(Phase::Ready) => &["Ready"],
-            Some(Phase::Completed | Phase::Released) => &["Complete"],
+            Some(Phase::Succeeded) => &["Complete"],
+            Some(Phase::Completed | Phase::Released) if object.spec.run.is_none() => &["Complete"],
             Some(Phase::Pending | Phase::Queued | Phase::Provisioning | Phase::Unhealthy | Phase::Deleting) => {
                 &["!Ready", "Reconciling"]
             }

@@ -70,6 +70,9 @@ impl Run {
     fn story(&mut self) -> Result<(), String> {
         let world = self.world.clone();
         let workload = if world.chance(400) { Workload::Set } else { Workload::Resources };
+        if world.chance(300) {
+            world.use_runs();
+        }
         if workload == Workload::Set {
             world.apply_set();
             if world.chance(400) {
@@ -188,8 +191,10 @@ impl Run {
                             }))
                 }
                 Some(Phase::Ready) => {
-                    let lasting =
-                        object.spec.deadline(status.active_time).is_none() && !status.conditions.is_false(SYNCED);
+                    // Every script here ends, and its TPU has to be given back then.
+                    let lasting = object.spec.run.is_none()
+                        && object.spec.deadline(status.active_time).is_none()
+                        && !status.conditions.is_false(SYNCED);
                     lasting && recorded(&cloud, status).is_some_and(|(_, it)| is_usable(it, world.now()))
                 }
                 _ if object.spec.active_until.is_some() => false,
@@ -238,6 +243,11 @@ impl Run {
                 _ if slot.stop.is_none() && !set.spec.is_suspended() && is_refused_everywhere(slot.replica) => {
                     status.phase == Some(SetPhase::Degraded)
                 }
+                // Those that are refused keep their turns.
+                Some(SetPhase::Waiting) if slot.waiting_since.is_none() && slot.stop.is_none() => {
+                    let seekers = status.slots.iter().filter(|slot| slot.waiting_since.is_some()).count();
+                    set.spec.parallelism.is_some_and(|limit| seekers >= limit.try_into().unwrap())
+                }
                 Some(SetPhase::Waiting) | None => false,
                 _ if slot.stop.is_none() && !set.spec.is_suspended() => false,
                 _ => {
@@ -257,6 +267,7 @@ impl Run {
         let world = self.world.clone();
         let end = world.clock.get() + span;
         loop {
+            world.record_run_ends();
             self.step();
             if let Some(broken) = world.oracle.borrow_mut().broken.take() {
                 return Err(broken);

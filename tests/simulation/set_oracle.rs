@@ -63,7 +63,10 @@ impl SetHistory {
         if phase(new) == Some(Phase::Ready) && old.and_then(phase) != Some(Phase::Ready) {
             history.became_ready_at = Some(now);
         }
-        history.could_win |= matches!(status.phase, Some(Phase::Ready | Phase::Completed | Phase::Released));
+        history.could_win |= matches!(
+            status.phase,
+            Some(Phase::Ready | Phase::Succeeded | Phase::RunFailed | Phase::Completed | Phase::Released)
+        );
     }
 }
 
@@ -124,7 +127,7 @@ impl Transition<'_> {
         }
         for name in &still_named {
             let Some(child) = self.world.stored::<QueuedResource>(name) else { continue };
-            if is_live(&child) && is_fallback(&child) && !self.may_have_won(&child) && !self.is_adopting() {
+            if is_live(&child) && is_fallback(&child) && !self.may_have_won(&child) && !self.world.is_adopting() {
                 let allowed = self.calls_for_fallback(&child);
                 self.world.require(allowed, || format!("no waste: the spec does not call for the fallback {name}"));
             }
@@ -155,12 +158,6 @@ impl Transition<'_> {
 
     fn has_lasted(&self, since: Option<Timestamp>, duration: SignedDuration) -> bool {
         since.is_some_and(|since| since + duration <= self.world.now())
-    }
-
-    /// A set takes no other step until it owns all of its children.
-    fn is_adopting(&self) -> bool {
-        let ownerless = self.world.all::<QueuedResource>().iter().any(|child| child.owner_references().is_empty());
-        ownerless || self.is_recent(self.world.oracle.borrow().sets.last_ownerless)
     }
 
     fn has_timed_out(&self, action: OnTimeout) -> bool {
@@ -202,7 +199,17 @@ impl Transition<'_> {
         let restarted = self.before.revision != self.after.revision || self.before.requeues < self.after.requeues;
         let unnoticed = restarted && self.is_recent(history.accepted_at) && !self.was_winner(&name);
 
-        self.spec.is_suspended() || lost || recreated || unwanted_fallback || stopped || unhealthy || unnoticed
+        let not_begun = active_time.is_none() || self.is_recent(active_time);
+        let entry_edited = self.before.parameters != self.after.parameters && not_begun;
+
+        entry_edited
+            || self.spec.is_suspended()
+            || lost
+            || recreated
+            || unwanted_fallback
+            || stopped
+            || unhealthy
+            || unnoticed
     }
 
     fn is_covered_by_wait(&self, child: &QueuedResource) -> bool {
@@ -217,8 +224,9 @@ impl Transition<'_> {
             && self.before.last_outcome.as_ref().is_some_and(|outcome| {
                 matches!(outcome.reason, OutcomeReason::Completed | OutcomeReason::Released)
                     && outcome.while_queued.is_none()
+                    && !self.spec.has_run()
             });
-        record_deleted || (self.edited && !finished)
+        record_deleted || ((self.edited || self.before.parameters != self.after.parameters) && !finished)
     }
 }
 
@@ -236,12 +244,20 @@ impl World {
         });
     }
 
+    /// A set takes no other step until it owns all of its children.
+    fn is_adopting(&self) -> bool {
+        let ownerless = self.all::<QueuedResource>().iter().any(|child| child.owner_references().is_empty());
+        let last_ownerless = self.oracle.borrow().sets.last_ownerless;
+        ownerless || last_ownerless.is_some_and(|time| self.now().duration_since(time) < OLDEST_VIEW)
+    }
+
     pub fn children(&self) -> Vec<Arc<QueuedResource>> {
         self.all::<QueuedResource>().into_iter().filter(|object| object.labels().contains_key(SET_LABEL)).collect()
     }
 
     fn judge_set_status(&self, spec: &QueuedResourceSetSpec, old: &SetStatus, new: &SetStatus) {
         let edited = old.observed_generation != new.observed_generation;
+        self.judge_sweep(spec, old, new, self.is_adopting());
         let still_named: Vec<_> = new.slots.iter().flat_map(named).collect();
         for name in old.slots.iter().flat_map(named).filter(|name| !still_named.contains(name)) {
             self.oracle.borrow_mut().sets.children.entry(name).or_default().dropped = true;

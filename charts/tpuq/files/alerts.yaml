@@ -25,6 +25,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: A TPU bills and cannot be used. See `kubectl get qr -A -o wide`.
+      - alert: TpuqRunSilent
+        expr: sum(tpuq_silent_runs{job="tpuq"}) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: A run does not report, so its TPU is kept and bills. Its RUN is Unknown in `kubectl get qr -A`.
       - alert: TpuqBlocked
         expr: sum(tpuq_objects{job="tpuq", phase=~"Blocked|Degraded"}) > 0
         for: 30m

@@ -3,6 +3,7 @@
 //! No rule lists zones, accelerators or runtimes, and none compares a time with the present: an old
 //! manifest must apply again.
 
+mod run;
 mod set;
 
 use schemars::{Schema, json_schema};
@@ -28,8 +29,8 @@ const CHOOSE_A_TIER: &str = "choose a tier; write \"spot: {}\" for spot (the bra
 
 /// How much text a spec may hold, which leaves room for status in etcd's 1.5 MiB.
 const MOST_CHARACTERS: u32 = 1_200_000;
-const TOO_LARGE: &str = "this leaves no room for status: metadata may have 1,200,000 characters in all, less 400 for \
-    each replica of a set; move large values to a ConfigMap, and name it in metadataFrom";
+const TOO_LARGE: &str = "this leaves no room for status: metadata, run and parameters may have 1,200,000 characters in \
+    all, less 400 for each replica of a set; move large values to a ConfigMap, and name it in metadataFrom";
 
 /// A CEL expression for the characters in the values of a map.
 fn values_size(map: &str) -> String {
@@ -132,6 +133,8 @@ fn management_rules(spec: &mut Value) {
         format!("!({NAMES_A_TIER} || has(self.tpu) || has(self.queueingPolicy) || has(self.runDuration))");
     let fix = "Adopt and Observe take the request as it is; leave out tpu, the tier, queueingPolicy and runDuration";
     add_rule(spec, "", rule_at(".management", if_existing(&has_no_request), fix));
+    let fix = "a script can only be given to a new request, as its start-up script; leave out run, or management";
+    add_rule(spec, "", rule_at(".run", if_existing("!has(self.run)"), fix));
 
     let observer_never_deletes = format!(
         "{mode} != 'Observe' || !(has(self.maxActiveDuration) || has(self.activeUntil) \
@@ -173,6 +176,7 @@ fn limit_rules(spec: &mut Value) {
 
 fn request_rules(spec: &mut Value) {
     tier_rules(spec);
+    run::run_rules(spec);
     add_rule(spec, "", scheduling_agrees());
     let policies = ["validUntilDuration", "validUntilTime", "validAfterDuration", "validAfterTime", "validInterval"];
     let fix = "set one queueing policy; for both a start and an end, write validInterval: {startTime, endTime}";
@@ -264,9 +268,13 @@ fn node_rules(node: &mut Value) {
     );
     let fix = "set one of configMapKeyRef and secretKeyRef";
     add_rule(node, "metadataFrom.[]", rule("has(self.configMapKeyRef) != has(self.secretKeyRef)", fix));
-    for source in ["configMapKeyRef", "secretKeyRef"] {
+    key_ref_rules(schema_at(node, "metadataFrom.[]"), &["configMapKeyRef", "secretKeyRef"]);
+}
+
+fn key_ref_rules(source: &mut Value, fields: &[&str]) {
+    for field in fields {
         let fix = "write the name of an object in this namespace";
-        add_rule(node, &format!("metadataFrom.[].{source}.name"), rule("self.matches('^[a-z0-9][a-z0-9.-]*$')", fix));
+        add_rule(source, &format!("{field}.name"), rule("self.matches('^[a-z0-9][a-z0-9.-]*$')", fix));
     }
 }
 

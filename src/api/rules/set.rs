@@ -4,8 +4,13 @@ use serde_json::{Value, json};
 
 use super::{
     CHOOSE_A_TIER, MOST_CHARACTERS, NAMES_A_TIER, TOO_LARGE, add_rule, limit_rules, metadata_size, node_rules,
-    publish_rules, request_rules, rule, rule_at, schema_at, tier_rules, values_size,
+    publish_rules, request_rules, rule, rule_at,
+    run::{run_size, sweep_rules},
+    schema_at, tier_rules, values_size,
 };
+
+/// A CEL expression for how many replicas there are.
+const COUNT: &str = "(has(self.parameters) ? size(self.parameters) : self.replicas)";
 
 pub fn set(root: &mut Value) {
     let fix = "a set's name is a label on its QueuedResources; use at most 63 characters";
@@ -17,6 +22,7 @@ pub fn set(root: &mut Value) {
     publish_rules(schema_at(spec, "publish"));
     template_rules(schema_at(spec, "template"));
     placement_rules(spec);
+    sweep_rules(spec);
     exclusive_resource_rules(spec);
     add_rule(spec, "", rule_at(".template", format!("{} <= {MOST_CHARACTERS}", size()), TOO_LARGE));
 
@@ -42,7 +48,9 @@ fn size() -> String {
             "(has(self.placements) ? self.placements.map(p, has(p.node) ? {} : 0).sum() : 0)",
             metadata_size("p.node")
         ),
-        "400 * self.replicas".into(),
+        run_size("self.template.spec.run"),
+        "(has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0)".into(),
+        format!("400 * {COUNT}"),
     ]
     .join(" + ")
 }
@@ -130,7 +138,7 @@ fn exclusive_resource_rules(spec: &mut Value) {
         add_rule(
             spec,
             "",
-            rule_at(".replicas", format!("self.replicas <= 1 || ({} && {placed})", of_template_node(test)), fix),
+            rule_at(".replicas", format!("{COUNT} <= 1 || ({} && {placed})", of_template_node(test)), fix),
         );
     }
 }

@@ -35,14 +35,15 @@ metadata() {
   curl --disable --silent --noproxy '*' --max-time 10 --header 'Metadata-Flavor: Google' "$@"
 }
 
-# download NAME: saves an instance attribute as $STATE/NAME. Fails only if there is no such attribute.
+# download NAME [FILE]: saves an instance attribute in $STATE, by default under its own name. Fails only if there
+# is no such attribute.
 download() {
-  local status
+  local status file=$STATE/${2:-$1}
   while true; do
-    status=$(metadata --output "$STATE/$1" --write-out '%{http_code}' "$METADATA/attributes/$1") || status=none
+    status=$(metadata --output "$file" --write-out '%{http_code}' "$METADATA/attributes/$1") || status=none
     case $status in
       200) return 0 ;;
-      404) : >"$STATE/$1" && return 1 ;;
+      404) : >"$file" && return 1 ;;
     esac
     log "cannot read the attribute $1 (HTTP status: $status); trying again"
     sleep 2
@@ -55,7 +56,7 @@ require() {
 
 # Reads the script's variables, and notes the values that come from Secrets.
 load_variables() {
-  local entry name value secret_names
+  local entry name value secret_names secret_keys key
   download tpuq-run-env
   download tpuq-run-secrets
   secret_names=" $(<"$STATE/tpuq-run-secrets") "
@@ -70,7 +71,13 @@ load_variables() {
       add_secret "$value"
     fi
   done <"$STATE/tpuq-run-env"
-  rm -f "$STATE/tpuq-run-env"
+  # The script can read and print the values that the node's own metadata has from Secrets, too.
+  download tpuq-run-secret-keys
+  read -r -a secret_keys <"$STATE/tpuq-run-secret-keys"
+  for key in "${secret_keys[@]}"; do
+    download "$key" secret && add_secret "$(<"$STATE/secret")"
+  done
+  rm -f "$STATE/tpuq-run-env" "$STATE/secret"
   # Longest first, so that a secret which holds another is masked whole.
   if ((${#secrets[@]} > 0)); then
     mapfile -d '' secrets < <(printf '%s\0' "${secrets[@]}" | sort -z -n -r | cut -z -d ' ' -f 2-)

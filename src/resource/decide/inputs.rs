@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 
 use crate::{
+    admission::rate_limiter::PacedCall,
     api::{
         publish::PublishResult,
         resource::QueuedResource,
         status::{CloudState, Status},
     },
     cloud::{
-        Mutation,
         error::CloudError,
         wire::RemoteResource,
         zone_cache::{ZoneEntry, ZoneView},
@@ -32,7 +32,7 @@ pub struct CachedView {
     /// When a request of ours in this project last went, and so freed quota.
     pub quota_freed_at: Option<Timestamp>,
     /// The call for which the object is waiting in the rate limiter.
-    pub queued_for: Option<Mutation>,
+    pub queued_for: Option<PacedCall>,
     pub published: Option<PublishResult>,
 }
 

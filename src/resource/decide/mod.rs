@@ -12,6 +12,7 @@ mod outcome;
 mod ownership;
 mod release;
 mod reset;
+mod run;
 mod settle;
 mod stage;
 mod status;
@@ -32,7 +33,9 @@ pub use self::{
 use super::identity::Identity;
 use crate::{
     api::{
-        FINALIZER, has_finalizer, is_deleting,
+        FINALIZER,
+        conditions::FINISHED,
+        has_finalizer, is_deleting,
         node::Node,
         reason::Reason,
         resource::QueuedResource,
@@ -125,6 +128,9 @@ fn fill_in(
         && !is_deleting(object)
     {
         published.set_condition(&mut status.conditions, now);
+    }
+    if let Some(outcome) = &status.outcome {
+        status.conditions.set_true(FINISHED, outcome.reason.phase().into(), "Nothing more will run.", outcome.time);
     }
     let generation = object.metadata.generation.unwrap_or_default();
     status.observed_generation = Some(generation);

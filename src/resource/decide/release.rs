@@ -4,6 +4,7 @@ use super::{
     errors::is_news,
     inputs::{Inputs, Presence},
     ownership::{Ownership, ownership},
+    run::kept_until,
     settle::{is_settled, operation_state, running_create, settled_at},
     status::{record_released, record_request, set_phase},
     step::{Next, Pace, Step},
@@ -36,7 +37,7 @@ pub fn release(inputs: &Inputs, status: &mut Status) -> Step {
     }
     match inputs.presence() {
         Presence::NotRead if list_has_news(inputs, status) => Step::Now(Next::Get),
-        Presence::NotRead => Step::GetBefore(Mutation::Delete),
+        Presence::NotRead => kept_until(inputs, status).map_or(Step::GetBefore(Mutation::Delete), Step::WatchUntil),
         Presence::ReadFailed(error) => on_error(inputs, status, error),
         Presence::Absent => on_absent(inputs, status),
         Presence::Present(remote) => match ownership(inputs, status, remote) {
@@ -64,6 +65,10 @@ fn keeps_dead_state(status: &Status, remote: &RemoteResource) -> bool {
 fn delete(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step {
     if !keeps_dead_state(status, remote) {
         record_request(inputs, status, remote);
+    }
+    if let Some(time) = kept_until(inputs, status) {
+        status.conditions.remove(SYNCED);
+        return Step::WatchUntil(time);
     }
     if let Some(error) = refusal_to_report(inputs, remote) {
         report_error(inputs, status, "Google has not deleted it.", error);

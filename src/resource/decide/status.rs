@@ -11,8 +11,9 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::SYNCED,
+        conditions::{SYNCED, Summary},
         reason::Reason,
+        run::RunState,
         status::{Outcome, Phase, Status},
         time::whole_seconds,
     },
@@ -23,8 +24,12 @@ use crate::{
 };
 
 pub fn set_phase(status: &mut Status, phase: Phase, reason: &Reason, message: &str, now: Timestamp) {
+    show(status, phase, phase.summary(), reason, message, now);
+}
+
+fn show(status: &mut Status, phase: Phase, summary: Summary, reason: &Reason, message: &str, now: Timestamp) {
     status.phase = Some(phase);
-    status.conditions.summarize(phase.summary(), reason, message, now);
+    status.conditions.summarize(summary, reason, message, now);
     status.message = status.conditions.primary().map(|condition| condition.message.clone());
 }
 
@@ -60,8 +65,19 @@ pub fn record_request(inputs: &Inputs, status: &mut Status, remote: &RemoteResou
 pub fn record_outcome(inputs: &Inputs, status: &mut Status, verdict: Verdict) -> Step {
     let Verdict { reason, message } = verdict;
     let while_queued = outcome::was_seen_queued(inputs, status).then_some(true);
-    set_phase(status, reason.phase(), &reason.phase().into(), &message, inputs.now);
-    status.outcome = Some(Outcome { reason, message, time: inputs.now, while_queued });
+    let mut outcome =
+        Outcome { while_queued, ..Outcome::new(reason, message, inputs.now, inputs.object.spec.run.is_some()) };
+    if outcome.run_unfinished.is_some() {
+        outcome.message.push_str(" The script had not succeeded.");
+    }
+    show(status, reason.phase(), outcome.summary(), &reason.phase().into(), &outcome.message, inputs.now);
+    status.outcome = Some(outcome);
+    if let Some(run) = &mut status.run
+        && !matches!(run.state, RunState::Succeeded | RunState::Failed)
+    {
+        run.state = RunState::Unknown;
+        run.message = Some("The request ended before the script had a result.".into());
+    }
     status.conditions.remove(SYNCED);
     status.nodes.clear();
     Step::Continue

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 
 use super::{inputs::Inputs, stage::is_owner};
 use crate::{
+    admission::rate_limiter::PacedCall,
     api::{
         is_deleting,
         status::Status,
@@ -24,9 +25,13 @@ pub enum Step {
     WhenDue(Next),
     /// The GET that leads to this call, unless the object is backing off or waiting for its turn.
     GetBefore(Mutation),
+    /// This read of a slice's reports, unless the object is waiting for its turn.
+    ReadReports(Next),
     BackOff(Pace),
     /// Nothing, until the zone's list or a limit in the spec calls for it.
     Watch,
+    /// The same, but no longer than until this time.
+    WatchUntil(Timestamp),
     /// Nothing until this time, whatever the zone's list shows.
     SleepUntil(Timestamp),
     /// Nothing, until the object is edited.
@@ -55,6 +60,11 @@ pub enum Next {
     GetFull,
     GetNodes(Vec<String>),
     GetOperation(Mutation),
+    /// Read the reports of a slice's workers if the rate limiter allows it, and otherwise join its queue.
+    ReadReports {
+        node: String,
+        workers: usize,
+    },
     /// Make the call if the rate limiter allows it, and otherwise join its queue.
     Mutate(Mutation),
     /// End the reconcile, and keep the place in the rate limiter's queue.
@@ -67,7 +77,7 @@ pub enum Next {
 pub struct Requeue {
     /// When to call Google again.
     pub retry_at: Option<Timestamp>,
-    /// When a limit in the spec runs out.
+    /// When a limit in the spec runs out, or a run needs attention.
     pub deadline: Option<Timestamp>,
     /// Whether the zone's poller should wake the object.
     pub watch_zone: bool,
@@ -82,12 +92,20 @@ impl Step {
         let when_due = |read| backing_off_until(inputs).map_or((read, watching), retry_at);
         Some(match self {
             Self::Continue => return None,
-            Self::Now(next) => (next, watching),
             Self::WhenDue(read) => when_due(read),
-            Self::GetBefore(mutation) if inputs.view.queued_for == Some(mutation) => (Next::AwaitTurn, watching),
+            Self::GetBefore(mutation) if inputs.view.queued_for == Some(PacedCall::Mutation(mutation)) => {
+                (Next::AwaitTurn, watching)
+            }
             Self::GetBefore(_) => when_due(Next::Get),
+            Self::ReadReports(_) if inputs.view.queued_for == Some(PacedCall::ReportRead) => {
+                (Next::AwaitTurn, watching)
+            }
+            Self::Now(next) | Self::ReadReports(next) => (next, watching),
             Self::BackOff(pace) => retry_at(next_retry(inputs, pace)),
             Self::Watch => (Next::Requeue, watching),
+            Self::WatchUntil(time) => {
+                (Next::Requeue, Requeue { deadline: earliest([Some(time), watching.deadline]), ..watching })
+            }
             Self::SleepUntil(time) => (Next::Requeue, Requeue { retry_at: Some(time), ..Requeue::default() }),
             Self::Idle => (Next::Requeue, Requeue::default()),
         })

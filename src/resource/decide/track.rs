@@ -6,7 +6,7 @@ use super::{
     nodes::{self, NodeList},
     outcome,
     ownership::{Ownership, ownership},
-    reset,
+    reset, run,
     status::{record_outcome, record_request, set_phase},
     step::{Next, Pace, Step},
 };
@@ -24,12 +24,20 @@ use crate::{
 };
 
 pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
+    if let Some(step) = run::record_success(inputs, status) {
+        return step;
+    }
     let remote = match inputs.presence() {
         Presence::ReadFailed(error) => return on_error(inputs, status, error),
         Presence::Present(remote) if ownership(inputs, status, remote) == Ownership::Ours => {
             record_request(inputs, status, remote);
-            let ended = outcome::from_state(inputs, status, remote);
-            if let Some(verdict) = ended.or_else(|| outcome::from_limits(inputs, status, remote)) {
+            if let Some(verdict) = outcome::from_state(inputs, status, remote) {
+                return record_outcome(inputs, status, verdict);
+            }
+            if let Some(step) = run::read_before_limit(inputs, status) {
+                return step;
+            }
+            if let Some(verdict) = outcome::from_limits(inputs, status, remote) {
                 return record_outcome(inputs, status, verdict);
             }
             Some(remote)
@@ -59,6 +67,9 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
         return step;
     }
     update_synced(inputs, status);
+    if inputs.object.spec.run.is_some() && remote.is_some_and(|remote| remote.state() == RequestState::Active) {
+        return run::follow(inputs, status);
+    }
     Step::Watch
 }
 

@@ -18,7 +18,9 @@ use crate::{
 pub fn pick_winner(replica: &mut Replica, effects: &mut Effects) {
     let candidates = candidate_children(replica);
     let done = candidates.iter().find(|child| child.has_done_its_job());
-    let Some(winner) = done.or_else(|| candidates.iter().find(|child| child.is_ready())) else { return };
+    let ready = || candidates.iter().find(|child| child.is_ready());
+    let failed = || candidates.iter().find(|child| child.has_failed_its_run());
+    let Some(winner) = done.or_else(ready).or_else(failed) else { return };
     replica.state = ReplicaState::Active { serving: Some(winner.serial), attempt: None };
     replica.updating = false;
 

@@ -13,6 +13,7 @@ use crate::{
 };
 
 pub fn cancel_unwanted(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    reinstate_leftovers(inputs, replica);
     let Some(attempt) = replica.attempt() else { return };
     let called_for =
         inputs.spec.falls_back() && timeout::deadline(inputs, attempt).is_some_and(|time| time <= inputs.now);
@@ -36,6 +37,22 @@ pub fn cancel_unwanted(inputs: &SetInputs, replica: &mut Replica, effects: &mut 
     }
     if !called_for && let Some(attempt) = replica.attempt_mut() {
         attempt.last_fallback_joined = None;
+    }
+}
+
+/// A fallback that was taken back while the spec had no place for it gets its place once there is one.
+fn reinstate_leftovers(inputs: &SetInputs, replica: &mut Replica) {
+    for leftover in replica.candidates().into_iter().filter(|candidate| candidate.role == Role::Leftover) {
+        let Some(child) = replica.child(leftover.serial) else { continue };
+        let Some(attempt) = replica.attempt_mut() else { return };
+        if child.origin == Some(Origin::Fallback)
+            && child.is_known_to_wait()
+            && let Some(role) = placement::matching_role(inputs, attempt, &child, Origin::Fallback)
+        {
+            attempt.remove(leftover.serial);
+            placement::add_existing(inputs, attempt, &child, role);
+            attempt.waiting_since.get_or_insert(inputs.now);
+        }
     }
 }
 

@@ -6,6 +6,8 @@
 mod attempt;
 mod effects;
 mod fallback;
+mod parallelism;
+mod parameters;
 mod placement;
 mod replica;
 mod requeue;
@@ -26,7 +28,8 @@ use jiff::Timestamp;
 
 use self::{
     effects::Effects,
-    replica::{Replica, ReplicaState, Role},
+    parallelism::Turns,
+    replica::{Replica, Role},
 };
 use super::{
     child::{Child, Serial},
@@ -139,6 +142,7 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
         for replica in replicas.values_mut() {
             advance(inputs, replica, &mut effects);
         }
+        seek_in_turn(inputs, &mut replicas, &children, &mut effects);
         update::recreate(inputs, &mut replicas, &mut effects);
         actions = creations(inputs, &replicas);
         actions.extend(deletions(&replicas, &children));
@@ -160,13 +164,14 @@ fn wind_down(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     if replica.serving_child().is_some_and(|child| child.status.has_ended()) {
         return;
     }
+    stop::end_keep_if_asked(inputs, replica, effects);
     usage::enforce_limits(inputs, replica, effects);
     if inputs.spec.is_suspended() && replica.stop().is_none() {
         replica.start_over(inputs);
     }
 }
 
-/// The life of a replica. Each step may leave it in another state, which the next step then finds.
+/// The life of a replica, but for the search for a TPU. Each step may leave it in another state, which the next step then finds.
 fn advance(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     usage::count(inputs, replica);
     stop::resume_if_allowed(inputs, replica, effects);
@@ -175,17 +180,28 @@ fn advance(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     // Before the limits, so that a run which has just ended by itself is recorded as that.
     attempt::pick_winner(replica, effects);
     serving::follow(inputs, replica, effects);
+    parameters::follow_edit(inputs, replica, effects);
+    stop::end_keep_if_asked(inputs, replica, effects);
     usage::enforce_limits(inputs, replica, effects);
-    match replica.state {
-        ReplicaState::Stopped(_) => {}
-        ReplicaState::Active { .. } if inputs.spec.is_suspended() => replica.start_over(inputs),
-        ReplicaState::Active { .. } => {
-            serving::replace_unhealthy(inputs, replica, effects);
-            attempt::seek(inputs, replica, effects);
-        }
+    if replica.stop().is_none() && inputs.spec.is_suspended() {
+        replica.start_over(inputs);
+    } else if replica.stop().is_none() {
+        serving::replace_unhealthy(inputs, replica, effects);
     }
     if replica.has_finished() || !inputs.spec.recreates() {
         replica.updating = false;
+    }
+}
+
+fn seek_in_turn(inputs: &SetInputs, replicas: &mut Replicas, children: &[Arc<Child>], effects: &mut Effects) {
+    if inputs.spec.is_suspended() {
+        return;
+    }
+    let mut turns = Turns::of(inputs, replicas, children);
+    for replica in replicas.values_mut() {
+        if replica.stop().is_none() && turns.take(replica) {
+            attempt::seek(inputs, replica, effects);
+        }
     }
 }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{SetInputs, usage};
+use super::{SetInputs, parameters, usage};
 use crate::{
     api::{
         conditions::clip,
@@ -24,10 +24,14 @@ pub struct Replica {
     /// All that bear its number, wanted or not.
     pub children: Vec<Arc<Child>>,
     pub requeues: i64,
+    /// How often its script has failed.
+    pub run_failures: i32,
     pub last_outcome: Option<Outcome>,
     pub usage: usage::Usage,
     /// The template and placements that it last acted on.
     pub revision: String,
+    /// The entry of `parameters` that it last started with.
+    pub parameters: Option<String>,
     /// From when Recreate gives its TPU back until the new one is Ready.
     pub updating: bool,
     pub unknown: UnknownFields,
@@ -130,10 +134,12 @@ impl Replica {
             state: ReplicaState::Active { serving: None, attempt: None },
             children: vec![],
             requeues: 0,
+            run_failures: 0,
             last_outcome: None,
             // Time that the children of an earlier replica of this number used is not this one's.
             usage: usage::Usage { counted_until: Some(inputs.now), ..usage::Usage::default() },
             revision: inputs.variants.revision.clone(),
+            parameters: parameters::entry_digest(inputs, number),
             updating: false,
             unknown: UnknownFields::new(),
         }
@@ -216,6 +222,18 @@ impl Replica {
         self.stop().is_some() && self.last_outcome.as_ref().is_some_and(Outcome::is_work_done)
     }
 
+    /// Whether it has stopped because its script has succeeded. Nothing makes it run again.
+    pub fn has_succeeded(&self) -> bool {
+        self.stop().is_some() && self.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::Succeeded)
+    }
+
+    /// It stays stopped, and the child that was its record is deleted.
+    pub fn drop_record(&mut self) {
+        if let ReplicaState::Stopped(stop) = &mut self.state {
+            stop.record = None;
+        }
+    }
+
     /// Lets go of one child, whether it serves or is a candidate.
     pub fn let_go(&mut self, inputs: &SetInputs, serial: Serial) {
         if let ReplicaState::Active { serving, attempt } = &mut self.state {
@@ -237,7 +255,7 @@ impl Replica {
         self.last_outcome = Some(Outcome { message: clip(&outcome.message, MESSAGE_LIMIT), ..outcome.clone() });
     }
 
-    pub fn record_outcome(&mut self, reason: OutcomeReason, message: &str, time: Timestamp) {
-        self.last_outcome = Some(Outcome { reason, message: clip(message, MESSAGE_LIMIT), time, while_queued: None });
+    pub fn record_outcome(&mut self, inputs: &SetInputs, reason: OutcomeReason, message: &str) {
+        self.last_outcome = Some(Outcome::new(reason, clip(message, MESSAGE_LIMIT), inputs.now, inputs.spec.has_run()));
     }
 }

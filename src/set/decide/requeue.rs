@@ -25,8 +25,15 @@ pub fn on_serving_ended(inputs: &SetInputs, replica: &mut Replica, child: &Child
     let Some(outcome) = child.outcome() else { return };
     replica.let_go(inputs, child.serial);
     replica.record_child_outcome(outcome);
+    let run_failed = outcome.reason == OutcomeReason::RunFailed;
+    replica.run_failures = replica.run_failures.saturating_add(run_failed.into());
     match reason_to_stop(inputs, replica, outcome.reason) {
         Some(reason) => stop_with_record(inputs, replica, reason, child, effects),
+        None if run_failed => {
+            effects.requeues = effects.requeues.saturating_add(1);
+            let what = format!("runs again after failure {}: {}", replica.run_failures, outcome.message);
+            effects.warning(replica.number, Reason::Requeued, &what);
+        }
         None => ask_again(replica, child, outcome, "asks again", effects),
     }
 }
@@ -93,18 +100,26 @@ pub fn retry_failed_candidates(inputs: &SetInputs, replica: &mut Replica, origin
 
 /// Why the replica may not ask again after this outcome.
 pub fn reason_to_stop(inputs: &SetInputs, replica: &Replica, outcome: OutcomeReason) -> Option<StopReason> {
-    if inputs.spec.requeues_on(outcome) { exhausted(inputs, replica) } else { Some(StopReason::NotRequeued) }
+    let allowed_failures = inputs.spec.requeue.as_ref().and_then(|requeue| requeue.run_failures).unwrap_or_default();
+    match outcome {
+        OutcomeReason::RunFailed if replica.run_failures <= allowed_failures => window_closed(inputs),
+        OutcomeReason::RunFailed | OutcomeReason::Succeeded => Some(StopReason::NotRequeued),
+        _ if inputs.spec.requeues_on(outcome) => exhausted(inputs, replica),
+        _ => Some(StopReason::NotRequeued),
+    }
 }
 
 /// Why the replica may not ask again after any outcome.
 pub fn exhausted(inputs: &SetInputs, replica: &Replica) -> Option<StopReason> {
+    let limit = inputs.spec.requeue.as_ref().and_then(|requeue| requeue.limit);
+    window_closed(inputs).or(limit.filter(|limit| replica.requeues >= *limit).map(|_| StopReason::RequeueLimit))
+}
+
+fn window_closed(inputs: &SetInputs) -> Option<StopReason> {
     let request = &inputs.spec.template.spec.request;
     let run_ends = request.run_duration.as_ref().and_then(|run| Some(run.termination_time.as_ref()?.get()));
-    if earliest([request.window_closes(), run_ends]).is_some_and(|end| end <= inputs.now) {
-        return Some(StopReason::WindowClosed);
-    }
-    let limit = inputs.spec.requeue.as_ref()?.limit?;
-    (replica.requeues >= limit).then_some(StopReason::RequeueLimit)
+    let has_closed = earliest([request.window_closes(), run_ends]).is_some_and(|end| end <= inputs.now);
+    has_closed.then_some(StopReason::WindowClosed)
 }
 
 pub fn count(replica: &mut Replica, effects: &mut Effects) {

@@ -10,7 +10,9 @@ use crate::{
 
 pub fn scale(inputs: &SetInputs, replicas: &mut Replicas, children: &[Arc<Child>], effects: &mut Effects) {
     let (present, wanted) = (replicas.len(), inputs.spec.wanted());
-    if present > wanted {
+    if inputs.spec.parameters.is_some() {
+        replicas.retain(|number, _| inputs.spec.entry(*number).is_some());
+    } else if present > wanted {
         remove_surplus(replicas, present - wanted);
     }
     let mut number = 0;

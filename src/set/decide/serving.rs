@@ -7,7 +7,9 @@ pub fn follow(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) 
     let Some(serial) = replica.serving() else { return };
     match replica.child(serial) {
         Some(child) if child.is_live() => {}
-        Some(child) if !child.deleting => requeue::on_serving_ended(inputs, replica, &child, effects),
+        Some(child) if !child.deleting || child.has_succeeded() => {
+            requeue::on_serving_ended(inputs, replica, &child, effects)
+        }
         Some(_) | None => {
             replica.let_go(inputs, serial);
             effects.normal(replica.number, Reason::Replacing, "asks again, because its QueuedResource was deleted.");
@@ -27,7 +29,7 @@ pub fn replace_unhealthy(inputs: &SetInputs, replica: &mut Replica, effects: &mu
             replica.let_go(inputs, child.serial);
             requeue::count(replica, effects);
             let message = format!("{} was ACTIVE and not Ready for {patience}.", child.name);
-            replica.record_outcome(OutcomeReason::Failed, &message, inputs.now);
+            replica.record_outcome(inputs, OutcomeReason::Failed, &message);
             effects.warning(replica.number, Reason::Requeued, &format!("asks again: {message}"));
         }
     }

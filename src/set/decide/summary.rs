@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::{Halt, Replicas, SetInputs, effects::Effects, replica::Replica, stop, stored, update};
 use crate::{
     api::{
-        conditions::{Condition, SYNCED},
+        conditions::{Condition, FINISHED, SYNCED},
         event::Event,
         lenient::Unreadable,
         reason::Reason,
@@ -40,19 +40,28 @@ pub fn summarize(
     status.replicas = replicas.len().try_into().ok();
     status.ready_replicas = ready.try_into().ok();
     status.updated_replicas = updated.try_into().ok();
+    count_runs(inputs, replicas, status);
     status.selector = Some(format!("{SET_LABEL}={}", inputs.set.name_any()));
 
     let first_in =
         |phase| status.slots.iter().find(|slot| slot.phase == Some(phase)).map(|slot| &replicas[&slot.replica]);
     let holds_anything = children.iter().any(|child| child.may_hold_a_request());
     let is_scaling_down = children.iter().any(|it| it.may_hold_a_request() && !replicas.contains_key(&it.replica));
-    let count = format!("{ready} of {} replicas are ready.", replicas.len());
+    let count = match status.succeeded.zip(status.failed) {
+        Some((succeeded, failed)) => {
+            format!(
+                "Of {} runs, {succeeded} have succeeded, {failed} have failed and {ready} are going.",
+                replicas.len()
+            )
+        }
+        None => format!("{ready} of {} replicas are ready.", replicas.len()),
+    };
     let (phase, reason, message) = if let Some((reason, message)) = explain_halt(inputs) {
         (SetPhase::Degraded, reason, message)
     } else if inputs.spec.is_suspended() && !holds_anything {
         (SetPhase::Suspended, Reason::Suspended, "The set is suspended, and holds nothing.".into())
     } else if let Some((reason, message)) = first_in(SetPhase::Degraded).and_then(|replica| problem(inputs, replica)) {
-        (SetPhase::Degraded, reason, message)
+        (SetPhase::Degraded, reason, if inputs.spec.has_run() { format!("{count} {message}") } else { message })
     } else if let Some(child) = unhealthy_child(replicas) {
         let why = child.status.message.as_deref().unwrap_or_default();
         let message = format!("{count} Replica {} is unhealthy ({}): {why}", child.replica, child.name);
@@ -66,6 +75,8 @@ pub fn summarize(
         (SetPhase::Waiting, Reason::Waiting, format!("{count} Replicas that were scaled away are being given back."))
     } else if ready > 0 {
         (SetPhase::Ready, Reason::Ready, count)
+    } else if inputs.spec.has_run() {
+        (SetPhase::Completed, Reason::Completed, count)
     } else {
         (SetPhase::Completed, Reason::Completed, "No replica is left to run.".into())
     };
@@ -76,7 +87,22 @@ pub fn summarize(
         _ => effects.events.push(Event::normal(phase.into(), &message)),
     }
     update_synced(inputs, children, status, effects);
+    let has_come_to_rest = matches!(phase, SetPhase::Completed | SetPhase::Degraded) && inputs.halt.is_none();
+    if has_come_to_rest && replicas.values().all(|replica| replica.stop().is_some()) {
+        status.conditions.set_true(FINISHED, phase.into(), "Nothing more will run.", inputs.now);
+    } else {
+        status.conditions.remove(FINISHED);
+    }
     set_phase(inputs.set, status, phase, &reason, &message, inputs.now);
+}
+
+fn count_runs(inputs: &SetInputs, replicas: &Replicas, status: &mut SetStatus) {
+    let count = |test: fn(&Replica) -> bool| {
+        let count = replicas.values().filter(|replica| test(replica)).count();
+        count.try_into().ok().filter(|_| inputs.spec.has_run())
+    };
+    status.succeeded = count(Replica::has_succeeded);
+    status.failed = count(|replica| replica.stop().is_some() && !replica.has_finished());
 }
 
 fn unhealthy_child(replicas: &Replicas) -> Option<Arc<Child>> {
@@ -237,6 +263,8 @@ fn describe_wait(inputs: &SetInputs, replica: &Replica) -> String {
     } else if is_backing_off && let Some(outcome) = &replica.last_outcome {
         let (requeues, reason) = (replica.requeues, outcome.reason);
         format!("backs off after {requeues} requeues. It last ended as {reason:?}: {}", outcome.message)
+    } else if replica.attempt().is_none() && !replica.may_hold_a_request() && inputs.spec.parallelism.is_some() {
+        "waits for its turn under parallelism.".into()
     } else if replica.candidates().is_empty() {
         "is giving its TPU back.".into()
     } else {

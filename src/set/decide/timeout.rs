@@ -54,7 +54,7 @@ pub fn give_up(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects)
     let Some((timeout, _)) = inputs.spec.timeout() else { return };
     let message =
         format!("No TPU was Ready within wait.timeout ({timeout}). Raise it, or edit the template, to go on.");
-    replica.record_outcome(OutcomeReason::Expired, &message, inputs.now);
+    replica.record_outcome(inputs, OutcomeReason::Expired, &message);
     let timeout_seconds = Some(timeout.get().as_secs());
     stop::stop(inputs, replica, Stop { timeout_seconds, ..Stop::new(StopReason::TimedOut) }, effects);
 }

@@ -52,15 +52,19 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
         }
         return;
     };
-    let has_run = replica.usage.active_since.is_some() || replica.usage.seconds > 0;
+    // A script may have succeeded while the operator was away, and its child needs a moment to find that out.
+    if inputs.spec.has_run() && replica.serving().is_some() && inputs.now < inputs.policy.informed_at() {
+        return effects.requeue_at(inputs.policy.informed_at());
+    }
+    let has_had_a_tpu = replica.usage.active_since.is_some() || replica.usage.seconds > 0;
     let (outcome, message) = if reason == StopReason::MaxActiveDuration {
         (OutcomeReason::Completed, "It has used its maxActiveDuration.")
-    } else if has_run {
+    } else if has_had_a_tpu {
         (OutcomeReason::Completed, "It has reached activeUntil.")
     } else {
         (OutcomeReason::Expired, "No TPU came before activeUntil. Move that to go on.")
     };
-    replica.record_outcome(outcome, message, inputs.now);
+    replica.record_outcome(inputs, outcome, message);
     stop::stop(inputs, replica, Stop::new(reason), effects);
 }
 

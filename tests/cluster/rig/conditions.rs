@@ -14,8 +14,9 @@ pub fn check(object: &Value) {
     let expected = match phase {
         "Ready" => ["True", "", "", "", ""],
         "Pending" | "Queued" | "Provisioning" | "Unhealthy" | "Deleting" | "Waiting" => ["False", "True", "", "", ""],
-        "Completed" | "Released" => ["", "", "", "True", ""],
-        "Blocked" | "Preempted" | "Expired" | "NoCapacity" | "Rejected" | "Failed" | "Degraded" => {
+        "Completed" | "Released" if object["spec"].get("run").is_some() => ["False", "", "True", "", ""],
+        "Succeeded" | "Completed" | "Released" => ["", "", "", "True", ""],
+        "Blocked" | "RunFailed" | "Preempted" | "Expired" | "NoCapacity" | "Rejected" | "Failed" | "Degraded" => {
             ["False", "", "True", "", ""]
         }
         "Suspended" => ["", "", "", "", "True"],

@@ -174,6 +174,11 @@ impl Namespace {
         }
     }
 
+    /// Undoes [`Self::forbid`].
+    pub fn allow(&self) {
+        self.kubectl(&["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", &self.name], "").ok();
+    }
+
     pub fn kubectl(&self, arguments: &[&str], stdin: &str) -> Ran {
         run(Command::new("kubectl").args(["--namespace", &self.name]).args(arguments), stdin)
     }

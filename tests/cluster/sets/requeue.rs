@@ -47,9 +47,9 @@ fn the_replacement_does_not_wait_for_a_slow_deletion_but_takes_its_quota_at_once
 }
 
 #[test]
-fn the_example_job_deletes_its_own_request_and_runs_once() {
+fn a_job_that_deletes_its_own_request_runs_once() {
     let rig = Rig::new();
-    let mut example = yaml_documents(include_str!("../../../examples/run-once.yaml")).remove(0);
+    let mut example = yaml_documents(include_str!("../fixtures/self-deleting-job.yaml")).remove(0);
     example["metadata"]["name"] = "s".into();
     rig.apply(&example);
     let child = rig.next_child(0, "Ready", &[]);

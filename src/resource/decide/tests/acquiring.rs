@@ -1,6 +1,7 @@
 //! From a new object to a recorded request.
 
 use super::*;
+use crate::admission::rate_limiter::PacedCall;
 
 #[test]
 fn each_refusal_of_a_create_has_its_consequence() {
@@ -152,7 +153,7 @@ fn status_keeps_the_account_of_a_grant_and_the_report_on_publishing() {
 
 #[test]
 fn an_object_that_waits_for_its_turn_makes_no_call_until_something_changes() {
-    let queued = |case: Case, mutation| case.with(|it| it.view.queued_for = Some(mutation));
+    let queued = |case: Case, mutation| case.with(|it| it.view.queued_for = Some(PacedCall::Mutation(mutation)));
     queued(Case::asked(), Mutation::Create).keeps_its_phase_and_does(Next::AwaitTurn);
     queued(Case::asked(), Mutation::Create).spec(&json!({"activeUntil": at(0)})).keeps_its_phase_and_does(Next::Get);
     queued(Case::asked(), Mutation::Create).deleted(0).gives(Reason::Deleting, Next::Get);
