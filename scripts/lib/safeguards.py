@@ -74,8 +74,20 @@ SAFEGUARDS = [
     Safeguard(
         "cancelling an unwanted fallback",
         "src/set/decide/mod.rs",
-        "fallback::cancel_unwanted(inputs, replica, effects);",
-        "",
+        "fallback::cancel_unwanted(inputs, replica, effects);\n    // Before the limits",
+        "// Before the limits",
+    ),
+    Safeguard(
+        "waiting to see whether a preemption killed the script",
+        "src/resource/decide/run/failure.rs",
+        "after(self.failure.seen_at, inputs.policy.settle_time)",
+        "self.failure.seen_at.min(inputs.now)",
+    ),
+    Safeguard(
+        "that a replica which has succeeded stays stopped",
+        "src/set/decide/stop.rs",
+        "if replica.has_succeeded() {",
+        "if false {",
     ),
 ]
 

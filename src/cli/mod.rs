@@ -44,7 +44,7 @@ struct Cli {
 enum Command {
     /// Run the operator
     #[command(after_help = "Example:\n  tpuq run --installation-id research-prod --project ml-research")]
-    Run(Box<run::Run>),
+    Run(Box<run::RunArgs>),
     /// Print the CustomResourceDefinitions
     #[command(after_help = "Example:\n  tpuq crds | kubectl apply --server-side -f -")]
     Crds,

@@ -22,7 +22,7 @@ use crate::{
 };
 
 #[derive(Args)]
-pub struct Run {
+pub struct RunArgs {
     /// Names this installation in the IDs and labels of its cloud requests. Keep it for good, also
     /// when the cluster is rebuilt, and give no two installations the same
     #[arg(long, env = "TPUQ_INSTALLATION_ID", value_name = "ID")]
@@ -71,7 +71,7 @@ pub struct Run {
     google: Google,
 }
 
-impl Run {
+impl RunArgs {
     pub async fn run(mut self) -> anyhow::Result<()> {
         super::start_logging(self.log_format);
         let termination = process::termination()?;

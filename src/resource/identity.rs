@@ -160,6 +160,10 @@ mod tests {
         let fingerprint = fingerprint(&object, &installation);
         assert_eq!(fingerprint, "nllvulkebv4z7ehsojekvamrewmu4ksb");
         assert_eq!(default_id("7b.trainer", &installation, &fingerprint).as_str(), "q7b-trainer-tqhupwsc-nllvulkebv4z");
+
+        let run = json!({"script": "train", "env": [{"name": "LR", "value": "1e-3"}], "keepOnFailure": "30m"});
+        object.spec.run = serde_json::from_value(run).unwrap();
+        assert_eq!(super::fingerprint(&object, &installation), "rstrwukcwzgdfqm42wntcpqdhs7g7tci");
     }
 
     #[test]

@@ -16,7 +16,7 @@ use super::{
 use crate::api::{request::Request, resource::QueuedResourceSpec};
 
 /// The fields of the CRD that are not part of Google's request.
-const TPUQ_ONLY: [&str; 5] = ["management", "deletionPolicy", "maxActiveDuration", "activeUntil", "publish"];
+const TPUQ_ONLY: [&str; 6] = ["management", "deletionPolicy", "maxActiveDuration", "activeUntil", "publish", "run"];
 /// The messages that have a meaning even when they are empty.
 const TIERS: [&str; 3] = ["spot", "bestEffort", "guaranteed"];
 

@@ -88,20 +88,17 @@ fn a_reboot_before_the_end_repeats_the_script_and_one_after_the_end_does_not() {
     let mut rig = Rig::running_scripts();
     rig.apply(&qr("a", script("echo x >>boots; [[ $(wc -l <boots) == 2 ]] || sleep 600")));
     let running = rig.until_run("a", "Running");
-    let (id, boots) = (cloud_id(&running), || {
-        std::fs::read_to_string(rig.cloud.vm_directory(cloud_id(&running)).join("home/boots")).unwrap_or_default()
-    });
-    eventually("the first boot", || boots() == "x\n");
+    let id = cloud_id(&running);
+    let vm = rig.cloud.vm_directory(id);
+    let read = |path: &str| std::fs::read_to_string(vm.join(path)).unwrap_or_default();
+    eventually("the first boot", || read("home/boots") == "x\n");
     rig.kill();
     let reboot = || assert_eq!(rig.cloud.api("POST", &format!("queuedResources/{id}:reset"), json!({})).0, 200);
     reboot();
-    let result = until("the result", || {
-        rig.cloud.reports(id).into_iter().find(|it| it["exitCode"] == 0).ok_or_else(|| "none yet".into())
-    });
+    eventually("the result", || rig.cloud.reports(id).iter().any(|report| report["exitCode"] == 0));
     reboot();
-    eventually("the result again", || rig.cloud.reports(id)[0]["time"] != result["time"]);
-    let home = rig.cloud.vm_directory(id).join("home");
-    assert_eq!(std::fs::read_to_string(home.join("boots")).unwrap(), "x\nx\n");
+    eventually("the next boot", || read("startup.log").contains("is not run again"));
+    assert_eq!(read("home/boots"), "x\nx\n");
     rig.start(&[]);
     rig.until_phase("a", "Succeeded");
 }
