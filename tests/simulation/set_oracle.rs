@@ -24,6 +24,9 @@ use crate::{
 /// How far behind the cluster a set's view of its children can be: a lagging watch, then slow calls.
 const OLDEST_VIEW: SignedDuration = SignedDuration::from_secs(60);
 
+/// From a decision until its status is stored.
+const SLOWEST_WRITE: SignedDuration = SignedDuration::from_millis(2001);
+
 /// What has been true of the children, which a set may act on later.
 #[derive(Default)]
 pub struct SetHistory {
@@ -212,8 +215,13 @@ impl Transition<'_> {
             || unnoticed
     }
 
+    /// As of the decision, which a timeout may overtake on its way to the API server.
     fn is_covered_by_wait(&self, child: &QueuedResource) -> bool {
-        self.calls_for_fallback(child) && self.has_timed_out(OnTimeout::FallBackToOnDemand)
+        let since = self.after.waiting_since.or(self.before.waiting_since);
+        let had_run_out = self.spec.timeout().is_some_and(|(timeout, action)| {
+            action == OnTimeout::FallBackToOnDemand && self.has_lasted(since, timeout.get() + SLOWEST_WRITE)
+        });
+        self.calls_for_fallback(child) && had_run_out
     }
 
     fn may_resume(&self) -> bool {

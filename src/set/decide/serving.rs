@@ -8,7 +8,7 @@ pub fn follow(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) 
     match replica.child(serial) {
         Some(child) if child.is_live() => {}
         Some(child) if !child.deleting || child.has_succeeded() => {
-            requeue::on_serving_ended(inputs, replica, &child, effects)
+            requeue::on_serving_ended(inputs, replica, &child, effects);
         }
         Some(_) | None => {
             replica.let_go(inputs, serial);
