@@ -28,8 +28,8 @@ mod alone {
             for (plural, parent) in NEW_FIELDS {
                 let crd = format!("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/{plural}.tpuq.dev");
                 let path = format!("/spec/versions/0/schema/openAPIV3Schema/properties/{parent}/properties/novel");
-                let patch = json!([{"op": operation, "path": path, "value": {"type": "string"}}]);
-                call("PATCH", &crd, "application/json-patch+json", &patch).unwrap();
+                let change = json!([{"op": operation, "path": path, "value": {"type": "string"}}]);
+                call("PATCH", &crd, "application/json-patch+json", &change).unwrap();
             }
         }
     }
@@ -69,10 +69,10 @@ mod alone {
             (SET, "s", "/status/slots/0/novel"),
         ];
         for (kind, name, pointer) in fields {
-            let patch = json!([{"op": "add", "path": pointer, "value": "kept"}]);
+            let change = json!([{"op": "add", "path": pointer, "value": "kept"}]);
             let path = rig.path(kind, &format!("{name}/status"));
             eventually("the new field to be stored", || {
-                call("PATCH", &path, "application/json-patch+json", &patch).unwrap().pointer(pointer).is_some()
+                call("PATCH", &path, "application/json-patch+json", &change).unwrap().pointer(pointer).is_some()
             });
         }
 

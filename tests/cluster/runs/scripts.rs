@@ -21,7 +21,7 @@ fn a_run_that_is_shorter_than_a_poll_succeeds_and_gives_its_tpu_back() {
 #[test]
 fn one_worker_of_a_multislice_fails_while_the_others_hang() {
     let rig = Rig::running_scripts();
-    let script = r#"[[ $TPUQ_SLICE/$TPUQ_WORKER == 1/2 ]] || sleep 600; printf '\e[31mout of memory\e[0m\n'; exit 7"#;
+    let script = r"[[ $TPUQ_SLICE/$TPUQ_WORKER == 1/2 ]] || sleep 600; printf '\e[31mout of memory\e[0m\n'; exit 7";
     rig.apply(&qr("a", json!({"run": {"script": script}, "entry": {"multisliceParams": {"nodeCount": 2}}})));
     let failed = rig.until_phase("a", "RunFailed");
     let run = &failed["status"]["run"];

@@ -3,6 +3,7 @@
 mod acquiring;
 mod outcomes;
 mod releasing;
+mod runs;
 mod tracking;
 
 use serde_json::{Value, from_value, json};
