@@ -17,7 +17,9 @@ pub fn redact(text: &str, current: &Result<SourcedValues, SourceError>, sent: Op
 /// For a script's output. The wrapper has masked the values that it was sent, so a Secret that has changed or gone
 /// since is no reason to withhold it.
 pub fn redact_output(output: &str, current: &SourcedValues) -> String {
-    mask(output, current.secrets())
+    // `set -x` rewrites the quotes in a value, and a script may print one string of a JSON key.
+    let pieces = current.secrets().flat_map(|secret| secret.split(['\'', '"'])).filter(|piece| piece.len() >= 8);
+    mask(output, current.secrets().chain(pieces))
 }
 
 /// Line by line, as a quote may be cut short. Lines of under four bytes would garble the text and hide nothing.

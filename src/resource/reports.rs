@@ -33,11 +33,11 @@ pub struct WorkerMemory {
     pub heard_at: Timestamp,
     report_time: Timestamp,
     pub start_time: Timestamp,
-    pub exit: Option<Exit>,
+    pub exit: Option<ScriptExit>,
 }
 
 #[derive(Clone, Copy, Debug)]
-pub struct Exit {
+pub struct ScriptExit {
     pub code: u8,
     pub time: Timestamp,
 }
@@ -45,7 +45,7 @@ pub struct Exit {
 #[derive(Clone, Debug)]
 pub struct Failure {
     pub worker: u16,
-    pub exit: Exit,
+    pub exit: ScriptExit,
     /// Fit to show.
     pub log_tail: String,
     /// Since when every read of the slice has shown a failure.
@@ -63,7 +63,7 @@ pub struct SliceRead {
 
 impl SliceRead {
     /// The other workers of a slice often fail because one has, so the first is the one to show.
-    pub fn first_failure(&self) -> Option<(&WorkerReport, Exit)> {
+    pub fn first_failure(&self) -> Option<(&WorkerReport, ScriptExit)> {
         let reports = self.result.iter().flatten().filter(|report| usize::from(report.worker) < self.workers);
         let exits = reports.filter_map(|report| Some((report, exit_of(report)?)));
         exits.filter(|(_, exit)| exit.code != 0).min_by_key(|(report, exit)| (exit.time, report.worker))
@@ -127,6 +127,6 @@ impl WorkerMemory {
     }
 }
 
-fn exit_of(report: &WorkerReport) -> Option<Exit> {
-    Some(Exit { code: report.exit_code?, time: report.end_time.unwrap_or(report.time) })
+fn exit_of(report: &WorkerReport) -> Option<ScriptExit> {
+    Some(ScriptExit { code: report.exit_code?, time: report.end_time.unwrap_or(report.time) })
 }

@@ -26,9 +26,12 @@ fn a_request_goes_through_the_queue_to_ready_and_back() {
 
     let table = rig.kubectl(&["get", "qr", "-o", "wide"], "").ok();
     let words: Vec<_> = table.split_whitespace().collect();
-    assert_eq!(words[..9], ["NAME", "PHASE", "ACCELERATOR", "ZONE", "TIER", "AGE", "CLOUD", "ID", "MESSAGE"]);
-    assert_eq!(words[9..14], ["a", "Ready", "v6e-16", ZONE, "Spot"]);
-    assert_eq!(words[15], id);
+    assert_eq!(
+        words[..11],
+        ["NAME", "PHASE", "ACCELERATOR", "ZONE", "TIER", "RUN", "EXIT", "AGE", "CLOUD", "ID", "MESSAGE"]
+    );
+    assert_eq!(words[11..16], ["a", "Ready", "v6e-16", ZONE, "Spot"]);
+    assert_eq!(words[17], id);
 
     rig.delete_and_wait(QR, "a");
     assert!(rig.cloud.requests().is_empty());

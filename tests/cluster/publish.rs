@@ -242,7 +242,8 @@ fn a_service_that_is_edited_to_another_type_is_repaired() {
         "ipFamilyPolicy": null, "ipFamilies": null});
     rig.patch("Service", "tpu", json!({"spec": edit}));
     rig.until("Service", "tpu", "headless", |it| it["spec"]["clusterIP"] == "None");
-    rig.patch("Service", "tpu", json!({"spec": {"selector": {"app": "other"}}}));
+    let selector = json!({"selector": {"app": "other"}, "ipFamilyPolicy": "SingleStack", "ipFamilies": ["IPv4"]});
+    rig.patch("Service", "tpu", json!({"spec": selector}));
     rig.until("Service", "tpu", "without a selector", |it| it["spec"].get("selector").is_none());
     rig.until("Endpoint", "tpu", "there", |_| true);
 }

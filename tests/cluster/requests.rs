@@ -59,7 +59,8 @@ fn every_example_applies_and_runs() {
     let rig = Rig::new();
     rig.kubectl(&["apply", "-f", repository("examples").to_str().unwrap()], "").ok();
     for set in rig.list(SET) {
-        rig.until(SET, text(&set["metadata"]["name"]), "Ready", |it| it["status"]["phase"] == "Ready");
+        let at_once = set["spec"].get("parallelism").unwrap_or(&set["spec"]["replicas"]);
+        rig.until(SET, text(&set["metadata"]["name"]), "Ready", |it| it["status"]["readyReplicas"] == *at_once);
     }
     let mut objects = rig.list(QR);
     objects.retain(|object| object["metadata"].get("ownerReferences").is_none());

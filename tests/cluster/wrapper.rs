@@ -317,6 +317,14 @@ fn secrets_are_masked_in_the_report_and_the_start_up_log() {
 }
 
 #[test]
+fn a_secret_is_masked_when_bash_requotes_it_or_one_of_its_strings_is_printed() {
+    let variables = [("SECRET_QUOTED", "Tr0ub4dor'horse-staple"), ("SECRET_JSON", r#"{"key": "sk-0123456789abcdef"}"#)];
+    let script = r#"echo "$SECRET_JSON" | cut -d '"' -f 4; set -x; : "$SECRET_QUOTED""#;
+    let run = Run::start_with(script, &variables, json!({}), json!({}));
+    assert_eq!(tail(&run.until_exit()), "***\n+ : '***'\\''***'\n");
+}
+
+#[test]
 fn no_part_of_a_secret_shows_where_output_is_cut_or_unfinished() {
     let long: String = (0..1000).map(|number| format!("k{number}")).collect::<Vec<_>>().concat();
     let cases = [

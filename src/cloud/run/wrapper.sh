@@ -84,7 +84,8 @@ load_variables() {
   fi
 }
 
-# Programs trim what they print, and indent or prefix its lines, so each longer line is masked by itself too.
+# Programs trim what they print, and indent or prefix its lines, so each longer line is masked by itself too. So is
+# each longer piece between quotes: `set -x` rewrites those, and a script may print one string of a JSON key.
 add_secret() {
   local trimmed line
   read -r -d '' trimmed < <(printf %s "$1")
@@ -94,7 +95,7 @@ add_secret() {
     if [[ $line != "$trimmed" ]] && ((${#line} >= 2 * FRAGMENT_BYTES)); then
       secrets+=("${#line} $line")
     fi
-  done < <(printf '%s\n' "$trimmed")
+  done < <(printf '%s\n' "$trimmed" "${trimmed//[\'\"]/$'\n'}" | sort -u)
 }
 
 # Masks secrets in a piece of output, which may begin or end in the middle of one. Drops NULs, as bash must.

@@ -15,6 +15,7 @@ use crate::{
         conditions::SYNCED,
         reason::Reason,
         status::{Phase, Status},
+        time::after,
     },
     cloud::{
         error::CloudError,
@@ -37,7 +38,9 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
             if let Some(step) = run::read_before_limit(inputs, status) {
                 return step;
             }
-            if let Some(verdict) = outcome::from_limits(inputs, status, remote) {
+            if run::last_read_ends(inputs, status).is_none()
+                && let Some(verdict) = outcome::from_limits(inputs, status, remote)
+            {
                 return record_outcome(inputs, status, verdict);
             }
             Some(remote)
@@ -59,6 +62,10 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
         } else if let Some(step) = on_active(inputs, status, remote) {
             return step;
         }
+    }
+    if let Some(end) = run::last_read_ends(inputs, status) {
+        let next_try = end.min(after(inputs.now, inputs.policy.poll_interval));
+        return run::read_before_limit(inputs, status).unwrap_or(Step::WatchUntil(next_try));
     }
     if inputs.is_past_deadline(status) {
         return Step::WhenDue(Next::Get);

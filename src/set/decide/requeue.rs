@@ -26,6 +26,11 @@ pub fn on_serving_ended(inputs: &SetInputs, replica: &mut Replica, child: &Child
     replica.let_go(inputs, child.serial);
     replica.record_child_outcome(outcome);
     let run_failed = outcome.reason == OutcomeReason::RunFailed;
+    // The edit may be the fix, and a replica that had failed before it would have run again too.
+    if run_failed && child.revision != inputs.variants.revision && window_closed(inputs).is_none() {
+        let what = format!("runs again, because the template was edited while it ran: {}", outcome.message);
+        return effects.normal(replica.number, Reason::Resumed, &what);
+    }
     replica.run_failures = replica.run_failures.saturating_add(run_failed.into());
     match reason_to_stop(inputs, replica, outcome.reason) {
         Some(reason) => stop_with_record(inputs, replica, reason, child, effects),

@@ -12,6 +12,11 @@ pub fn scale(inputs: &SetInputs, replicas: &mut Replicas, children: &[Arc<Child>
     let (present, wanted) = (replicas.len(), inputs.spec.wanted());
     if inputs.spec.parameters.is_some() {
         replicas.retain(|number, _| inputs.spec.entry(*number).is_some());
+    } else if inputs.spec.has_run() {
+        // Work goes by number, so a replica that has succeeded must not make way for a higher one.
+        while replicas.len() > wanted {
+            replicas.pop_last();
+        }
     } else if present > wanted {
         remove_surplus(replicas, present - wanted);
     }

@@ -52,9 +52,8 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
         }
         return;
     };
-    // A script may have succeeded while the operator was away, and its child needs a moment to find that out.
-    if inputs.spec.has_run() && replica.serving().is_some() && inputs.now < inputs.policy.informed_at() {
-        return effects.requeue_at(inputs.policy.informed_at());
+    if let Some(time) = last_read_ends(inputs, replica).filter(|time| *time > inputs.now) {
+        return effects.requeue_at(time);
     }
     let has_had_a_tpu = replica.usage.active_since.is_some() || replica.usage.seconds > 0;
     let (outcome, message) = if reason == StopReason::MaxActiveDuration {
@@ -66,6 +65,19 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
     };
     replica.record_outcome(inputs, outcome, message);
     stop::stop(inputs, replica, Stop::new(reason), effects);
+}
+
+/// A script may have succeeded just before the limit, or while the operator was away. Its child needs a moment to
+/// find that out.
+fn last_read_ends(inputs: &SetInputs, replica: &Replica) -> Option<Timestamp> {
+    let children = replica.wanted_children();
+    if !inputs.spec.has_run() || !children.iter().any(|child| child.is_accepted()) {
+        return None;
+    }
+    let limit = limits(inputs, replica).into_iter().map(|(_, time)| time).min()?;
+    let is_running = children.iter().any(|child| child.is_running());
+    let read_by = if is_running { after(limit, inputs.policy.poll_interval * 3) } else { limit };
+    Some(read_by.max(inputs.policy.informed_at()))
 }
 
 pub fn limit_reached(inputs: &SetInputs, replica: &Replica) -> Option<StopReason> {

@@ -18,6 +18,7 @@ use crate::{
         status::{NodeStatus, OutcomeReason, Status},
         time::{after, earliest},
     },
+    cloud::wire::RequestState,
     resource::reports::SliceMemory,
 };
 
@@ -58,8 +59,30 @@ pub fn record_success(inputs: &Inputs, status: &mut Status) -> Option<Step> {
 pub fn read_before_limit(inputs: &Inputs, status: &Status) -> Option<Step> {
     inputs.object.spec.run.as_ref()?;
     let deadline = inputs.deadline(status).filter(|deadline| *deadline <= inputs.now)?;
-    let (node, _) = unfinished_slices(inputs, status).find(|(_, asked_at)| *asked_at < Some(deadline))?;
+    let poll = inputs.policy.poll_interval;
+    let is_patient = last_read_ends(inputs, status).is_some();
+    let is_due = |node: &NodeStatus| match inputs.memory.run.slice(&node.name) {
+        Some(slice) if slice.asked_at >= deadline => {
+            is_patient && slice.error.is_some() && after(slice.asked_at, poll) <= inputs.now
+        }
+        Some(_) | None => true,
+    };
+    let (node, _) = unfinished_slices(inputs, status).find(|(node, _)| is_due(node))?;
     Some(read(inputs, status, node))
+}
+
+/// Until when a limit that has run out waits for the nodes to be known, and for a read of each to work.
+pub fn last_read_ends(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
+    inputs.object.spec.run.as_ref()?;
+    let deadline = inputs.deadline(status).filter(|deadline| *deadline <= inputs.now)?;
+    let is_active = status.state.as_ref().map(RequestState::of) == Some(RequestState::Active);
+    let was_read = |node: &NodeStatus| {
+        let slice = inputs.memory.run.slice(&node.name);
+        slice.is_some_and(|it| it.has_succeeded() || (it.asked_at >= deadline && it.error.is_none()))
+    };
+    let has_read_all = !status.nodes.is_empty() && status.nodes.iter().all(was_read);
+    let end = after(deadline, inputs.policy.poll_interval * 3).max(inputs.policy.informed_at());
+    (is_active && !has_read_all && inputs.now < end).then_some(end)
 }
 
 /// One slice a reconcile, so that a large request leaves the others their turns.

@@ -94,3 +94,17 @@ fn a_new_leader_whose_reads_fail_leaves_the_state_as_it_was() {
         assert_eq!(case.heard(0, Err(error(ErrorKind::Unavailable))).run().state, state);
     }
 }
+
+#[test]
+fn a_limit_waits_a_few_polls_for_the_nodes_and_for_a_read_that_works() {
+    let past_limit = |case: Case, seconds| case.spec(&json!({"activeUntil": at(seconds)})).finds("ACTIVE");
+    let last_seen_queued = Case::tracking("ACCEPTED").spec(&json!({"run": {"script": "train"}}));
+    let just_started = past_limit(last_seen_queued, -3600).with(|it| it.policy.leader_since = at(-1));
+    assert_eq!(just_started.decide().status.outcome, None);
+
+    let unread = |seconds| past_limit(Case::running().heard(0, Err(error(ErrorKind::Unavailable))), seconds);
+    assert_eq!(unread(-29).decide().status.outcome, None);
+    assert_eq!(unread(-30).decide().status.phase, Some(Phase::Completed));
+    let read = past_limit(Case::running().heard(0, Ok(reports(0, None))), -1);
+    assert_eq!(read.decide().status.phase, Some(Phase::Completed));
+}

@@ -3,6 +3,7 @@
 mod attempts;
 mod changes;
 mod fallbacks;
+mod runs;
 mod stopping;
 
 use serde_json::{Value, from_value, json};
