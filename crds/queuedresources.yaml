@@ -117,6 +117,12 @@ spec:
                     self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
                 - message: a limit of zero would give the TPU back at once; leave it out for no limit
                   rule: self.matches('[1-9]')
+              priority:
+                description: >-
+                  Among the requests of this namespace that wait for quota, the highest goes
+                  first; 0 by default. Editable.
+                format: int32
+                type: integer
               project:
                 description: The Google Cloud project. Defaults to the operator's.
                 maxLength: 100
@@ -1101,7 +1107,8 @@ spec:
               intent:
                 description: >-
                   The cloud request that this object holds, observes or is about to make. It is
-                  written before Google is called, and deletion works from it.
+                  written once the quotas have admitted the request, before Google is called. Quotas
+                  count from it, and deletion works from it.
                 properties:
                   project:
                     description: The project, which stays the same if the operator's default changes.
@@ -1324,6 +1331,10 @@ spec:
                 items:
                   type: string
                 type: array
+              slices:
+                description: How many slices an adopted or observed request has, if more than one.
+                format: int32
+                type: integer
               state:
                 description: Google's state, as last read.
                 properties:

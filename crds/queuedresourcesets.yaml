@@ -506,6 +506,12 @@ spec:
                 maxItems: 16
                 minItems: 1
                 type: array
+              priority:
+                description: >-
+                  Among the requests of this namespace that wait for quota, the highest goes
+                  first; 0 by default.
+                format: int32
+                type: integer
               publish:
                 description: Where to publish the addresses.
                 properties:
@@ -1702,6 +1708,11 @@ spec:
                       - Waiting
                       - Ready
                       - Completed
+                      type: string
+                    quotaWaitSince:
+                      description: >-
+                        Since when it has waited only for a ChipQuota. That time is added to
+                        waitingSince when it ends.
                       type: string
                     race:
                       description: The requests that compete while there is no winner.

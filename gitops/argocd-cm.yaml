@@ -61,3 +61,4 @@ data:
         action.lua: |
           obj.spec.suspend = false
           return obj
+  resource.customizations.health.tpuq.dev_ChipQuota: *health

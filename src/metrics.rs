@@ -1,5 +1,5 @@
-//! Prometheus metrics. No label takes a value that a user can choose freely: zones and accelerator
-//! types appear only once Google has accepted a request for them.
+//! Prometheus metrics. No label takes a value that a tenant can choose freely: zones and accelerator types
+//! appear only once Google has accepted a request for them, and namespaces and quotas are an administrator's.
 
 use std::sync::atomic::AtomicU64;
 
@@ -20,6 +20,12 @@ pub struct Metrics {
     pub chips: Family<Labels, Gauge>,
     pub chip_seconds: Family<Labels, Counter<f64, AtomicU64>>,
     pub queue_wait: Family<Labels, Histogram, fn() -> Histogram>,
+    pub ready_wait: Family<Labels, Histogram, fn() -> Histogram>,
+    pub namespace_chips: Family<Labels, Gauge>,
+    pub namespace_chip_seconds: Family<Labels, Counter<f64, AtomicU64>>,
+    pub quota_chips: Family<Labels, Gauge>,
+    pub quota_used: Family<Labels, Gauge>,
+    pub quota_waiting: Family<Labels, Gauge>,
     pub outcomes: Family<Labels, Counter>,
     pub runs: Family<Labels, Counter>,
     pub silent_runs: Gauge,
@@ -55,6 +61,16 @@ impl Metrics {
                 "Time from creation to ACTIVE",
                 Family::new_with_constructor(waits)
             ),
+            ready_wait: metric!(
+                "ready_wait_seconds",
+                "Time from an object's creation to Ready, the wait for quota included",
+                Family::new_with_constructor(waits)
+            ),
+            namespace_chips: metric!("namespace_chips", "Chips in a namespace's ACTIVE requests"),
+            namespace_chip_seconds: metric!("namespace_chip_seconds", "Time that a namespace's chips have been ACTIVE"),
+            quota_chips: metric!("quota_chips", "The size of a ChipQuota"),
+            quota_used: metric!("quota_used_chips", "Chips that a namespace uses of a ChipQuota"),
+            quota_waiting: metric!("quota_waiting_requests", "Requests of a namespace in line under a ChipQuota"),
             outcomes: metric!("outcomes", "Requests that have ended"),
             runs: metric!("runs", "Runs that have ended, by result"),
             silent_runs: metric!("silent_runs", "Runs that hold a TPU and do not report"),

@@ -20,7 +20,14 @@ use crate::{
 };
 
 #[derive(Clone, Default)]
-pub struct Journal(Arc<Mutex<BTreeMap<String, Vec<Version>>>>);
+pub struct Journal(Arc<Mutex<Objects>>);
+
+#[derive(Default)]
+struct Objects {
+    present: BTreeMap<String, Vec<Version>>,
+    deletions: Vec<Timestamp>,
+    versions_without_a_request: usize,
+}
 
 #[derive(Clone)]
 pub struct Version {
@@ -36,9 +43,15 @@ impl Journal {
             match event {
                 Ok(watcher::Event::Apply(object) | watcher::Event::InitApply(object)) => {
                     let (name, status) = (object.name_any(), object.status.unwrap_or_default());
-                    objects.lock().entry(name).or_default().push(Version { seen: Timestamp::now(), status });
+                    let mut objects = objects.lock();
+                    objects.versions_without_a_request += usize::from(status.name.is_none());
+                    objects.present.entry(name).or_default().push(Version { seen: Timestamp::now(), status });
                 }
-                Ok(watcher::Event::Delete(object)) => drop(objects.lock().remove(&object.name_any())),
+                Ok(watcher::Event::Delete(object)) => {
+                    let mut objects = objects.lock();
+                    objects.present.remove(&object.name_any());
+                    objects.deletions.push(Timestamp::now());
+                }
                 Ok(_) => {}
                 Err(error) => crate::progress(format_args!("the benchmark's watch failed: {error}")),
             }
@@ -47,10 +60,19 @@ impl Journal {
         journal
     }
 
+    /// When each object that has gone was seen to go.
+    pub fn deletions(&self) -> Vec<Timestamp> {
+        self.0.lock().deletions.clone()
+    }
+
+    pub fn versions_without_a_request(&self) -> usize {
+        self.0.lock().versions_without_a_request
+    }
+
     /// What `pick` finds in the versions of each object whose name starts with `prefix`.
     pub fn pick<T>(&self, prefix: &str, pick: impl Fn(&[Version]) -> Option<T>) -> BTreeMap<String, T> {
         let objects = self.0.lock();
-        let named = objects.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
+        let named = objects.present.range(prefix.to_owned()..).take_while(|(name, _)| name.starts_with(prefix));
         named.filter_map(|(name, versions)| pick(versions).map(|found| (name.clone(), found))).collect()
     }
 

@@ -14,6 +14,7 @@ mod floor;
 mod journal;
 mod probes;
 mod process;
+mod quota;
 mod report;
 mod rig;
 mod runs;
@@ -54,6 +55,10 @@ enum Part {
     Runs,
     /// 200 runs, 20 at a time
     Sweep,
+    /// 1,000 and then 10,000 requests behind a ChipQuota that fits 20
+    ChipQuota,
+    /// 1,000 requests behind a quota of Google's that fits 20
+    GoogleQuota,
     /// An hour of replacements
     Churn,
     /// The table on stdout, and the chart among the results
@@ -78,6 +83,8 @@ async fn main() -> Result<()> {
         Part::ApiRestart => bench.save("api-restart", &api_restart::run(&bench).await?),
         Part::Runs => bench.save("runs", &runs::run(&bench).await?),
         Part::Sweep => bench.save("sweep", &sweep::run(&bench).await?),
+        Part::ChipQuota => bench.save("chip-quota", &quota::behind_a_chip_quota(&bench).await?),
+        Part::GoogleQuota => bench.save("google-quota", &quota::behind_googles_quota(&bench).await?),
         Part::Churn => bench.save("churn", &churn::run(&bench).await?),
         Part::Report => report::run(&bench),
     }

@@ -8,6 +8,7 @@ use crate::{
     chart,
     churn::Churn,
     fleet::{Fleet, STEADY_POLLS},
+    quota::{ChipQuotaLine, GoogleQuotaLine},
     rig::{PAGE, POLL, Traffic, ZONES},
     runs::{MOST_RUNS, Runs, TIMED_SLICES},
     storm::{CREATES_PER_MINUTE, REPLICAS, Storm},
@@ -37,9 +38,6 @@ pub fn run(bench: &Bench) -> Result<()> {
     }
 
     println!("\n| Figure | Result | Target |\n|---|---|---|");
-    let row = |figure: &str, cell: Option<Cell>, target: &str| {
-        println!("| {figure} | {} | {target} |", cell.map_or("not run".into(), highlight_miss));
-    };
     let sized = |objects| fleets.iter().find(|fleet| fleet.objects == objects);
     row("From 1,000 to 10,000 objects", sized(1000).zip(sized(10_000)).map(growth), "at most 10 times");
     row("Anonymous memory over an hour of churn", churn.as_ref().map(flatness), "flat: within 5%");
@@ -56,6 +54,20 @@ pub fn run(bench: &Bench) -> Result<()> {
     row("The API server's return to a lost address withdrawn", withdrawn.map(in_five_seconds), "under 5 s");
     row("The same to a new object seen", watching.map(in_five_seconds), "under 5 s");
 
+    report_runs(bench)?;
+    report_quotas(bench)?;
+
+    let path = bench.results.join("performance.svg");
+    chart::draw(&path, &fleets, churn.as_ref())?;
+    crate::progress(format_args!("the chart is {}", path.display()));
+    Ok(())
+}
+
+fn row(figure: &str, cell: Option<Cell>, target: &str) {
+    println!("| {figure} | {} | {target} |", cell.map_or("not run".into(), highlight_miss));
+}
+
+fn report_runs(bench: &Bench) -> Result<()> {
     let runs: Option<Runs> = bench.load_if_present("runs")?;
     let of_runs = |cell: fn(&Runs) -> Cell| runs.as_ref().map(cell);
     row(
@@ -77,11 +89,47 @@ pub fn run(bench: &Bench) -> Result<()> {
     let sweep: Option<Sweep> = bench.load_if_present("sweep")?;
     let figure = format!("A sweep of {RUNS} runs, {PARALLELISM} at a time, a tenth preempted");
     row(&figure, sweep.as_ref().map(against_the_ideal), "1.15 times its ideal time");
-
-    let path = bench.results.join("performance.svg");
-    chart::draw(&path, &fleets, churn.as_ref())?;
-    crate::progress(format_args!("the chart is {}", path.display()));
     Ok(())
+}
+
+fn report_quotas(bench: &Bench) -> Result<()> {
+    let ours: Option<ChipQuotaLine> = bench.load_if_present("chip-quota")?;
+    let of_ours = |cell: fn(&ChipQuotaLine) -> Cell| ours.as_ref().map(cell);
+    row(
+        "Refused creates, with 1,000 requests behind a `ChipQuota` that fits 20",
+        of_ours(|it| (it.refused_creates.to_string(), it.refused_creates == 0)),
+        "0",
+    );
+    row("One of them confirmed gone to the next create", of_ours(|it| within_a_second(it.hand_over)), "p99 under 1 s");
+    row(
+        "Writes for each admission",
+        of_ours(|it| (format!("{:.1}", it.writes_per_admission), it.writes_per_admission <= 3.0)),
+        "at most 3",
+    );
+    row(
+        "CPU at rest, with 10,000 waiting",
+        of_ours(|it| (format!("{:.1}%", it.cpu_percent), it.cpu_percent < 5.0)),
+        "under 5% of a core",
+    );
+    let googles: Option<GoogleQuotaLine> = bench.load_if_present("google-quota")?;
+    let of_googles = |cell: fn(&GoogleQuotaLine) -> Cell| googles.as_ref().map(cell);
+    row(
+        "The least time between refused creates, with 1,000 behind Google's quota",
+        of_googles(|it| {
+            (format!("{:.1} s", it.closest_refusals_seconds), it.closest_refusals_seconds >= POLL.as_secs_f64())
+        }),
+        "a poll",
+    );
+    row(
+        "Another zone's apply to its create, meanwhile",
+        of_googles(|it| (format!("{:.2} s at most", it.other_zone.most), it.other_zone.most < 1.35)),
+        "at most one turn of the rate limit (1.1 s) more than 250 ms",
+    );
+    Ok(())
+}
+
+fn within_a_second(latency: crate::probes::Percentiles) -> Cell {
+    (format!("{:.0} ms", latency.p99 * 1000.0), latency.p99 < 1.0)
 }
 
 fn missed(text: &str) -> Cell {

@@ -51,6 +51,7 @@ pub struct Change {
     pub project: String,
     pub id: String,
     pub time: Timestamp,
+    pub status: u16,
     /// For a delete, if the request had a run that has ended.
     pub run_end: Option<RunEnd>,
 }
@@ -174,8 +175,11 @@ impl Rig {
             let is = |label: &str, values: &[&str]| values.iter().any(|it| line.contains(&format!("{label}=\"{it}")));
             // All that the operator may write, but for its Lease.
             let ours = is(",resource", &["queuedresource", "events", "configmaps", "services\"", "endpointslices"]);
+            let count: f64 = line.rsplit(' ').next().context("an empty line")?.parse()?;
+            if is(",resource", &["chipquotas"]) && is("verb", &["PATCH"]) {
+                traffic.quota_writes += count;
+            }
             if ours && is("verb", &["POST", "PUT", "PATCH", "APPLY", "DELETE"]) {
-                let count: f64 = line.rsplit(' ').next().context("an empty line")?.parse()?;
                 traffic.writes += count;
                 traffic.refused_writes += if is("code", &["2"]) { 0.0 } else { count };
             }
@@ -192,6 +196,7 @@ pub struct Traffic {
     /// To Kubernetes, refused ones too.
     pub writes: f64,
     pub refused_writes: f64,
+    pub quota_writes: f64,
 }
 
 impl std::ops::Sub for Traffic {
@@ -204,6 +209,7 @@ impl std::ops::Sub for Traffic {
             changes: self.changes - before.changes,
             writes: self.writes - before.writes,
             refused_writes: self.refused_writes - before.refused_writes,
+            quota_writes: self.quota_writes - before.quota_writes,
         }
     }
 }

@@ -27,6 +27,8 @@ rbac:
   readSecrets: false
   # Adds tpuq's kinds to the built-in view, edit and admin roles. Whoever may edit can then buy TPUs.
   aggregate: true
+  # Groups that may read ChipQuotas, for people whose view role is bound only in their own namespace.
+  quotaReaders: []
 
 serviceAccount:
   # Defaults to the release's name.

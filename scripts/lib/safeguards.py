@@ -56,8 +56,9 @@ SAFEGUARDS = [
     Safeguard(
         "the final outcome",
         "src/resource/decide/mod.rs",
-        "let (next, requeue) = match identity {",
-        "if status.release_time.is_some() { status = Status::default(); } let (next, requeue) = match identity {",
+        "let (next, requeue, quota) = match identity {",
+        "if status.release_time.is_some() { status = Status::default(); }\n"
+        "let (next, requeue, quota) = match identity {",
     ),
     Safeguard(
         "recording a race's winner",
@@ -88,6 +89,12 @@ SAFEGUARDS = [
         "src/set/decide/stop.rs",
         "if replica.has_succeeded() {",
         "if false {",
+    ),
+    Safeguard(
+        "counting the creates that an earlier leader may have sent",
+        "src/admission/quota/plan.rs",
+        "self.matching(class).next().is_none()\n",
+        "true\n",
     ),
 ]
 

@@ -4,49 +4,80 @@
 pub mod claims;
 pub mod concurrency;
 mod fair_queue;
-mod quota_waiters;
+pub mod quota;
 pub mod rate_limiter;
 
-use std::num::NonZeroU32;
-
 use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
 
-use self::{claims::Claims, quota_waiters::QuotaWaiters, rate_limiter::RateLimiter};
-use crate::api::key::ObjectKey;
+use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter};
+use crate::{
+    api::{key::ObjectKey, resource::QueuedResource, time::earliest},
+    policy::Policy,
+};
 
 /// All that stands between a decision to change the cloud and the call.
 pub struct Admission {
     pub claims: Claims,
+    pub quotas: Ledger,
     pub rate_limiter: RateLimiter,
-    pub quota_waiters: QuotaWaiters,
 }
 
 impl Admission {
-    /// `seed` is for the jitter of the rate limiter.
-    pub fn new(calls_per_minute: NonZeroU32, seed: u64) -> Self {
-        Self {
-            claims: Claims::default(),
-            rate_limiter: RateLimiter::new(calls_per_minute, seed),
-            quota_waiters: QuotaWaiters::default(),
-        }
-    }
-
     /// The objects whose turn has come. The caller wakes them.
     pub fn take_due(&mut self, now: Timestamp) -> Vec<ObjectKey> {
-        let mut due = self.quota_waiters.take_due();
+        let mut due = self.quotas.take_due(now);
         due.extend(self.rate_limiter.take_due(now));
         due
     }
 
-    /// When [`Self::take_due`] will next name an object, if nothing changes meanwhile.
+    /// When [`Self::take_due`] may next name an object, if nothing changes meanwhile.
     pub fn next_due(&self) -> Option<Timestamp> {
-        if self.quota_waiters.any_due() { Some(Timestamp::UNIX_EPOCH) } else { self.rate_limiter.next_due() }
+        earliest([self.quotas.next_due(), self.rate_limiter.next_due()])
+    }
+
+    /// Takes in what a watch shows. That can be older than what a reconcile has just done, so it gives no claim up.
+    pub fn observe(&mut self, object: &QueuedResource) {
+        if let Some(intent) = object.claim() {
+            self.claims.set(&ObjectKey::of(object), Some(intent));
+        }
+        self.quotas.observe(object);
     }
 
     /// The object no longer exists.
-    pub fn forget(&mut self, key: &ObjectKey) {
+    pub fn forget(&mut self, key: &ObjectKey, now: Timestamp) {
         self.claims.set(key, None);
         self.rate_limiter.leave(key);
-        self.quota_waiters.leave(key);
+        self.quotas.forget(key, now);
+    }
+}
+
+/// An [`Admission`] that reconciles, pollers and watches all use.
+pub struct SharedAdmission {
+    admission: Mutex<Admission>,
+    /// Signalled when the next object is due at another time.
+    pub changed: Notify,
+}
+
+impl SharedAdmission {
+    /// `seed` is for the jitter of the rate limiter.
+    pub fn new(policy: &Policy, seed: u64) -> Self {
+        let admission = Admission {
+            claims: Claims::default(),
+            quotas: Ledger::new(policy),
+            rate_limiter: RateLimiter::new(policy.calls_per_minute, seed),
+        };
+        Self { admission: Mutex::new(admission), changed: Notify::new() }
+    }
+
+    pub fn with<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        let mut admission = self.admission.lock();
+        let due_before = admission.next_due();
+        let result = change(&mut admission);
+        if admission.next_due() != due_before {
+            self.changed.notify_one();
+        }
+        result
     }
 }

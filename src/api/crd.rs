@@ -3,11 +3,15 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{resource::QueuedResource, rules, set::QueuedResourceSet};
+use super::{quota::ChipQuota, resource::QueuedResource, rules, set::QueuedResourceSet};
 
 /// Every CRD, as the API server stores it, so that applying one again shows no difference.
 pub fn all() -> Vec<Value> {
-    vec![finish::<QueuedResource>(rules::resource), finish::<QueuedResourceSet>(rules::set)]
+    vec![
+        finish::<QueuedResource>(rules::resource),
+        finish::<QueuedResourceSet>(rules::set),
+        finish::<ChipQuota>(rules::quota),
+    ]
 }
 
 fn finish<K: CustomResourceExt>(add_rules: fn(&mut Value)) -> Value {

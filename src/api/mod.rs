@@ -1,5 +1,6 @@
 //! The Kubernetes kinds: types, conditions and validation rules. No I/O.
 
+pub mod chips;
 pub mod conditions;
 pub mod crd;
 pub mod event;
@@ -8,6 +9,7 @@ pub mod lenient;
 pub mod names;
 pub mod node;
 pub mod publish;
+pub mod quota;
 pub mod reason;
 pub mod request;
 pub mod resource;

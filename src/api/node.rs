@@ -232,21 +232,3 @@ impl Node {
         })
     }
 }
-
-/// The chips in one slice of what [`Node::accelerator`] names.
-pub fn chips_in(accelerator: &str) -> Option<u32> {
-    let (generation, size) = accelerator.split_once('-')?;
-    let count = size.split('x').try_fold(1_u32, |count, side| count.checked_mul(side.parse().ok()?))?;
-    // In these generations a type's number counts cores, two to a chip.
-    let in_cores = !size.contains('x') && ["v2", "v3", "v4", "v5p"].contains(&generation);
-    Some(if in_cores { count / 2 } else { count })
-}
-
-#[cfg(test)]
-mod tests {
-    #[test]
-    fn chips_are_counted_by_each_generations_rule() {
-        let counted = ["v4-8", "v5p-128", "v5litepod-64", "v6e-1", "v4-2x2x4", "other"].map(super::chips_in);
-        assert_eq!(counted, [Some(4), Some(64), Some(64), Some(1), Some(16), None]);
-    }
-}

@@ -10,9 +10,11 @@ pub enum Reason {
     Requesting,
     Admitting,
     PredecessorDeleting,
+    WaitingForQuota,
     // The operator will not make or adopt it.
     AdoptionNotAllowed,
     AnotherInstallation,
+    ExceedsQuota,
     HeldByAnother,
     IdTaken,
     MissingMetadata,
@@ -20,6 +22,7 @@ pub enum Reason {
     NoProject,
     NotAllowed,
     ParentMismatch,
+    QuotasUnreadable,
     RequestNotFound,
     Unreadable,
     // Google answered with an error.
@@ -131,6 +134,14 @@ impl Reason {
                 | Self::ZoneUnavailable
         );
         needs_a_person || self.is_refusal() || *self == Self::RateLimited
+    }
+
+    /// Whether an object gives it after it has found no request of its own, and a quota keeps it from making one.
+    pub fn is_about_quota(&self) -> bool {
+        matches!(
+            self,
+            Self::WaitingForQuota | Self::ExceedsQuota | Self::QuotasUnreadable | Self::QuotaInUse | Self::NoQuota
+        )
     }
 
     /// Whether Google runs the request, and only its nodes keep it from being Ready.

@@ -7,11 +7,13 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
+    chips::chips_in_request,
     is_deleting,
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
+    node::Node,
     publish::Publish,
-    request::Request,
+    request::{Request, Tier},
     run::Run,
     status::{Intent, OutcomeReason, Status},
     time::{DurationSpec, TimeSpec, after, earliest},
@@ -58,6 +60,8 @@ pub struct QueuedResourceSpec {
     pub max_active_duration: Option<DurationSpec>,
     /// Give the request up at this time, whether it is queued or running. Editable.
     pub active_until: Option<TimeSpec>,
+    /// Among the requests of this namespace that wait for quota, the highest goes first; 0 by default. Editable.
+    pub priority: Option<i32>,
     /// Where to publish the addresses. Editable.
     pub publish: Option<Box<Publish>>,
     /// A script to run on every worker. When it has ended, the TPU is given back.
@@ -124,6 +128,23 @@ impl QueuedResource {
         let has_failed = status.outcome.as_ref().is_some_and(|outcome| outcome.reason == OutcomeReason::RunFailed);
         let keeps = self.spec.run.as_ref().is_some_and(|run| run.keep_on_failure.is_some());
         keeps && has_failed && status.release_time.is_none() && !is_deleting(self)
+    }
+
+    /// From the spec, or as Google showed it for a request that was there already.
+    pub fn accelerator(&self) -> Option<String> {
+        self.spec.request.node().and_then(Node::accelerator).or_else(|| self.status.as_ref()?.accelerator_type.clone())
+    }
+
+    pub fn tier(&self) -> Option<Tier> {
+        self.spec.request.tier.named().or_else(|| self.status.as_ref()?.tier)
+    }
+
+    /// In all of its slices.
+    pub fn chips(&self) -> Option<u64> {
+        let shown = self.status.as_ref().map_or(1, |status| {
+            status.slices.and_then(|slices| slices.try_into().ok()).unwrap_or(status.nodes.len().max(1))
+        });
+        chips_in_request(&self.accelerator()?, self.spec.request.slices().unwrap_or(shown))
     }
 
     pub fn claim(&self) -> Option<&Intent> {

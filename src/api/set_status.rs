@@ -106,6 +106,9 @@ pub struct ReplicaStatus {
     /// When it began to wait for the TPU that it does not yet have.
     #[schemars(with = "Option<String>")]
     pub waiting_since: Option<Timestamp>,
+    /// Since when it has waited only for a ChipQuota. That time is added to waitingSince when it ends.
+    #[schemars(with = "Option<String>")]
+    pub quota_wait_since: Option<Timestamp>,
     /// Since when it has been using time that activeSeconds does not yet count.
     #[schemars(with = "Option<String>")]
     pub active_since: Option<Timestamp>,

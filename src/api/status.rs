@@ -35,11 +35,13 @@ pub struct Status {
     pub tier: Option<Tier>,
     /// The accelerator type, or the generation and topology.
     pub accelerator_type: Option<String>,
-    /// The cloud request that this object holds, observes or is about to make. It is written before Google is
-    /// called, and deletion works from it.
+    /// The cloud request that this object holds, observes or is about to make. It is written once the quotas
+    /// have admitted the request, before Google is called. Quotas count from it, and deletion works from it.
     pub intent: Option<Intent>,
     /// Adopt once an existing request has been taken over, or Observe while one is only reported on.
     pub management: Option<Management>,
+    /// How many slices an adopted or observed request has, if more than one.
+    pub slices: Option<i32>,
     /// When Google ends the run of an adopted or observed request.
     pub run_duration: Option<Box<RunDuration>>,
     /// When an adopted or observed request leaves Google's queue.
@@ -228,7 +230,7 @@ impl Outcome {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Intent {
     /// The project, which stays the same if the operator's default changes.

@@ -15,8 +15,8 @@ use super::{
 };
 use crate::{
     api::{
+        chips::chips_in,
         names::{Installation, Project},
-        node::chips_in,
         resource::{Management, QueuedResource},
         status::Phase,
         time::DurationSpec,

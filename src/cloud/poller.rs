@@ -38,6 +38,8 @@ pub struct ZonePollers {
     interval: Duration,
     list: Box<dyn Fn(Location) -> ListFuture + Send + Sync>,
     wake: Box<dyn Fn(&ObjectKey) + Send + Sync>,
+    /// Asked when a zone has no watcher left.
+    may_stop: Box<dyn Fn(&Location) -> bool + Send + Sync>,
     state: Mutex<PollersState>,
 }
 
@@ -58,9 +60,10 @@ impl ZonePollers {
         interval: Duration,
         list: impl Fn(Location) -> F + Send + Sync + 'static,
         wake: impl Fn(&ObjectKey) + Send + Sync + 'static,
+        may_stop: impl Fn(&Location) -> bool + Send + Sync + 'static,
     ) -> Arc<Self> {
         let list = Box::new(move |location| list(location).boxed());
-        Arc::new(Self { interval, list, wake: Box::new(wake), state: Mutex::default() })
+        Arc::new(Self { interval, list, wake: Box::new(wake), may_stop: Box::new(may_stop), state: Mutex::default() })
     }
 
     pub fn view(&self, target: &Target) -> ZoneView {
@@ -143,10 +146,11 @@ impl ZonePollers {
     fn retire_if_unwatched(&self, location: &Location) -> bool {
         let mut state = self.state.lock();
         let watched = state.zones.get(location).is_some_and(|zone| zone.cache.is_watched());
-        if !watched {
+        let retires = !watched && (self.may_stop)(location);
+        if retires {
             state.zones.remove(location);
         }
-        !watched
+        retires
     }
 }
 
@@ -185,7 +189,8 @@ mod tests {
             }
         };
         let (wake, mut woken) = unbounded();
-        let pollers = ZonePollers::new(Duration::from_millis(1), list, move |_| drop(wake.unbounded_send(())));
+        let pollers =
+            ZonePollers::new(Duration::from_millis(1), list, move |_| drop(wake.unbounded_send(())), |_| true);
         let location = Location { project: "p".parse().unwrap(), zone: "z".parse().unwrap(), impersonate: None };
         let target = Target { location, id: "id".parse().unwrap() };
         pollers.watch(&ObjectKey::new("n", "a", "u"), &target, None);

@@ -123,7 +123,9 @@ impl<K: Ord + Clone> ZoneCache<K> {
             (id, entry)
         });
         self.entries = shared.collect();
-        self.gap = Arc::new(blank);
+        if *self.gap != blank {
+            self.gap = Arc::new(blank);
+        }
         self.started = Some(poll.started);
         result
     }

@@ -33,6 +33,7 @@ pub const RUNTIMES: [&str; 4] = ["tpu-ubuntu2204-base", "v2-alpha-tpuv5", "v2-al
 #[derive(Clone, Debug)]
 pub struct Slice {
     pub name: String,
+    pub family: &'static str,
     pub chips: u64,
     pub workers: u64,
 }
@@ -63,7 +64,7 @@ impl Slice {
             (SizeUnit::Chips, chips @ (16 | 32 | 64 | 128 | 256)) => (chips, chips / 4),
             _ => return None,
         };
-        (chips <= MOST_CHIPS).then(|| Self { name: name.into(), chips, workers })
+        (chips <= MOST_CHIPS).then(|| Self { name: name.into(), family: generation.prefix, chips, workers })
     }
 }
 

@@ -274,14 +274,18 @@ impl Emulator {
 
     fn check_quota(&self, name: &ResourceName, order: &ValidRequest) -> ApiResult<()> {
         let zone = self.settings.zone(&name.zone);
-        let held = || within(&self.requests, &name.sibling(""), &name.zone).map(|(_, request)| request.order.chips());
+        let held = || within(&self.requests, &name.sibling(""), &name.zone).map(|(_, request)| &request.order);
         if let Some(limit) = zone.quota_requests.filter(|limit| held().count() as u64 >= *limit) {
             return Err(ApiError::quota("QueuedResourcePerProjectPerZone", limit, &name.zone));
         }
-        match zone.quota_chips.filter(|limit| held().sum::<u64>() + order.chips() > *limit) {
-            Some(limit) => Err(ApiError::quota("TPUChipsPerProjectPerZone", limit, &name.zone)),
-            None => Ok(()),
+        let family = order.slice.family;
+        let Some(limit) = zone.chip_quota(family, order.preemptible) else { return Ok(()) };
+        let same_quota = held().filter(|other| other.slice.family == family && other.preemptible == order.preemptible);
+        if same_quota.map(ValidRequest::chips).sum::<u64>() + order.chips() <= limit {
+            return Ok(());
         }
+        let tier = if order.preemptible { "Preemptible" } else { "" };
+        Err(ApiError::quota(&format!("TPU{}{tier}PerProjectPerZone", family.to_uppercase()), limit, &name.zone))
     }
 
     fn delete(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> ApiResult<ResourceName> {

@@ -197,12 +197,33 @@ pub struct ZoneSettings {
     /// What spot and best-effort requests may fill the zone up to, if that is less.
     pub spot_capacity_chips: Option<u64>,
     pub when_full: WhenFull,
-    /// For each project. Dead requests count until they are deleted.
+    /// For each project and family, and for preemptible and other requests apart. Dead requests count until they
+    /// are deleted.
     pub quota_chips: Option<u64>,
+    /// In place of that, for spot and best-effort requests.
+    pub spot_quota_chips: Option<u64>,
+    /// In place of both, by family, such as `v6e`.
+    pub family_quotas: BTreeMap<String, FamilyQuota>,
+    /// For each project.
     pub quota_requests: Option<u64>,
     pub hold_provisioning: bool,
-    /// ApiResult as for a zone that does not exist.
+    /// Answer as for a zone that does not exist.
     pub unknown: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct FamilyQuota {
+    pub on_demand: Option<u64>,
+    pub spot: Option<u64>,
+}
+
+impl ZoneSettings {
+    pub fn chip_quota(&self, family: &str, preemptible: bool) -> Option<u64> {
+        let of_family = self.family_quotas.get(family).copied().unwrap_or_default();
+        let own = if preemptible { of_family.spot.or(self.spot_quota_chips) } else { of_family.on_demand };
+        own.or(self.quota_chips)
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

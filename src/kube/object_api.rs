@@ -3,11 +3,11 @@
 use jiff::Timestamp;
 use k8s_openapi::{api::events::v1::Event as KubeEvent, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::{
-    ResourceExt,
+    Api, Resource, ResourceExt,
     api::{ObjectMeta, Patch, PostParams},
     core::object::HasStatus,
 };
-use serde::Serialize;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
 
 use super::{
@@ -36,6 +36,24 @@ pub trait ObjectApi<K: HasStatus> {
     async fn record_event(&self, object: &K, event: Event);
 }
 
+impl KubeClient {
+    /// Sends only what has changed, so that fields which another version of tpuq wrote are left as they are.
+    pub async fn patch_status<K>(&self, api: &Api<K>, object: &K, status: &K::Status) -> Result<K, KubeError>
+    where
+        K: Resource + HasStatus<Status: Serialize> + DeserializeOwned,
+    {
+        let written = self.write(async || {
+            // With the resourceVersion in the patch, the API server checks it, and answers 409.
+            let patch = json!({
+                "metadata": {"resourceVersion": object.meta().resource_version},
+                "status": merge_patch::diff(&json!(object.status()), &json!(status)),
+            });
+            api.patch_status(&object.name_any(), &patch_params(), &Patch::Merge(patch)).await
+        });
+        written.await
+    }
+}
+
 impl<K: Kind + HasStatus<Status: Serialize>> ObjectApi<K> for KubeClient {
     async fn read(&self, object: &K) -> Result<K, KubeError> {
         let stored: K = self.get(&object.namespace().unwrap_or_default(), &object.name_any()).await?;
@@ -51,17 +69,8 @@ impl<K: Kind + HasStatus<Status: Serialize>> ObjectApi<K> for KubeClient {
         if unchanged { Ok(()) } else { Err(KubeError::Conflict) }
     }
 
-    /// Sends only what has changed, so that fields which another version of tpuq wrote are left as they are.
     async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError> {
-        let written = self.write(async || {
-            // With the resourceVersion in the patch, the API server checks it, and answers 409.
-            let patch = json!({
-                "metadata": {"resourceVersion": object.meta().resource_version},
-                "status": merge_patch::diff(&json!(object.status()), &json!(status)),
-            });
-            self.api_of(object).patch_status(&object.name_any(), &patch_params(), &Patch::Merge(patch)).await
-        });
-        written.await.map(trim_metadata)
+        self.patch_status(&self.api_of(object), object, status).await.map(trim_metadata)
     }
 
     async fn add_finalizer(&self, object: &K) -> Result<K, KubeError> {

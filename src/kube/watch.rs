@@ -54,7 +54,7 @@ impl<K: Resource<DynamicType = ()>> WatchState<K> {
 }
 
 /// Only a missing right or a missing CRD is likely to last.
-fn classify(error: &watcher::Error) -> KubeError {
+pub fn classify(error: &watcher::Error) -> KubeError {
     match error {
         watcher::Error::InitialListFailed(kube::Error::Api(status))
         | watcher::Error::WatchStartFailed(kube::Error::Api(status))

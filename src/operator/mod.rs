@@ -1,5 +1,6 @@
 //! Puts the controllers together.
 
+mod quotas;
 mod role_binding;
 pub mod server;
 
@@ -7,7 +8,9 @@ use std::sync::{Arc, OnceLock};
 
 use futures::{FutureExt, future::select_all};
 
+use self::quotas::QuotaKeeper;
 use crate::{
+    admission::SharedAdmission,
     api::resource::QueuedResource,
     cloud::http::Http,
     kube::{cache::Cache, client::KubeClient, runner::Runner},
@@ -44,34 +47,43 @@ impl Operator {
         let (resource_cache, resource_reflectors) = Cache::new(namespaces);
         let (set_cache, set_reflectors) = Cache::new(namespaces);
         let publisher = Publisher::new(kube.clone());
+        let admission = Arc::new(SharedAdmission::new(&policy, fastrand::u64(..)));
         let resources = Arc::new(ResourceContext::new(
             kube.clone(),
             cloud.for_operator(metrics.clone()),
             policy.clone(),
             resource_cache.clone(),
             publisher.clone(),
+            admission.clone(),
             metrics.clone(),
         ));
         let sets = Arc::new(SetContext::new(
             kube.clone(),
-            policy,
+            policy.clone(),
             set_cache.clone(),
             resource_cache.clone(),
             publisher.clone(),
             metrics.clone(),
         ));
         let resource_runner = Runner::new(resources.clone(), resource_cache.clone(), metrics.clone());
-        let set_runner = Runner::new(sets.clone(), set_cache, metrics.clone());
+        let set_runner = Runner::new(sets.clone(), set_cache.clone(), metrics.clone());
         let resource_publisher =
             Arc::new(ResourcePublisher { publisher: publisher.clone(), cache: resource_cache.clone() });
 
         let mut tasks = vec![resources.wake_admitted().boxed_local(), publisher.repair(namespaces).boxed_local()];
+        let objects_loaded = async {
+            resource_cache.wait_until_loaded().await;
+            set_cache.wait_until_loaded().await;
+        };
+        let quotas = QuotaKeeper { kube, policy: &policy, namespaces, admission: &admission, metrics };
+        tasks.push(quotas.run(objects_loaded).boxed_local());
         // Both kinds have one watch, and so one controller, for each namespace or for the cluster.
         for (mut resource_reflector, mut set_reflector) in resource_reflectors.into_iter().zip(set_reflectors) {
             resource_reflector.add_observer(resource_runner.clone());
             resource_reflector.add_observer(resource_publisher.clone());
             resource_reflector.add_observer(sets.children.clone());
             set_reflector.add_observer(set_runner.clone());
+            set_reflector.add_observer(admission.clone());
 
             let set_controller = set_reflector
                 .into_controller(kube)

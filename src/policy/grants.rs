@@ -57,7 +57,7 @@ impl Config {
 }
 
 /// A `*` stands for any run of characters.
-fn glob_matches(pattern: &str, name: &str) -> bool {
+pub fn glob_matches(pattern: &str, name: &str) -> bool {
     let Some((head, tail)) = pattern.split_once('*') else { return pattern == name };
     name.strip_prefix(head).is_some_and(|rest| (0..=rest.len()).any(|skip| glob_matches(tail, &rest[skip..])))
 }

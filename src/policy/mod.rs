@@ -35,6 +35,11 @@ impl Policy {
         after(self.leader_since, self.poll_interval * 3)
     }
 
+    /// From then on, no call of an earlier process can still land.
+    pub fn settled_at(&self) -> Timestamp {
+        after(self.leader_since, self.settle_time)
+    }
+
     pub fn grant(&self, namespace: &str, project: &Project) -> Option<&Grant> {
         self.config.as_ref()?.grant(namespace, project)
     }

@@ -5,9 +5,9 @@ use std::{collections::HashSet, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 use parking_lot::Mutex;
-use tokio::sync::Notify;
 
 use super::{
+    census::count_unheld,
     identity::foreign_mark,
     memory::ResourceMemory,
     metadata::{self, SourceError, SourcedValues},
@@ -15,10 +15,10 @@ use super::{
     shell::{self, ResourceEnvironment},
 };
 use crate::{
-    admission::Admission,
+    admission::{Admission, SharedAdmission},
     api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, status::Status},
     cloud::{
-        Target,
+        Location, Target,
         client::Client,
         http::Http,
         poller::{ZonePollers, list_zone},
@@ -43,9 +43,7 @@ pub struct ResourceContext {
     cache: Cache<QueuedResource>,
     publisher: Arc<Publisher>,
     pollers: Arc<ZonePollers>,
-    admission: Mutex<Admission>,
-    /// Signalled when the next object is due at another time.
-    admission_changed: Notify,
+    admission: Arc<SharedAdmission>,
     metrics: Arc<Metrics>,
     usage: Mutex<UsageMetrics>,
     /// The marks of other installations that have been warned of.
@@ -59,24 +57,33 @@ impl ResourceContext {
         policy: Policy,
         cache: Cache<QueuedResource>,
         publisher: Arc<Publisher>,
+        admission: Arc<SharedAdmission>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let cloud = Arc::new(Client(cloud));
         let list = {
-            let cloud = cloud.clone();
+            let shared = Arc::new((cloud.clone(), admission.clone(), policy.installation.clone()));
             move |location| {
-                let cloud = cloud.clone();
-                async move { list_zone(&cloud, &location, Timestamp::now()).await }
+                let shared = shared.clone();
+                async move {
+                    let (cloud, admission, installation) = &*shared;
+                    let list = list_zone(cloud, &location, Timestamp::now()).await?;
+                    count_unheld(cloud, admission, installation, &location, &list).await?;
+                    Ok(list)
+                }
             }
+        };
+        let may_stop = {
+            let admission = admission.clone();
+            move |location: &Location| admission.with(|it| it.quotas.release_zone(&location.project, &location.zone))
         };
         let wake = {
             let cache = cache.clone();
             move |key: &ObjectKey| cache.wake(key)
         };
         Self {
-            pollers: ZonePollers::new(policy.poll_interval.unsigned_abs(), list, wake),
-            admission: Mutex::new(Admission::new(policy.calls_per_minute, fastrand::u64(..))),
-            admission_changed: Notify::new(),
+            pollers: ZonePollers::new(policy.poll_interval.unsigned_abs(), list, wake, may_stop),
+            admission,
             usage: Mutex::new(UsageMetrics::new(metrics.clone())),
             foreign_marks: Mutex::default(),
             kube,
@@ -91,15 +98,12 @@ impl ResourceContext {
     /// Wakes each waiting object in its turn. Runs until it is dropped.
     pub async fn wake_admitted(&self) {
         loop {
-            let (due, next_due) = {
-                let mut admission = self.admission.lock();
-                (admission.take_due(Timestamp::now()), admission.next_due())
-            };
+            let (due, next_due) = self.admission.with(|it| (it.take_due(Timestamp::now()), it.next_due()));
             for key in &due {
                 self.cache.wake(key);
             }
             let pause = time_until(next_due.unwrap_or(Timestamp::MAX));
-            drop(tokio::time::timeout(pause, self.admission_changed.notified()).await);
+            drop(tokio::time::timeout(pause, self.admission.changed.notified()).await);
         }
     }
 
@@ -107,7 +111,7 @@ impl ResourceContext {
     pub fn refresh_metrics(&self) {
         self.usage.lock().accrue();
         self.pollers.refresh_metrics(&self.metrics);
-        count_orphans(&self.metrics, &self.pollers, &self.admission.lock().claims, &self.policy.installation);
+        count_orphans(&self.metrics, &self.pollers, &self.admission, &self.policy.installation);
     }
 }
 
@@ -141,14 +145,12 @@ impl Observer<QueuedResource> for ResourceContext {
                  them again after a restore. Change the ID back, unless this is meant"
             );
         }
-        if let Some(intent) = object.claim() {
-            self.admission.lock().claims.set(&ObjectKey::of(object), Some(intent));
-        }
+        self.admission.with(|admission| admission.observe(object));
     }
 
     fn on_delete(&self, key: &ObjectKey) {
         self.usage.lock().remove(key);
-        self.with_admission(|admission| admission.forget(key));
+        self.with_admission(|admission| admission.forget(key, Timestamp::now()));
         self.pollers.unwatch(key);
     }
 }
@@ -178,13 +180,7 @@ impl ResourceEnvironment for ResourceContext {
     }
 
     fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
-        let mut admission = self.admission.lock();
-        let due_before = admission.next_due();
-        let result = change(&mut admission);
-        if admission.next_due() != due_before {
-            self.admission_changed.notify_one();
-        }
-        result
+        self.admission.with(change)
     }
 
     fn zone_view(&self, target: &Target) -> ZoneView {

@@ -32,6 +32,9 @@ fn for_phase(old: &Status, new: &Status) -> Option<Event> {
         matches!(condition.reason, Reason::Requesting | Reason::Admitting | Reason::Deleting | Reason::Settling);
     let is_held_up = matches!(phase, Phase::Pending | Phase::Blocked | Phase::Deleting) && !is_routine;
     if is_held_up && old.conditions.reason() != Some(&condition.reason) {
+        if condition.reason == Reason::WaitingForQuota {
+            return Some(Event::normal(Reason::WaitingForQuota, &condition.message));
+        }
         return Some(Event::warning(condition.reason.clone(), &condition.message));
     }
     if old.phase == new.phase || phase == Phase::Pending {

@@ -27,8 +27,6 @@ pub struct ResourceMemory {
     pub delete_refusal: Option<CloudError>,
     /// Status has recorded a reset, and Google has surely not been asked for it yet.
     pub reset_owed: bool,
-    /// When the create was sent that found its quota in use.
-    pub quota_refused_at: Option<Timestamp>,
     /// The digest of the Secrets in the create that Google has, or may have.
     pub sent_secrets: Option<String>,
     /// The error that the last reconciles ended with, and how many in a row did.
@@ -70,6 +68,7 @@ pub struct Observations {
     /// GETs of the nodes that a list left out.
     pub nodes: Option<Result<Vec<RemoteNode>, CloudError>>,
     pub operation_read: bool,
+    pub quotas_asked: bool,
     /// Whether a slice has been asked for its workers' reports.
     pub reports_read: bool,
     /// The error of a delete whose operation was found to have failed.
@@ -91,7 +90,6 @@ pub struct Lookup {
 pub struct Exchange {
     pub mutation: Mutation,
     pub request_id: String,
-    pub sent_at: Timestamp,
     pub answered_at: Timestamp,
     pub answer: Result<Operation, CloudError>,
 }
@@ -158,7 +156,7 @@ impl ResourceMemory {
     }
 
     pub fn record_exchange(&mut self, observations: &mut Observations, exchange: Exchange) {
-        let Exchange { mutation, request_id, sent_at, answered_at, answer } = exchange;
+        let Exchange { mutation, request_id, answered_at, answer } = exchange;
         let answer = answer.and_then(|operation| operation.failure().map_or(Ok(operation), Err));
         let error_kind = answer.as_ref().err().map(|error| error.kind);
         self.unanswered = None;
@@ -173,10 +171,7 @@ impl ResourceMemory {
             operation_create_time: operation.create_time(),
         });
         match mutation {
-            Mutation::Create => {
-                self.create = accepted;
-                self.quota_refused_at = (error_kind == Some(ErrorKind::QuotaInUse)).then_some(sent_at);
-            }
+            Mutation::Create => self.create = accepted,
             Mutation::Delete => {
                 self.delete = accepted;
                 if let Err(error) = &answer {
@@ -213,10 +208,7 @@ impl ResourceMemory {
         let Some(call) = self.accepted_call(mutation).take() else { return };
         match failure {
             None => *self.accepted_call(mutation) = Some(AcceptedCall { state, ..call }),
-            Some(error) if mutation == Mutation::Create => {
-                self.quota_refused_at = (error.kind == ErrorKind::QuotaInUse).then_some(call.answered_at);
-                observations.tried = Some((mutation, Err(error)));
-            }
+            Some(error) if mutation == Mutation::Create => observations.tried = Some((mutation, Err(error))),
             Some(error) => {
                 self.delete_refusal = Some(error.clone());
                 observations.failed_operation = Some(error);

@@ -2,42 +2,49 @@
 
 use std::{collections::HashMap, sync::Arc, time::Instant};
 
-use super::orphan::Orphan;
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::{census::unheld_id, orphan::Orphan};
 use crate::{
-    admission::claims::Claims,
+    admission::SharedAdmission,
     api::{
+        chips::{Family, chips_in},
         conditions::SYNCED,
         key::ObjectKey,
         names::Installation,
-        node::chips_in,
         resource::{Management, QueuedResource},
         run::RunState,
-        status::{Intent, Phase, Status},
+        status::{Phase, Status},
     },
-    cloud::{
-        Location,
-        poller::ZonePollers,
-        wire::{RemoteResource, RequestState},
-    },
+    cloud::{poller::ZonePollers, wire::RequestState},
     metrics::{Labels, Metrics, phase_labels},
 };
 
 pub struct UsageMetrics {
     metrics: Arc<Metrics>,
     objects: HashMap<ObjectKey, Contribution>,
-    held: HashMap<Arc<Labels>, HeldChips>,
+    held: HashMap<Arc<ChipLabels>, HeldChips>,
 }
 
 /// What one object adds to the gauges, and which of its events have been counted.
 #[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 struct Contribution {
     phase: Option<Phase>,
-    chips: Option<(Arc<Labels>, u32)>,
+    chips: Option<(Arc<ChipLabels>, u32)>,
     waiting: bool,
+    never_ready: bool,
     ended: bool,
     unreleased: bool,
     unsynced: bool,
     silent: bool,
+}
+
+/// The same chips are counted in two pairs of metrics.
+#[derive(PartialEq, Eq, Hash)]
+struct ChipLabels {
+    by_zone: Labels,
+    by_namespace: Labels,
 }
 
 struct HeldChips {
@@ -47,9 +54,11 @@ struct HeldChips {
 }
 
 impl HeldChips {
-    fn accrue(&mut self, metrics: &Metrics, labels: &Labels) {
+    fn accrue(&mut self, metrics: &Metrics, labels: &ChipLabels) {
         let elapsed = std::mem::replace(&mut self.since, Instant::now()).elapsed();
-        metrics.chip_seconds.get_or_create(labels).inc_by(f64::from(self.count) * elapsed.as_secs_f64());
+        let chip_seconds = f64::from(self.count) * elapsed.as_secs_f64();
+        metrics.chip_seconds.get_or_create(&labels.by_zone).inc_by(chip_seconds);
+        metrics.namespace_chip_seconds.get_or_create(&labels.by_namespace).inc_by(chip_seconds);
     }
 }
 
@@ -67,6 +76,7 @@ impl UsageMetrics {
             phase: status.phase,
             chips: self.chips(object, status),
             waiting: status.active_time.is_none() && wait_is_seen,
+            never_ready: !status.has_been_ready() && object.spec.management() == Management::Create,
             unsynced: status.outcome.is_none() && status.conditions.is_false(SYNCED),
             silent: status.outcome.is_none() && status.run.as_ref().is_some_and(|run| run.state == RunState::Unknown),
             ended: status.outcome.is_some(),
@@ -88,6 +98,14 @@ impl UsageMetrics {
         {
             let wait = active.duration_since(created).as_secs_f64().max(0.0);
             self.metrics.queue_wait.get_or_create(&vec![tier_label(status)]).observe(wait);
+        }
+        if old.never_ready
+            && status.phase == Some(Phase::Ready)
+            && let Some((asked, intent)) = object.creation_timestamp().zip(status.intent.as_ref())
+        {
+            let labels = vec![("namespace", object.namespace().unwrap_or_default()), ("zone", intent.zone.to_string())];
+            let wait = Timestamp::now().duration_since(asked.0).as_secs_f64().max(0.0);
+            self.metrics.ready_wait.get_or_create(&labels).observe(wait);
         }
         if !old.ended
             && let Some(outcome) = &status.outcome
@@ -113,13 +131,21 @@ impl UsageMetrics {
         }
     }
 
-    fn chips(&self, object: &QueuedResource, status: &Status) -> Option<(Arc<Labels>, u32)> {
+    fn chips(&self, object: &QueuedResource, status: &Status) -> Option<(Arc<ChipLabels>, u32)> {
         if status.is_observer() || status.state.as_ref().map(RequestState::of) != Some(RequestState::Active) {
             return None;
         }
         let (zone, accelerator) = (&status.intent.as_ref()?.zone, status.accelerator_type.as_ref()?);
         let slices = u32::try_from(object.spec.request.slices().unwrap_or(status.nodes.len())).ok()?;
-        let labels = vec![("zone", zone.to_string()), ("type", accelerator.clone()), tier_label(status)];
+        let family = Family::of(accelerator).map_or_else(|| "unknown".into(), |family| family.to_string());
+        let labels = ChipLabels {
+            by_zone: vec![("zone", zone.to_string()), ("type", accelerator.clone()), tier_label(status)],
+            by_namespace: vec![
+                ("namespace", object.namespace().unwrap_or_default()),
+                ("family", family),
+                tier_label(status),
+            ],
+        };
         // Objects with the same labels share one copy.
         let shared = self.held.get_key_value(&labels).map(|(shared, _)| shared.clone());
         Some((shared.unwrap_or_else(|| labels.into()), chips_in(accelerator)?.checked_mul(slices)?))
@@ -142,7 +168,9 @@ impl UsageMetrics {
             let held = self.held.entry(labels.clone()).or_insert_with(|| HeldChips { count: 0, since: Instant::now() });
             held.accrue(metrics, labels);
             held.count = if sign > 0 { held.count.saturating_add(*chips) } else { held.count.saturating_sub(*chips) };
-            metrics.chips.get_or_create(labels).set(held.count.into());
+            let change = i64::from(sign) * i64::from(*chips);
+            metrics.chips.get_or_create(&labels.by_zone).inc_by(change);
+            metrics.namespace_chips.get_or_create(&labels.by_namespace).inc_by(change);
         }
     }
 }
@@ -156,11 +184,18 @@ fn tier_label(status: &Status) -> (&'static str, String) {
     ("tier", status.tier.map_or_else(|| "Unknown".into(), |tier| format!("{tier:?}")))
 }
 
-pub fn count_orphans(metrics: &Metrics, pollers: &ZonePollers, claims: &Claims, installation: &Installation) {
+pub fn count_orphans(
+    metrics: &Metrics,
+    pollers: &ZonePollers,
+    admission: &SharedAdmission,
+    installation: &Installation,
+) {
     metrics.orphans.clear();
     pollers.for_each_zone(|location, cache| {
-        let unheld = cache.requests().filter(|remote| !is_held(claims, location, remote));
-        let orphans: Vec<_> = unheld.filter_map(|remote| Orphan::of(remote, installation)).collect();
+        let orphans: Vec<_> = admission.with(|admission| {
+            let unheld = cache.requests().filter(|remote| unheld_id(&admission.claims, location, remote).is_some());
+            unheld.filter_map(|remote| Orphan::of(remote, installation)).collect()
+        });
         for kind in [Orphan::Live, Orphan::Dead] {
             let labels = vec![
                 ("project", location.project.to_string()),
@@ -171,9 +206,4 @@ pub fn count_orphans(metrics: &Metrics, pollers: &ZonePollers, claims: &Claims, 
             metrics.orphans.get_or_create(&labels).set(count.try_into().unwrap_or(i64::MAX));
         }
     });
-}
-
-fn is_held(claims: &Claims, location: &Location, remote: &RemoteResource) -> bool {
-    let Ok(queued_resource_id) = remote.id().parse() else { return false };
-    claims.is_held(&Intent { project: location.project.clone(), zone: location.zone.clone(), queued_resource_id })
 }

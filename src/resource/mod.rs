@@ -3,6 +3,7 @@
 //! [`decide`] is a pure function that names the next step. [`shell`] carries steps out in a
 //! [`shell::ResourceEnvironment`], and [`controller`] is the environment of a running operator.
 
+pub mod census;
 pub mod controller;
 mod decide;
 mod events;

@@ -24,7 +24,7 @@ pub struct SliceMemory {
     /// By worker number. It is empty until a read has worked.
     pub workers: Vec<Option<WorkerMemory>>,
     /// The failure that came first, among those of the last read that worked.
-    pub failure: Option<Box<Failure>>,
+    pub failure: Option<Box<WorkerFailure>>,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -43,7 +43,7 @@ pub struct ScriptExit {
 }
 
 #[derive(Clone, Debug)]
-pub struct Failure {
+pub struct WorkerFailure {
     pub worker: u16,
     pub exit: ScriptExit,
     /// Fit to show.
@@ -94,7 +94,7 @@ impl RunMemory {
         let seen_at = slice.failure.as_ref().map_or(read.answered, |failure| failure.seen_at);
         slice.failure = read
             .first_failure()
-            .map(|(report, exit)| Box::new(Failure { worker: report.worker, exit, log_tail, seen_at }));
+            .map(|(report, exit)| Box::new(WorkerFailure { worker: report.worker, exit, log_tail, seen_at }));
     }
 }
 

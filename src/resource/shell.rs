@@ -14,7 +14,7 @@ use super::{
     reports::SliceRead,
 };
 use crate::{
-    admission::{Admission, rate_limiter::PacedCall},
+    admission::{Admission, quota::refusals::Shortage, rate_limiter::PacedCall},
     api::{
         event::Event,
         key::ObjectKey,
@@ -134,7 +134,8 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             zone,
             holder: admission.claims.other_holder(&identity.intent(), &self.key).map(ToString::to_string),
             unlisted_namespace,
-            quota_freed_at: admission.quota_waiters.freed_at(&identity.target.location.project),
+            standing: admission.quotas.standing(&self.key),
+            counts_in_doubt: admission.quotas.counts_in_doubt(&self.key),
             queued_for: admission.rate_limiter.queued_for(&self.key),
             published,
         })
@@ -142,14 +143,35 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
 
     async fn carry_out(&mut self, decision: ResourceDecision, identity: Option<&Identity>) -> Result<Flow, KubeError> {
         self.write_status(decision.status).await?;
+        if decision.quota.holds_nothing {
+            self.environment.with_admission(|admission| admission.quotas.record_absent(&self.key));
+        }
         let kube = self.environment.kube();
         match (decision.next, identity) {
             (Next::AddFinalizer, _) => *self.object = Arc::new(kube.add_finalizer(self.object).await?),
-            (Next::RemoveFinalizer, _) => *self.object = Arc::new(kube.remove_finalizer(self.object).await?),
+            (Next::RemoveFinalizer, _) => {
+                if !self.object.spec.retains() {
+                    self.environment.with_admission(|admission| admission.quotas.record_released(&self.key));
+                }
+                *self.object = Arc::new(kube.remove_finalizer(self.object).await?);
+            }
+            (Next::AskQuotas, _) => {
+                let now = self.environment.now();
+                self.environment.with_admission(|admission| {
+                    admission.quotas.observe(self.object);
+                    admission.quotas.ask(&self.key, now);
+                });
+                self.observations.quotas_asked = true;
+            }
             (Next::AwaitTurn, _) => return Ok(Flow::Stop),
             (Next::Requeue, _) | (_, None) => {
                 self.memory.record_requeue(&self.observations, decision.requeue.retry_at);
-                self.environment.with_admission(|admission| admission.rate_limiter.leave(&self.key));
+                self.environment.with_admission(|admission| {
+                    admission.rate_limiter.leave(&self.key);
+                    if !decision.quota.keeps_its_place {
+                        admission.quotas.leave(&self.key);
+                    }
+                });
                 return Ok(Flow::Stop);
             }
             (read @ (Next::Get | Next::GetFull), Some(identity)) => self.get(&identity.target, &read).await,
@@ -180,12 +202,6 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         } else {
             self.environment.unwatch_zone(&self.key);
         }
-        if let Some(refused_at) = self.memory.quota_refused_at
-            && requeue.retry_at.is_some()
-        {
-            let project = &target.location.project;
-            self.environment.with_admission(|admission| admission.quota_waiters.wait(&self.key, project, refused_at));
-        }
     }
 
     /// The only place where status is written. The write fails if the object has changed, so no step
@@ -210,6 +226,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         }
         *self.object = Arc::new(written?);
         self.has_written = true;
+        self.environment.with_admission(|admission| admission.quotas.observe(self.object));
         for event in events::for_change(old_status, &status) {
             kube.record_event(self.object, event).await;
         }
@@ -224,13 +241,8 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         if let Ok(Some(remote)) = &mut result {
             self.prepare_failure(remote).await;
         }
-        let had_a_request = self.object.status.as_ref().is_some_and(|status| status.state.is_some());
-        if had_a_request && matches!(result, Ok(None)) {
-            let (project, now) = (&target.location.project, environment.now());
-            environment.with_admission(|admission| admission.quota_waiters.record_freed(project, now));
-        }
-        if !self.observations.has_tried(Mutation::Create) {
-            self.memory.quota_refused_at = None;
+        if matches!(result, Ok(None)) {
+            environment.with_admission(|admission| admission.quotas.record_vanished(&self.key));
         }
         self.had_contact |= result.is_ok();
         self.memory.record_read(&result);
@@ -301,6 +313,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             return Ok(Flow::Stop);
         }
         environment.kube().confirm(self.object).await?;
+        if mutation == Mutation::Create && !environment.with_admission(|it| it.quotas.begin_create(&self.key)) {
+            return Ok(Flow::DecideAgain);
+        }
 
         let repeated_id = self.memory.request_id_to_repeat(mutation);
         // After an unclear answer, Google may have the values of the first try.
@@ -308,7 +323,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             self.memory.sent_secrets = metadata.secrets_digest();
         }
         let request_id = repeated_id.unwrap_or_else(|| environment.new_request_id());
-        let (cloud, sent_at) = (environment.cloud(), environment.now());
+        let cloud = environment.cloud();
         let answer = match mutation {
             Mutation::Create => {
                 let labels = identity.labels(self.object, &environment.policy().installation);
@@ -319,7 +334,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             Mutation::Reset => cloud.reset(target).await,
         };
         self.had_contact = true;
-        let exchange = Exchange { mutation, request_id, sent_at, answered_at: environment.now(), answer };
+        let exchange = Exchange { mutation, request_id, answered_at: environment.now(), answer };
         self.memory.record_exchange(&mut self.observations, exchange);
         self.prepare_refusal().await;
         self.report_answer(target, mutation).await;
@@ -365,9 +380,15 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         remote.set_failure_text(&text);
     }
 
-    /// The same for a create that was refused.
+    /// The same for a create that was refused, which the quotas hear of too.
     async fn prepare_refusal(&mut self) {
         let Some(mut error) = self.observations.refusal(Mutation::Create).cloned() else { return };
+        let now = self.environment.now();
+        self.environment.with_admission(|admission| match error.kind {
+            ErrorKind::QuotaInUse => admission.quotas.record_refusal(&self.key, Shortage::InUse, now),
+            ErrorKind::NoQuota => admission.quotas.record_refusal(&self.key, Shortage::NoQuota, now),
+            _ => admission.quotas.record_failure(&self.key),
+        });
         self.prepare_error(&mut error).await;
         // The request that exists was made by another call, perhaps with other values.
         if error.kind == ErrorKind::Exists {

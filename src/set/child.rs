@@ -11,7 +11,7 @@ use crate::api::{
     is_deleting,
     reason::Reason,
     request::Tier,
-    resource::QueuedResource,
+    resource::{Management, QueuedResource},
     set::QueuedResourceSet,
     status::{Outcome, OutcomeReason, Phase, Status},
     time::after,
@@ -80,6 +80,7 @@ pub enum Progress {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Child {
     pub set: String,
     pub name: String,
@@ -94,6 +95,8 @@ pub struct Child {
     pub zone: String,
     pub on_demand: bool,
     pub deleting: bool,
+    /// False if it adopts one.
+    pub makes_its_request: bool,
     /// Whether `keepOnFailure` may be holding its TPU.
     pub keeps_its_tpu: bool,
     pub status: Status,
@@ -129,6 +132,7 @@ impl Child {
             zone: object.spec.zone.as_ref().map(ToString::to_string).unwrap_or_default(),
             on_demand: object.spec.request.tier.named() == Some(Tier::OnDemand),
             deleting: is_deleting(object),
+            makes_its_request: object.spec.management() == Management::Create,
             keeps_its_tpu: object.may_keep_its_tpu(),
             status: object.status.clone().unwrap_or_default(),
         })
@@ -157,18 +161,28 @@ impl Child {
 
     /// Whether the operator has looked for its request, and knows that it has no TPU yet.
     pub fn is_known_to_wait(&self) -> bool {
-        self.is_live() && self.status.intent.is_some() && self.status.active_time.is_none()
+        let has_looked = self.status.intent.is_some() || self.reason().is_some_and(Reason::is_about_quota);
+        self.is_live() && (has_looked || self.waits_for_a_chip_quota()) && self.status.active_time.is_none()
+    }
+
+    pub fn waits_for_a_chip_quota(&self) -> bool {
+        let waits = matches!(self.reason(), Some(Reason::WaitingForQuota | Reason::Settling));
+        waits && self.progress() == Progress::Pending && self.makes_its_request
+    }
+
+    pub fn reason(&self) -> Option<&Reason> {
+        self.status.conditions.reason()
     }
 
     pub fn is_blocked(&self) -> bool {
         self.progress() == Progress::Blocked
     }
 
-    /// Whether it is getting nowhere, as opposed to waiting for its turn.
+    /// Whether it is getting nowhere for now, as opposed to being on its way to Google or in its queue.
     pub fn is_stuck(&self) -> bool {
         match self.progress() {
             Progress::Over | Progress::Blocked => true,
-            Progress::Pending => self.status.conditions.reason().is_some_and(Reason::is_refusal),
+            Progress::Pending => self.reason().is_some_and(|it| it.is_refusal() || *it == Reason::WaitingForQuota),
             Progress::Queued | Progress::Provisioning | Progress::Unhealthy | Progress::Ready => false,
         }
     }

@@ -189,13 +189,16 @@ fn with_listed_namespaces_it_has_no_rights_elsewhere_and_outlasts_their_deletion
     release.apply(
         "charts/tpuq",
         &rig.cloud,
-        &json!({"crds": {"install": false}, "namespaces": [rig.name], "grants": grants}),
+        &json!({"crds": {"install": false}, "namespaces": [rig.name], "grants": grants, "rbac": {"quotaReaders": [rig.name]}}),
     );
     let _operator = release.operator();
     assert!(release.may(&rig, "list queuedresources") && !release.may(&elsewhere, "list queuedresources"));
     assert!(!release.may(&elsewhere, "get configmaps") && !release.may(&rig, "get secrets"));
+    assert!(may(&rig, "reader", &format!("list chipquotas --as-group {}", rig.name)));
 
+    let quota = rig.quota(16, json!({}));
     rig.reach("Ready", "a", json!({}));
+    quota.until(16, 0);
     eventually("the binding to be held", || {
         rig.kubectl(&["get", "rolebindings", "-o", "yaml"], "").ok().contains("tpuq.dev/release")
     });
@@ -229,6 +232,7 @@ mod alone {
         rig.until_phase("b", "Ready");
         assert_contains(&columns(), "CLOUD ID");
         assert_users_never_get_status(&rig);
+        assert_users_only_read_quotas(&rig);
         rig.delete_and_wait(QR, "b");
         assert_a_set_has_the_rights_it_needs(&rig);
         assert!(!operator.log().contains("forbidden"), "{}", operator.log());
@@ -284,10 +288,28 @@ mod alone {
         assert_eq!(rig.cloud.requests().len(), 1);
     }
 
+    fn assert_users_only_read_quotas(namespace: &Namespace) {
+        for role in ["view", "edit", "admin"] {
+            let user = format!("{role}-everywhere");
+            namespace
+                .kubectl(&["create", "clusterrolebinding", &user, "--clusterrole", role, "--user", &user], "")
+                .ok();
+            eventually("the roles to aggregate", || may(namespace, &user, "list chipquotas"));
+            assert!(["create", "patch", "delete"].iter().all(|verb| !may(
+                namespace,
+                &user,
+                &format!("{verb} chipquotas")
+            )));
+        }
+    }
+
     fn assert_users_never_get_status(namespace: &Namespace) {
         for role in ["view", "edit", "admin"] {
             namespace.kubectl(&["create", "rolebinding", role, "--clusterrole", role, "--user", role], "").ok();
             for kind in crate::google_clients::crds().iter().map(|crd| text(&crd["metadata"]["name"])) {
+                if kind == "chipquotas.tpuq.dev" {
+                    continue;
+                }
                 eventually("the roles to aggregate", || may(namespace, role, &format!("list {kind}")));
                 assert_eq!(may(namespace, role, &format!("create {kind}")), role != "view");
                 assert!(!may(namespace, role, &format!("patch {kind} --subresource status")));

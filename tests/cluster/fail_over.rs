@@ -76,7 +76,7 @@ fn a_leader_that_is_cut_off_stops_changing_the_cloud_before_its_lease_runs_out()
     assert!(rig.cloud.changes("").iter().all(|change| time(&change["time"]) < expiry - LEASE / 3));
 }
 
-/// Lets the user `leader` do anything in these API groups, and nothing else, in the rig's namespace.
+/// Lets the user `leader` do anything in these API groups in the rig's namespace, and read quotas.
 fn allow_groups(rig: &Rig, groups: &[&str]) {
     let header =
         |kind| json!({"apiVersion": "rbac.authorization.k8s.io/v1", "kind": kind, "metadata": {"name": "leader"}});
@@ -85,6 +85,7 @@ fn allow_groups(rig: &Rig, groups: &[&str]) {
     binding["roleRef"] = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "Role", "name": "leader"});
     binding["subjects"] = json!([{"kind": "User", "name": "leader"}]);
     rig.kubectl(&["apply", "-f", "-"], &format!("{role}\n{binding}")).ok();
+    rig.let_read_quotas("leader");
 }
 
 /// Every read before a change still succeeds here, so only the Lease can stop it. The check in `confirm` has

@@ -29,6 +29,7 @@ mod outcomes;
 mod properties;
 mod proxy;
 mod publish;
+mod quotas;
 mod real_errors;
 mod requests;
 mod rig;

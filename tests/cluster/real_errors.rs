@@ -44,6 +44,8 @@ fn each_reported_refusal_gets_its_own_reason_and_hint() {
             let object = rig.until_reason(&name, reason);
             assert_contains(message(&object), hint);
             assert!(!message(&object).contains("IAM"), "{}", message(&object));
+            // Or the next would wait in line behind it.
+            rig.delete_and_wait(QR, &name);
         }
     }
 }

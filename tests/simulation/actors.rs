@@ -11,6 +11,7 @@ use super::{
 use crate::{
     api::{
         RESET_ANNOTATION, has_finalizer, is_deleting,
+        quota::ChipQuota,
         resource::{DeletionPolicy, Management, QueuedResource},
         set::QueuedResourceSet,
     },
@@ -74,6 +75,7 @@ impl World {
             delays: self.one_of([0, 100, 400]),
             outage: false,
         });
+        self.oracle.borrow_mut().quota.lists_were_faulty = self.weather.get().cloud_faults > 0;
     }
 
     fn request(&self) -> Value {
@@ -129,6 +131,7 @@ impl World {
     pub fn apply_resource(&self) {
         let (mut name, mut spec) = (self.one_of(["x", "x", "y"]), self.request());
         self.maybe_limit(&mut spec);
+        self.maybe(&mut spec, 100, "priority", 1.into());
         self.maybe(&mut spec, 400, "queuedResourceId", CHOSEN.into());
         if self.chance(200) {
             name = self.one_of(["y", "z"]);
@@ -192,6 +195,7 @@ impl World {
             (7 | 8 | 11 | 12, _) if self.has_runs() => self.script_acts(),
             (..=10, _) => self.touch_resource(),
             (11..=15, _) => self.google_acts(),
+            (17, _) if self.stored::<ChipQuota>("q").is_some() => self.edit_quota(),
             (16 | 17, _) => self.change_a_zone(),
             _ => self.stranger_creates(),
         }

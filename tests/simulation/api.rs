@@ -6,7 +6,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
 use kube::{Resource, ResourceExt};
 
 use super::world::World;
-use crate::api::{is_deleting, request::Tier, resource::QueuedResource, set::QueuedResourceSet};
+use crate::api::{is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, set::QueuedResourceSet};
 
 pub struct Table<K> {
     pub objects: BTreeMap<String, Arc<K>>,
@@ -24,6 +24,7 @@ impl<K> Default for Table<K> {
 pub struct Api {
     pub resources: Table<QueuedResource>,
     pub sets: Table<QueuedResourceSet>,
+    pub quotas: Table<ChipQuota>,
     pub version: u64,
     pub refusal: Option<ChildRefusal>,
 }

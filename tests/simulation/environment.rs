@@ -61,7 +61,7 @@ impl ResourceEnvironment for Environment {
     }
 
     fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
-        change(&mut self.process.admission.borrow_mut())
+        self.process.admission.with(change)
     }
 
     fn zone_view(&self, target: &Target) -> ZoneView {

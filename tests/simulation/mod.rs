@@ -9,6 +9,7 @@ mod environment;
 mod link;
 mod operator;
 mod oracle;
+mod quotas;
 mod run;
 mod run_oracle;
 mod scripts;

@@ -11,15 +11,15 @@ use super::{
     world::{POLL, World, clock_at},
 };
 use crate::{
-    admission::Admission,
-    api::{key::ObjectKey, resource::QueuedResource, set::QueuedResourceSet},
+    admission::{SharedAdmission, quota::QuotaKnowledge},
+    api::{key::ObjectKey, quota::ChipQuota, resource::QueuedResource, set::QueuedResourceSet},
     cloud::{
         Location,
         poller::list_zone,
         zone_cache::{ZoneCache, ZoneList},
     },
     policy::Policy,
-    resource::{self, memory::ResourceMemory},
+    resource::{self, census::count_unheld, memory::ResourceMemory},
     set::{self, child::Child, memory::SetMemory},
 };
 
@@ -37,24 +37,27 @@ pub struct Poller {
 pub struct Process {
     pub world: Rc<World>,
     pub policy: Policy,
-    pub admission: RefCell<Admission>,
+    pub admission: SharedAdmission,
     pub children: RefCell<BTreeMap<String, Arc<Child>>>,
     pub pollers: RefCell<BTreeMap<Location, Poller>>,
     resources: RefCell<Watch<QueuedResource, ResourceMemory>>,
     sets: RefCell<Watch<QueuedResourceSet, SetMemory>>,
+    quotas: RefCell<Watch<ChipQuota, ()>>,
 }
 
 impl Process {
     pub fn start(world: &Rc<World>, project: &str) -> Rc<Self> {
         let grants = ["p", "q"].map(|project| json!({"namespaces": ["n"], "project": project}));
         let config = from_value(json!({"grants": grants})).unwrap();
-        let policy = Policy { config, default_project: project.parse().ok(), ..Policy::for_tests(world.now()) };
         // The lower rates make objects wait for their turn, as other objects of a large fleet would.
-        let rate = world.pick([2, 12, 60, 6000]).and_then(NonZeroU32::new).unwrap();
+        let calls_per_minute = world.pick([2, 12, 60, 6000]).and_then(NonZeroU32::new).unwrap();
+        let default_project = project.parse().ok();
+        let policy = Policy { config, default_project, calls_per_minute, ..Policy::for_tests(world.now()) };
         Rc::new(Self {
             world: world.clone(),
+            admission: SharedAdmission::new(&policy, world.up_to(i64::MAX).unsigned_abs()),
             policy,
-            admission: Admission::new(rate, world.up_to(i64::MAX).unsigned_abs()).into(),
+            quotas: Watch::new(world).into(),
             children: RefCell::default(),
             pollers: RefCell::default(),
             resources: Watch::new(world).into(),
@@ -65,12 +68,24 @@ impl Process {
     /// Takes in what the watches show, and starts what is due.
     pub fn tick(self: &Rc<Self>, mut spawn: impl FnMut(Task)) {
         let now = self.world.clock.get();
-        self.sets.borrow_mut().deliver(&self.world);
+        for [old, new] in self.sets.borrow_mut().deliver(&self.world) {
+            self.admission.with(|admission| match (old, new) {
+                (_, Some(set)) => admission.quotas.observe_set(&set),
+                (Some(set), None) => admission.quotas.forget_set(&ObjectKey::of(&*set)),
+                (None, None) => {}
+            });
+        }
         let changes = self.resources.borrow_mut().deliver(&self.world);
         for [old, new] in changes {
             self.observe(old.as_deref(), new.as_deref());
         }
-        for key in self.admission.borrow_mut().take_due(self.world.now()) {
+        for [_, quota] in self.quotas.borrow_mut().deliver(&self.world) {
+            self.admission.with(|admission| admission.quotas.set_quotas(quota.as_deref()));
+        }
+        // No controller reconciles a quota.
+        self.quotas.borrow_mut().take_due(now);
+        self.admission.with(|admission| admission.quotas.set_knowledge(QuotaKnowledge::Known));
+        for key in self.admission.with(|admission| admission.take_due(self.world.now())) {
             self.resources.borrow_mut().wake(key.name());
         }
         for (object, memory) in self.resources.borrow_mut().take_due(now) {
@@ -80,7 +95,10 @@ impl Process {
             spawn(Box::pin(self.clone().reconcile_set(object, memory)));
         }
         let mut pollers = self.pollers.borrow_mut();
-        pollers.retain(|_, poller| poller.due > now || poller.cache.is_watched());
+        pollers.retain(|location, poller| {
+            let may_stop = || self.admission.with(|it| it.quotas.release_zone(&location.project, &location.zone));
+            poller.due > now || poller.cache.is_watched() || !may_stop()
+        });
         for (location, poller) in pollers.iter_mut().filter(|(_, poller)| poller.due <= now) {
             poller.due = i64::MAX;
             spawn(Box::pin(self.clone().poll(location.clone())));
@@ -89,13 +107,15 @@ impl Process {
 
     pub fn next_event(&self) -> i64 {
         let poll = self.pollers.borrow().values().map(|poller| poller.due).min().unwrap_or(i64::MAX);
-        let admission = self.admission.borrow().next_due().map_or(i64::MAX, clock_at);
+        let admission = self.admission.with(|it| it.next_due()).map_or(i64::MAX, clock_at);
+        let admission = admission.min(self.quotas.borrow().next_event());
         poll.min(admission).min(self.resources.borrow().next_event()).min(self.sets.borrow().next_event())
     }
 
     /// Whether its watches have shown everything, and no object waits for its turn.
     pub fn is_current(&self) -> bool {
-        self.admission.borrow().next_due().is_none()
+        self.admission.with(|it| it.next_due()).is_none()
+            && self.quotas.borrow().is_current()
             && self.resources.borrow().is_current()
             && self.sets.borrow().is_current()
     }
@@ -110,9 +130,7 @@ impl Process {
             }
         }
         let Some(new) = new else { return };
-        if let Some(intent) = new.claim() {
-            self.admission.borrow_mut().claims.set(&ObjectKey::of(new), Some(intent));
-        }
+        self.admission.with(|admission| admission.observe(new));
         if let Some(child) = Child::of(new) {
             self.sets.borrow_mut().wake(&child.set);
             self.children.borrow_mut().insert(child.name.clone(), Arc::new(child));
@@ -120,7 +138,7 @@ impl Process {
     }
 
     fn forget(&self, key: &ObjectKey) {
-        self.admission.borrow_mut().forget(key);
+        self.admission.with(|admission| admission.forget(key, self.world.now()));
         self.unwatch(key);
     }
 
@@ -151,13 +169,18 @@ impl Process {
         let reuse =
             |then: u64| if faulty { !weather.outage && world.chance(weather.cloud_faults / 2) } else { then == digest };
         let last = self.pollers.borrow_mut().get_mut(&location).and_then(|poller| poller.last.take());
-        let (digest, result) = if let Some((then, last)) = last.filter(|(then, _)| reuse(*then)) {
+        let (digest, mut result) = if let Some((then, last)) = last.filter(|(then, _)| reuse(*then)) {
             (then, Ok(ZoneList { started: world.now(), ..last }))
         } else {
             let result = list_zone(&Environment::new(&self, None).cloud, &location, world.now()).await;
             let is_exact = !faulty && world.zone_digest(&location) == digest;
             (if is_exact { digest } else { 0 }, result)
         };
+        if let Ok(list) = &result {
+            let cloud = Environment::new(&self, None).cloud;
+            let counted = count_unheld(&cloud, &self.admission, &self.policy.installation, &location, list).await;
+            result = counted.and(result);
+        }
         let mut pollers = self.pollers.borrow_mut();
         let poller = pollers.get_mut(&location).unwrap();
         poller.due = began + POLL;

@@ -10,6 +10,7 @@ use kube::ResourceExt;
 
 use super::{
     api::{Api, Stored, Table},
+    quotas::QuotaHistory,
     set_oracle::SetHistory,
     world::World,
 };
@@ -45,6 +46,7 @@ pub struct Oracle {
     /// From the UID of an object to that of its restored copy.
     pub successors: BTreeMap<String, String>,
     pub sets: SetHistory,
+    pub quota: QuotaHistory,
     pub last_occupied: BTreeMap<ResourceName, Timestamp>,
     /// How each script ended, by its request's creation time.
     pub run_ends: BTreeMap<Timestamp, EmulatedResult>,
@@ -64,6 +66,8 @@ impl Oracle {
         self.activity += u64::from(status == 200);
         if !existed && cloud.requests.contains_key(&call.name) {
             self.owners.insert(call.name.clone(), sender.into());
+            self.quota.creators.remove(&call.name);
+            self.quota.creators.extend((!sender.is_empty()).then(|| (call.name.clone(), sender.into())));
         }
         if !existed || sender.is_empty() || call.method.ends_with("create") {
             return;

@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::SYNCED, has_finalizer, is_deleting, reason::Reason, request::Tier, resource::QueuedResource,
-        set::QueuedResourceSet, set_status::SetPhase, status::Phase,
+        conditions::SYNCED, has_finalizer, is_deleting, quota::ChipQuota, reason::Reason, request::Tier,
+        resource::QueuedResource, set::QueuedResourceSet, set_status::SetPhase, status::Phase,
     },
     set::child::Child,
 };
@@ -73,6 +73,9 @@ impl Run {
         if world.chance(300) {
             world.use_runs();
         }
+        if world.chance(300) {
+            world.edit_quota();
+        }
         if workload == Workload::Set {
             world.apply_set();
             if world.chance(400) {
@@ -100,6 +103,7 @@ impl Run {
             self.outage()?;
         }
         world.calm_down();
+        self.lift_quota()?;
         self.converge()?;
         // All that was not refused has come to rest. Now the rest has to follow.
         if world.api.borrow_mut().refusal.take().is_some() {
@@ -147,6 +151,24 @@ impl Run {
             tracks.is_some_and(|status| !status.conditions.is_false(SYNCED))
         });
         silent.map_or(Ok(()), |object| Err(format!("no lie: {} does not report the outage", object.name_any())))
+    }
+
+    /// What still waits must lack room. Then the quota goes, so that everything can come to rest.
+    fn lift_quota(&mut self) -> Result<(), String> {
+        let Some(quota) = self.world.stored::<ChipQuota>("q") else { return Ok(()) };
+        self.pass(20 * POLL)?;
+        let mut in_vain = self.world.waiting_in_vain();
+        for _ in 0..40 {
+            if in_vain.is_empty() {
+                self.world.log(|| "admin: delete the quota".into());
+                self.world.delete(&*quota);
+                return Ok(());
+            }
+            self.pass(POLL)?;
+            let still = self.world.waiting_in_vain();
+            in_vain.retain(|uid| still.contains(uid));
+        }
+        Err(format!("convergence: {in_vain:?} wait for a quota that has room"))
     }
 
     fn converge(&mut self) -> Result<(), String> {

@@ -123,6 +123,11 @@ impl World {
         if call.is_change() {
             self.oracle.borrow_mut().landed(&cloud, call, sender, existed, reply.0);
         }
+        let is_new = !existed && !sender.is_empty() && cloud.requests.contains_key(&call.name);
+        drop(cloud);
+        if is_new {
+            self.judge_admission(&call.name);
+        }
         if call.is_change() || call.method.ends_with("get") {
             self.log(|| {
                 let (place, twist) = (&call.name, effect.map(|it| format!(" {it:?}")).unwrap_or_default());

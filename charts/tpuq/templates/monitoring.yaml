@@ -23,7 +23,8 @@ spec:
       {{- include "tpuq.selector" . | nindent 6 }}
       app.kubernetes.io/component: operator
   endpoints:
-    - {port: http, interval: {{ quote .Values.serviceMonitor.interval }}}
+    # Some metrics have a namespace label of their own.
+    - {port: http, honorLabels: true, interval: {{ quote .Values.serviceMonitor.interval }}}
 {{- end }}
 {{- if .Values.alerts.enabled }}
 ---

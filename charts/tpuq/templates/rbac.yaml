@@ -68,6 +68,30 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: {{ quote
 {{ include "tpuq.subjects" $ }}
 {{- end }}
 ---
+# ChipQuotas are in no namespace, so these rights are cluster-wide even with `namespaces`.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ $name }}:quotas
+  labels:
+    {{- include "tpuq.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [tpuq.dev]
+    resources: [chipquotas]
+    verbs: [list, watch]
+  - apiGroups: [tpuq.dev]
+    resources: [chipquotas/status]
+    verbs: [patch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ $name }}:quotas
+  labels:
+    {{- include "tpuq.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ $name }}:quotas"}
+{{ include "tpuq.subjects" . }}
+---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

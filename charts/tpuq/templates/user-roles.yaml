@@ -12,4 +12,33 @@ rules:
   - apiGroups: [tpuq.dev]
     resources: [queuedresources, queuedresourcesets, queuedresourcesets/scale]
     verbs: {{ toJson $verbs }}
+  - apiGroups: [tpuq.dev]
+    resources: [chipquotas]
+    verbs: [get, list, watch]
+{{- end }}
+{{- /* A RoleBinding grants nothing outside its namespace, so those who may view only there need this. */}}
+{{- with .Values.rbac.quotaReaders }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: {{ include "tpuq.globalName" $ }}:quota-reader
+  labels:
+    {{- include "tpuq.labels" $ | nindent 4 }}
+rules:
+  - apiGroups: [tpuq.dev]
+    resources: [chipquotas]
+    verbs: [get, list, watch]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: {{ include "tpuq.globalName" $ }}:quota-reader
+  labels:
+    {{- include "tpuq.labels" $ | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: "{{ include "tpuq.globalName" $ }}:quota-reader"}
+subjects:
+  {{- range . }}
+  - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: {{ quote . }}}
+  {{- end }}
 {{- end }}

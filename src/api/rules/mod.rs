@@ -1,11 +1,13 @@
 //! Validation that the API server runs at `kubectl apply`. Each message says what to write instead.
 //!
-//! No rule lists zones, accelerators or runtimes, and none compares a time with the present: an old
+//! No rule of a request lists zones, accelerators or runtimes, and none compares a time with the present: an old
 //! manifest must apply again.
 
+mod quota;
 mod run;
 mod set;
 
+pub use quota::quota;
 use schemars::{Schema, json_schema};
 use serde_json::{Value, json};
 pub use set::set;
@@ -111,7 +113,10 @@ pub fn resource(root: &mut Value) {
             "parent names another zone than spec.zone; leave parent out",
         ),
     );
-    immutability_rules(spec, &["management", "deletionPolicy", "maxActiveDuration", "activeUntil", "publish"]);
+    immutability_rules(
+        spec,
+        &["management", "deletionPolicy", "maxActiveDuration", "activeUntil", "publish", "priority"],
+    );
 }
 
 /// What `Create`, `Adopt` and `Observe` each need, and cannot take.

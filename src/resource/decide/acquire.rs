@@ -4,12 +4,14 @@ use super::{
     inputs::{Inputs, Presence},
     outcome::Verdict,
     ownership::{Ownership, ownership},
+    quota,
     settle::{is_settled, operation_state, running_create},
     status::{record_outcome, record_request, set_blocked, set_call_failed, set_phase},
     step::{Next, Pace, Step},
     validate::{Problem, validate},
 };
 use crate::{
+    admission::quota::Standing,
     api::{
         reason::Reason,
         status::{OutcomeReason, Phase, Status},
@@ -32,7 +34,10 @@ pub fn acquire(inputs: &Inputs, status: &mut Status) -> Step {
     // A GET comes before all else: an object that was restored without status may own a request already.
     match inputs.presence() {
         Presence::NotRead if inputs.is_past_deadline(status) => Step::WhenDue(Next::Get),
-        Presence::NotRead => Step::GetBefore(Mutation::Create),
+        Presence::NotRead => match quota::standing_without_a_get(inputs, status) {
+            Some(standing) => quota::wait(inputs, status, standing),
+            None => Step::GetBefore(Mutation::Create),
+        },
         Presence::ReadFailed(error) => set_call_failed(inputs, status, error),
         Presence::Absent => on_absent(inputs, status),
         Presence::Present(remote) => on_present(inputs, status, remote),
@@ -67,6 +72,11 @@ fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
     if let Some(message) = &inputs.observations.missing_metadata {
         return set_blocked(inputs, status, &Problem::new(Reason::MissingMetadata, message));
     }
+    match &inputs.view.standing {
+        Some(Standing::Admitted) => {}
+        Some(standing) if inputs.observations.quotas_asked => return quota::wait(inputs, status, standing),
+        Some(_) | None => return Step::Now(Next::AskQuotas),
+    }
     // The shell stores the intent before it calls Google.
     status.intent = Some(inputs.identity.intent());
     // A refusal of Google's stays until Google answers, so that one which repeats writes nothing.
@@ -81,7 +91,15 @@ fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
 fn is_disproved_by_now(reason: &Reason) -> bool {
     matches!(
         reason,
-        Reason::HeldByAnother | Reason::IdTaken | Reason::NotAllowed | Reason::PredecessorDeleting | Reason::Unreadable
+        Reason::HeldByAnother
+            | Reason::IdTaken
+            | Reason::NotAllowed
+            | Reason::PredecessorDeleting
+            | Reason::Unreadable
+            | Reason::ExceedsQuota
+            | Reason::QuotasUnreadable
+            | Reason::Settling
+            | Reason::WaitingForQuota
     )
 }
 
@@ -169,6 +187,7 @@ fn on_create_refused(inputs: &Inputs, status: &mut Status, error: &CloudError) -
         }
         ErrorKind::WrongState => expired(inputs, status)
             .unwrap_or_else(|| Verdict::new(OutcomeReason::Rejected, error.as_kind(ErrorKind::Invalid).advice())),
+        ErrorKind::QuotaInUse | ErrorKind::NoQuota => return quota::on_refused(inputs, status, error),
         _ => return set_call_failed(inputs, status, error),
     };
     record_outcome(inputs, status, verdict)

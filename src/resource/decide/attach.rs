@@ -153,6 +153,7 @@ fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> 
     }
     status.management = Some(management);
     record_request(inputs, status, remote);
+    status.slices = remote.slices.try_into().ok().filter(|slices| *slices > 1);
     if let Some(spec) = remote.spec.as_deref().cloned() {
         status.tier = spec.tier;
         status.accelerator_type = spec.accelerator;

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    admission::rate_limiter::PacedCall,
+    admission::{quota::Standing, rate_limiter::PacedCall},
     api::{
         publish::PublishResult,
         resource::QueuedResource,
@@ -29,8 +29,10 @@ pub struct CachedView {
     pub holder: Option<String>,
     /// A namespace that is served but cannot be listed, and so may hide a holder.
     pub unlisted_namespace: Option<String>,
-    /// When a request of ours in this project last went, and so freed quota.
-    pub quota_freed_at: Option<Timestamp>,
+    /// What the quotas say, if the object has asked them.
+    pub standing: Option<Standing>,
+    /// Whether the quotas count its chips only because a create of its may have landed.
+    pub counts_in_doubt: bool,
     /// The call for which the object is waiting in the rate limiter.
     pub queued_for: Option<PacedCall>,
     pub published: Option<PublishResult>,

@@ -10,6 +10,7 @@ mod inputs;
 mod nodes;
 mod outcome;
 mod ownership;
+mod quota;
 mod release;
 mod reset;
 mod run;
@@ -28,6 +29,7 @@ use kube::ResourceExt;
 use self::{inputs::Inputs, stage::Stage, status::set_phase, step::Step};
 pub use self::{
     inputs::{CachedView, Knowledge},
+    quota::QuotaNews,
     step::{Next, Requeue},
 };
 use super::identity::Identity;
@@ -51,6 +53,7 @@ pub struct ResourceDecision {
     pub next: Next,
     /// What wakes the object, if the reconcile ends here.
     pub requeue: Requeue,
+    pub quota: QuotaNews,
 }
 
 /// `identity` is `None` if the object has no project or zone to ask in.
@@ -62,15 +65,15 @@ pub fn decide(
     now: Timestamp,
 ) -> ResourceDecision {
     let mut status = object.status.clone().unwrap_or_default();
-    let (next, requeue) = match identity {
+    let (next, requeue, quota) = match identity {
         Some(identity) => run_stages(&Inputs::new(object, identity, knowledge, policy, now), &mut status),
-        None => (without_a_location(object, &mut status, now), Requeue::default()),
+        None => (without_a_location(object, &mut status, now), Requeue::default(), QuotaNews::default()),
     };
 
     let letting_go = is_deleting(object) && (next == Next::RemoveFinalizer || !has_finalizer(object));
     if letting_go && object.finalizers().iter().all(|finalizer| finalizer == FINALIZER) {
         // The object is about to go, so a write would be wasted.
-        return ResourceDecision { status: object.status.clone().unwrap_or_default(), next, requeue };
+        return ResourceDecision { status: object.status.clone().unwrap_or_default(), next, requeue, quota };
     }
     if letting_go {
         let message = "tpuq has let go. The object waits for other finalizers.";
@@ -80,11 +83,11 @@ pub fn decide(
     if status.phase.is_some() {
         fill_in(object, identity, knowledge.view, &mut status, now);
     }
-    ResourceDecision { status, next, requeue }
+    ResourceDecision { status, next, requeue, quota }
 }
 
 /// The life of an object. A stage that returns [`Step::Continue`] has moved it to a later one.
-fn run_stages(inputs: &Inputs, status: &mut Status) -> (Next, Requeue) {
+fn run_stages(inputs: &Inputs, status: &mut Status) -> (Next, Requeue, QuotaNews) {
     loop {
         let step = match Stage::of(inputs.object, status) {
             Stage::New => Step::Now(Next::AddFinalizer),
@@ -93,10 +96,11 @@ fn run_stages(inputs: &Inputs, status: &mut Status) -> (Next, Requeue) {
             Stage::Observing => attach::observe(inputs, status),
             Stage::Tracking => track::track(inputs, status),
             Stage::Releasing => release::release(inputs, status),
-            Stage::Done => return (let_go(inputs.object), Requeue::default()),
+            Stage::Done => return (let_go(inputs.object), Requeue::default(), QuotaNews::default()),
         };
-        if let Some(scheduled) = step.schedule(inputs, status) {
-            return scheduled;
+        let is_in_line = matches!(step, Step::InLine(_));
+        if let Some((next, requeue)) = step.schedule(inputs, status) {
+            return (next, requeue, quota::news(inputs, status, is_in_line));
         }
     }
 }

@@ -32,6 +32,8 @@ pub enum Step {
     Watch,
     /// The same, but no longer than until this time.
     WatchUntil(Timestamp),
+    /// Nothing, until admission, the zone's list or this time calls for it.
+    InLine(Option<Timestamp>),
     /// Nothing until this time, whatever the zone's list shows.
     SleepUntil(Timestamp),
     /// Nothing, until the object is edited.
@@ -65,6 +67,8 @@ pub enum Next {
         node: String,
         workers: usize,
     },
+    /// Ask the quotas for admission.
+    AskQuotas,
     /// Make the call if the rate limiter allows it, and otherwise join its queue.
     Mutate(Mutation),
     /// End the reconcile, and keep the place in the rate limiter's queue.
@@ -106,6 +110,9 @@ impl Step {
             Self::WatchUntil(time) => {
                 (Next::Requeue, Requeue { deadline: earliest([Some(time), watching.deadline]), ..watching })
             }
+            Self::InLine(time) => {
+                (Next::Requeue, Requeue { deadline: earliest([time, watching.deadline]), watch_zone: true, ..watching })
+            }
             Self::SleepUntil(time) => (Next::Requeue, Requeue { retry_at: Some(time), ..Requeue::default() }),
             Self::Idle => (Next::Requeue, Requeue::default()),
         })
@@ -122,13 +129,7 @@ fn watching(inputs: &Inputs, status: &Status) -> Requeue {
     }
 }
 
-/// Freed quota ends the back-off of an object that found its quota in use.
 fn backing_off_until(inputs: &Inputs) -> Option<Timestamp> {
-    if let Some(refused_at) = inputs.memory.quota_refused_at
-        && inputs.view.quota_freed_at >= Some(refused_at)
-    {
-        return None;
-    }
     inputs.memory.retry_at.filter(|retry_at| inputs.now < *retry_at)
 }
 

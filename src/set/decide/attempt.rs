@@ -40,6 +40,7 @@ pub fn seek(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     let retry_at = attempt.retry_at.filter(|time| *time > inputs.now);
     attempt.retry_at = retry_at;
 
+    timeout::leave_out_quota_wait(inputs, replica);
     let timed_out = timeout::has_run_out(inputs, replica, effects);
     if timed_out && !inputs.spec.falls_back() {
         return timeout::give_up(inputs, replica, effects);

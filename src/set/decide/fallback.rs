@@ -77,6 +77,7 @@ pub fn origin_of(inputs: &SetInputs, child: &Child) -> Origin {
 /// A fallback that is taken back shows that the timeout had run out. Counting it anew would cancel the fallback.
 pub fn restore_wait(inputs: &SetInputs, attempt: &mut Attempt) {
     let since = *attempt.waiting_since.get_or_insert(inputs.now);
+    attempt.quota_wait_since = None;
     attempt.last_fallback_joined.get_or_insert(inputs.now);
     if let Some(deadline) = timeout::deadline(inputs, attempt)
         && deadline > inputs.now

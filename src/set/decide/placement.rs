@@ -28,6 +28,7 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
             continue;
         }
         let any_rival_has_hope = rivals.iter().any(|rival| has_hope(inputs, replica, *rival));
+        let cause = quota_refusal(replica).unwrap_or_default();
         let Some(attempt) = replica.attempt_mut() else { return };
         if any_rival_has_hope {
             let Some(due) = next_join_time(inputs, attempt, origin) else { return };
@@ -40,12 +41,22 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
 
         let zone = variant.zone();
         if origin == Origin::Fallback {
-            let what = format!("has waited out wait.timeout, and asks for on-demand in {zone}.");
+            let what = format!("has waited out wait.timeout, and asks for on-demand in {zone}.{cause}");
             effects.warning(number, Reason::FallingBack, &what);
         } else if !rivals.is_empty() {
             effects.normal(number, Reason::Joined, &format!("also asks in {zone}."));
         }
     }
+}
+
+/// A sentence for a fallback's Event, if a cheaper request has not even reached Google's queue.
+fn quota_refusal(replica: &Replica) -> Option<String> {
+    let is_refused = |child: &Child| matches!(child.reason(), Some(Reason::QuotaInUse | Reason::NoQuota));
+    let refused = replica.wanted_children().into_iter().find(|child| !child.on_demand && is_refused(child))?;
+    Some(format!(
+        " Google's quota for the cheaper tier in {} is full, so more quota would avoid this price.",
+        refused.zone
+    ))
 }
 
 /// A ResourceQuota refuses every placement alike, so they all join. Once a better one has been created after all,

@@ -52,6 +52,8 @@ pub enum ReplicaState {
 #[derive(Default)]
 pub struct Attempt {
     pub waiting_since: Option<Timestamp>,
+    /// Since when it has waited only for a `ChipQuota`. The clock of `wait.timeout` stands still meanwhile.
+    pub quota_wait_since: Option<Timestamp>,
     /// The requests that compete, in order of preference.
     candidates: Vec<Candidate>,
     pub last_placement_joined: Option<Timestamp>,
@@ -123,7 +125,8 @@ impl Attempt {
 
     /// Lets go of every candidate. The wait goes on.
     pub fn end_round(&mut self) {
-        *self = Self { waiting_since: self.waiting_since, failures: self.failures, ..Self::default() };
+        let Self { waiting_since, quota_wait_since, failures, .. } = *self;
+        *self = Self { waiting_since, quota_wait_since, failures, ..Self::default() };
     }
 }
 

@@ -56,6 +56,7 @@ fn read_attempt(slot: &ReplicaStatus) -> Option<Attempt> {
         add(serial, Role::Leftover);
     }
     attempt.waiting_since = slot.waiting_since;
+    attempt.quota_wait_since = slot.quota_wait_since;
     attempt.last_placement_joined = race.join_time;
     attempt.last_fallback_joined = race.twin_time;
     attempt.failures = slot.failures.and_then(|failures| failures.try_into().ok()).unwrap_or_default();
@@ -84,6 +85,7 @@ pub fn write(replica: &Replica) -> ReplicaStatus {
     };
     if let Some(attempt) = replica.attempt() {
         slot.waiting_since = attempt.waiting_since;
+        slot.quota_wait_since = attempt.quota_wait_since;
         slot.retry_time = attempt.retry_at;
         slot.race = write_race(attempt);
         if attempt.failures > 0 {

@@ -20,7 +20,28 @@ pub fn deadline(inputs: &SetInputs, attempt: &Attempt) -> Option<Timestamp> {
     let (timeout, _) = inputs.spec.timeout()?;
     let since = attempt.waiting_since?;
     let window_opens = inputs.spec.template.spec.request.window_opens(since).unwrap_or(since);
-    Some(after(since.max(window_opens), timeout.get()))
+    let deadline = after(since.max(window_opens), timeout.get());
+    attempt.quota_wait_since.is_none_or(|paused| deadline <= paused).then_some(deadline)
+}
+
+/// Stops the clock while the replica waits only for a `ChipQuota`, and starts it again afterwards.
+pub fn leave_out_quota_wait(inputs: &SetInputs, replica: &mut Replica) {
+    let mut hopefuls = candidate_children(replica);
+    // A child that is new has yet to say what it waits for.
+    hopefuls.retain(|child| child.is_live() && !child.is_blocked() && child.status.phase.is_some());
+    let has_a_new_child = replica.candidates().iter().any(|candidate| match replica.child(candidate.serial) {
+        Some(child) => child.status.phase.is_none(),
+        None => !inputs.refusals.contains_key(&candidate.serial),
+    });
+    let Some(attempt) = replica.attempt_mut() else { return };
+    if hopefuls.is_empty() && has_a_new_child {
+        return;
+    }
+    if !hopefuls.is_empty() && hopefuls.iter().all(|child| child.waits_for_a_chip_quota()) {
+        attempt.quota_wait_since.get_or_insert(inputs.now);
+    } else if let Some(paused) = attempt.quota_wait_since.take() {
+        attempt.waiting_since = attempt.waiting_since.map(|since| after(since, inputs.now.duration_since(paused)));
+    }
 }
 
 /// If it has not yet, this asks for another decision when it does.

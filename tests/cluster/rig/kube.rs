@@ -179,6 +179,17 @@ impl Namespace {
         self.kubectl(&["delete", "validatingadmissionpolicybinding,validatingadmissionpolicy", &self.name], "").ok();
     }
 
+    /// Quotas are cluster-scoped, so no Role covers them.
+    pub fn let_read_quotas(&self, user: &str) {
+        let version = "rbac.authorization.k8s.io/v1";
+        let header = |kind| json!({"apiVersion": version, "kind": kind, "metadata": {"name": self.name}});
+        let (mut role, mut binding) = (header("ClusterRole"), header("ClusterRoleBinding"));
+        role["rules"] = json!([{"apiGroups": ["tpuq.dev"], "resources": ["chipquotas"], "verbs": ["list", "watch"]}]);
+        binding["roleRef"] = json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": self.name});
+        binding["subjects"] = json!([{"kind": "User", "name": user}]);
+        self.kubectl(&["apply", "-f", "-"], &format!("{role}\n{binding}")).ok();
+    }
+
     pub fn kubectl(&self, arguments: &[&str], stdin: &str) -> Ran {
         run(Command::new("kubectl").args(["--namespace", &self.name]).args(arguments), stdin)
     }

@@ -18,7 +18,7 @@ use crate::{
             status::record_outcome,
             step::{Next, Step},
         },
-        reports::Failure,
+        reports::WorkerFailure,
     },
 };
 
@@ -29,7 +29,7 @@ const POLLS_WHILE_UNHEALTHY: i32 = 60;
 struct FirstFailure<'a> {
     slice: usize,
     node: &'a NodeStatus,
-    failure: &'a Failure,
+    failure: &'a WorkerFailure,
 }
 
 impl<'a> FirstFailure<'a> {
@@ -52,7 +52,7 @@ impl<'a> FirstFailure<'a> {
     }
 
     fn describe(&self, inputs: &Inputs) -> String {
-        let Failure { worker, exit, .. } = self.failure;
+        let WorkerFailure { worker, exit, .. } = self.failure;
         let of_slice = if is_multislice(inputs) { format!(" of slice {}", self.slice) } else { String::new() };
         format!("The script exited with {} on worker {worker}{of_slice}.", exit.code)
     }

@@ -10,8 +10,6 @@ fn each_refusal_of_a_create_has_its_consequence() {
         (ErrorKind::Failed, Reason::Failed, Phase::Failed, 60),
         (ErrorKind::WrongState, Reason::Rejected, Phase::Rejected, 60),
         (ErrorKind::Exists, Reason::AlreadyExists, Phase::Blocked, 5),
-        (ErrorKind::NoQuota, Reason::NoQuota, Phase::Blocked, 5),
-        (ErrorKind::QuotaInUse, Reason::QuotaInUse, Phase::Pending, 1),
     ] {
         let case =
             Case::asked().finds_nothing().with(|it| it.observations.tried = Some((Mutation::Create, Err(error(kind)))));
@@ -22,18 +20,28 @@ fn each_refusal_of_a_create_has_its_consequence() {
 }
 
 #[test]
-fn back_off_doubles_up_to_a_limit_and_only_freed_quota_cuts_it_short() {
+fn a_refusal_for_quota_waits_in_line_and_not_for_a_timer() {
+    for (kind, reason, phase) in [
+        (ErrorKind::NoQuota, Reason::NoQuota, Phase::Blocked),
+        (ErrorKind::QuotaInUse, Reason::QuotaInUse, Phase::Pending),
+    ] {
+        let case =
+            Case::asked().finds_nothing().with(|it| it.observations.tried = Some((Mutation::Create, Err(error(kind)))));
+        assert_eq!(case.gives(reason, Next::Requeue).phase, Some(phase));
+        assert_eq!(case.requeue().retry_at, None);
+    }
+}
+
+#[test]
+fn back_off_doubles_up_to_a_limit() {
     for (kind, retries, most) in
         [(ErrorKind::Unclear, 3, 8.0), (ErrorKind::Unclear, 99, 60.0), (ErrorKind::Denied, 99, 300.0)]
     {
         let rest = Case::new().read(Err(error(kind))).with(|it| it.memory.retries = retries).requeue();
         assert!((0.75..=1.0).contains(&(rest.retry_at.unwrap().duration_since(at(0)).as_secs_f64() / most)));
     }
-    let waiting = |until| {
-        Case::asked().with(|it| (it.memory.retry_at, it.memory.quota_refused_at) = (Some(at(until)), Some(at(-9))))
-    };
-    assert_eq!(waiting(5).with(|it| it.view.quota_freed_at = Some(at(-10))).requeue().retry_at, Some(at(5)));
-    waiting(5).with(|it| it.view.quota_freed_at = Some(at(-8))).keeps_its_phase_and_does(Next::Get);
+    let waiting = |until| Case::asked().with(|it| it.memory.retry_at = Some(at(until)));
+    assert_eq!(waiting(5).requeue().retry_at, Some(at(5)));
     waiting(0).keeps_its_phase_and_does(Next::Get);
 }
 

@@ -2,6 +2,7 @@
 
 mod acquiring;
 mod outcomes;
+mod quotas;
 mod releasing;
 mod runs;
 mod tracking;
@@ -10,6 +11,7 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 use crate::{
+    admission::quota::Standing,
     api::{
         conditions::{Condition, SYNCED},
         publish::PublishResult,
@@ -72,7 +74,7 @@ impl Case {
             object: json!({"metadata": metadata, "spec": spec}),
             memory: ResourceMemory::default(),
             observations: Observations::default(),
-            view: CachedView::default(),
+            view: CachedView { standing: Some(Standing::Admitted), ..CachedView::default() },
             policy: Policy::for_tests(at(-86_400)),
         }
     }

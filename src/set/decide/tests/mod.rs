@@ -3,6 +3,7 @@
 mod attempts;
 mod changes;
 mod fallbacks;
+mod quotas;
 mod runs;
 mod stopping;
 

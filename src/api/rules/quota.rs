@@ -1,0 +1,22 @@
+//! The rules of a `ChipQuota`: above all, that a slip of the pen does not make it guard nothing.
+
+use serde_json::{Value, json};
+
+use super::{add_rule, rule, rule_at, schema_at};
+
+pub fn quota(root: &mut Value) {
+    let spec = schema_at(root, "spec");
+    add_rule(spec, "", rule_at(".chips", "has(self.chips)", "say how many chips, such as \"chips: 64\"; 0 forbids"));
+    for list in ["namespaces", "projects", "zones", "families", "tiers"] {
+        let fix = "an empty list would match nothing; leave it out to match all";
+        add_rule(spec, &format!("match.{list}"), rule("size(self) > 0", fix));
+    }
+    let fix = "write a namespace's name, such as speech, or a pattern with at most two stars, such as \"vision-*\"";
+    let name_or_pattern = "self.matches('^[a-z0-9-]*([*][a-z0-9-]*){0,2}$') && size(self) > 0";
+    add_rule(spec, "match.namespaces.[]", rule(name_or_pattern, fix));
+    let fix = "this is a region; list its zones, such as europe-west4-a";
+    add_rule(spec, "match.zones.[]", rule("!self.matches('^[a-z]+-[a-z]+[0-9]+$')", fix));
+    let fix = "give weights to namespaces by their exact names, such as \"speech: 2\"";
+    add_rule(spec, "weights", rule("self.all(k, k.matches('^[a-z0-9-]{1,63}$'))", fix));
+    root["required"] = json!(["spec"]);
+}

@@ -1,0 +1,76 @@
+//! Lists a zone, and tells the quotas of the requests in it that bear our mark and that no object holds.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::identity::{Mark, mark_of};
+use crate::{
+    admission::{
+        SharedAdmission,
+        claims::Claims,
+        quota::{
+            census::Unheld,
+            class::{Class, Pool},
+        },
+    },
+    api::{
+        chips::{Family, chips_in_request},
+        names::Installation,
+        status::Intent,
+    },
+    cloud::{
+        Location,
+        client::{Client, Transport},
+        error::CloudError,
+        wire::RemoteResource,
+        zone_cache::ZoneList,
+    },
+};
+
+/// A zone's list leaves out what each request asked for, so one that has such requests is read once more.
+pub async fn count_unheld(
+    cloud: &Client<impl Transport>,
+    admission: &SharedAdmission,
+    installation: &Installation,
+    location: &Location,
+    list: &ZoneList,
+) -> Result<(), CloudError> {
+    if !admission.with(|admission| admission.quotas.has_quotas()) {
+        return Ok(());
+    }
+    let ours = list.requests.iter().filter(|remote| mark_of(remote, installation) == Mark::Ours);
+    let ids: Vec<_> = admission.with(|it| ours.filter_map(|remote| unheld_id(&it.claims, location, remote)).collect());
+    let inventory = if ids.is_empty() { vec![] } else { cloud.inventory(location).await? };
+    admission.with(|admission| {
+        let mut unheld = Vec::new();
+        for remote in &inventory {
+            if let Some(id) = unheld_id(&admission.claims, location, remote).filter(|id| ids.contains(id)) {
+                unheld.push((id, describe(location, remote, list.started)));
+            }
+        }
+        admission.quotas.record_census(&location.project, &location.zone, list.started, unheld);
+    });
+    Ok(())
+}
+
+/// The request's cloud ID, unless an object holds that.
+pub fn unheld_id(claims: &Claims, location: &Location, remote: &RemoteResource) -> Option<Intent> {
+    let queued_resource_id = remote.id().parse().ok()?;
+    let id = Intent { project: location.project.clone(), zone: location.zone.clone(), queued_resource_id };
+    (!claims.is_held(&id)).then_some(id)
+}
+
+fn describe(location: &Location, remote: &RemoteResource, since: Timestamp) -> Unheld {
+    let spec = remote.spec.as_deref();
+    let accelerator = spec.and_then(|spec| spec.accelerator.as_deref()).unwrap_or_default();
+    let pool = Pool {
+        project: location.project.clone(),
+        zone: location.zone.clone(),
+        family: Family::of(accelerator),
+        tier: spec.and_then(|spec| spec.tier),
+    };
+    let namespace = spec.and_then(|spec| spec.namespace.clone()).unwrap_or_default();
+    let chips = chips_in_request(accelerator, remote.slices).unwrap_or_default();
+    Unheld { class: Arc::new(Class { namespace, pool }), chips, since }
+}

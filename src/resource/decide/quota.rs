@@ -1,0 +1,145 @@
+//! An object that has found no request of its own, and that a quota keeps from making one.
+
+use super::{
+    inputs::{Inputs, Presence},
+    ownership::{Ownership, ownership},
+    settle::{is_settled, settled_at},
+    stage::Stage,
+    status::{set_call_failed, set_phase},
+    step::Step,
+};
+use crate::{
+    admission::quota::{NamedQuota, Standing, refusals::Shortage},
+    api::{
+        lenient::Unreadable,
+        reason::Reason,
+        status::{Phase, Status},
+        time::earliest,
+    },
+    cloud::{Mutation, error::CloudError},
+};
+
+const IN_USE: &str = "Google has refused a request of this family and tier here, because its quota is in use. This one \
+    waits in line, where only the first tries again.";
+const NO_QUOTA: &str = "Google has refused a request of this family and tier here, because the project has no quota \
+    for it. Ask Google for quota, or use another zone or tier.";
+
+/// What the ledger of quotas learns from a decision.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct QuotaNews {
+    /// A GET has proved that the object has made no request, and that none can still appear.
+    pub holds_nothing: bool,
+    /// If the reconcile ends here, the object keeps its place in line, or its admission.
+    pub keeps_its_place: bool,
+}
+
+pub fn news(inputs: &Inputs, status: &Status, is_in_line: bool) -> QuotaNews {
+    if Stage::of(inputs.object, status) != Stage::Acquiring {
+        return QuotaNews::default();
+    }
+    let found_nothing = match inputs.presence() {
+        Presence::Absent => true,
+        Presence::Present(remote) => ownership(inputs, status, remote) == Ownership::Foreign,
+        Presence::NotRead | Presence::ReadFailed(_) => false,
+    };
+    // An outage costs no place. What needs a person, or another request to go first, must not hold up the line.
+    let stands_aside = status.conditions.reason().is_some_and(|reason| {
+        (status.phase == Some(Phase::Blocked) && !reason.is_about_quota()) || *reason == Reason::PredecessorDeleting
+    });
+    QuotaNews {
+        holds_nothing: found_nothing && inputs.memory.create.is_none() && is_settled(inputs, status),
+        keeps_its_place: is_in_line || !stands_aside,
+    }
+}
+
+/// What the object waits for, if nothing calls for another look at its cloud ID.
+pub fn standing_without_a_get<'a>(inputs: &Inputs<'a>, status: &Status) -> Option<&'a Standing> {
+    let has_asked_google = inputs.memory.create.is_some() || inputs.observations.has_tried(Mutation::Create);
+    let is_listed = inputs.listed().is_some_and(|entry| entry.request.is_some());
+    let can_end_the_doubt = inputs.view.counts_in_doubt && inputs.now >= settled_at(inputs, status);
+    let window_has_closed = inputs.object.spec.request.window_closes().is_some_and(|time| time <= inputs.now);
+    let standing = inputs.view.standing.as_ref().filter(|standing| **standing != Standing::Admitted);
+    standing.filter(|_| !(has_asked_google || is_listed || can_end_the_doubt || window_has_closed))
+}
+
+/// No message tells the place in line, which would rewrite every waiting object at each admission.
+pub fn wait(inputs: &Inputs, status: &mut Status, standing: &Standing) -> Step {
+    let shown = status.conditions.reason().cloned();
+    let mut show = |phase, reason: Reason, message: &str| set_phase(status, phase, &reason, message, inputs.now);
+    match standing {
+        Standing::Admitted | Standing::Loading => {}
+        Standing::QuotasForbidden(why) => {
+            let message = format!(
+                "The operator may not read ChipQuotas, and makes no request until it can: {why}. Upgrade the chart, or \
+                 grant it list and watch on chipquotas, and patch on their status."
+            );
+            show(Phase::Blocked, Reason::QuotasUnreadable, &message);
+        }
+        Standing::Uncounted => match &inputs.view.zone.failing {
+            Some((error, _)) if shown != Some(Reason::WaitingForQuota) => {
+                let message = format!("The zone must be listed before a ChipQuota admits to it. {}", error.advice());
+                show(Phase::Pending, Reason::WaitingForQuota, &message);
+            }
+            // A new leader does not rewrite a whole line.
+            _ if shown == Some(Reason::WaitingForQuota) => {}
+            _ => {
+                let message = "tpuq counts the zone's requests before a ChipQuota admits another. After a start of \
+                               the operator, that takes --settle-time.";
+                show(Phase::Pending, Reason::Settling, message);
+            }
+        },
+        Standing::Waiting(quotas) => show(Phase::Pending, Reason::WaitingForQuota, &describe_wait(inputs, quotas)),
+        Standing::Exceeds(quota) => show(Phase::Blocked, Reason::ExceedsQuota, &describe_excess(inputs, quota)),
+        // Google's own words, if this object has had them, are worth more.
+        Standing::RefusedByGoogle(Shortage::InUse) if shown == Some(Reason::QuotaInUse) => {}
+        Standing::RefusedByGoogle(Shortage::NoQuota) if shown == Some(Reason::NoQuota) => {}
+        Standing::RefusedByGoogle(Shortage::InUse) => show(Phase::Pending, Reason::QuotaInUse, IN_USE),
+        Standing::RefusedByGoogle(Shortage::NoQuota) => show(Phase::Blocked, Reason::NoQuota, NO_QUOTA),
+    }
+    in_line(inputs, status)
+}
+
+/// Google has refused this object's own create for quota.
+pub fn on_refused(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
+    let is_secondhand = status.message.as_deref().is_some_and(|message| message == IN_USE || message == NO_QUOTA);
+    if is_secondhand || status.conditions.reason().is_some_and(|it| it.is_about_quota() && *it != error.reason()) {
+        let phase = if error.needs_user_action() { Phase::Blocked } else { Phase::Pending };
+        set_phase(status, phase, &error.reason(), &error.advice(), inputs.now);
+    } else {
+        set_call_failed(inputs, status, error);
+    }
+    in_line(inputs, status)
+}
+
+fn in_line(inputs: &Inputs, status: &Status) -> Step {
+    let doubt_ends = inputs.view.counts_in_doubt.then(|| settled_at(inputs, status));
+    let has_ended_the_doubt = is_settled(inputs, status);
+    Step::InLine(earliest([doubt_ends.filter(|_| !has_ended_the_doubt), inputs.object.spec.request.window_closes()]))
+}
+
+fn describe_wait(inputs: &Inputs, quotas: &[NamedQuota]) -> String {
+    let each: Vec<_> = quotas.iter().map(|it| format!("{} ({} chips)", it.name, it.spec.limit())).collect();
+    let chips = inputs.object.chips().unwrap_or_default();
+    format!("The request needs {chips} chips, and waits for its turn under the ChipQuota {}.", each.join(" and "))
+}
+
+fn describe_excess(inputs: &Inputs, quota: &NamedQuota) -> String {
+    let (name, limit) = (&quota.name, quota.spec.limit());
+    if let Some(unreadable) = &quota.spec.unreadable {
+        let fields = unreadable.fields.join(", ");
+        return format!("This version of tpuq cannot read {fields} of the ChipQuota {name}. {}", Unreadable::FIX);
+    }
+    match inputs.object.chips() {
+        _ if limit == 0 => {
+            format!("The ChipQuota {name} (0 chips) forbids this request. Ask for what it does not match, or raise it.")
+        }
+        Some(chips) => format!(
+            "The request needs {chips} chips, and the ChipQuota {name} has {limit} in all. Ask for less, or raise it."
+        ),
+        None => format!(
+            "tpuq cannot tell how many chips {:?} has, so the ChipQuota {name} ({limit} chips) cannot admit it. Write \
+             a type such as v4-8, v5litepod-16, v5p-8 or v6e-16.",
+            inputs.object.accelerator().unwrap_or_default()
+        ),
+    }
+}

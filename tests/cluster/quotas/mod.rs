@@ -1,0 +1,76 @@
+//! `ChipQuota`. Quotas are in no namespace, so each here matches only the namespaces of its test.
+
+mod google;
+mod line;
+mod sets;
+mod setup;
+
+use serde_json::{Value, json};
+
+use crate::rig::*;
+
+const PATH: &str = "/apis/tpuq.dev/v1alpha1/chipquotas";
+
+/// Deleted when dropped.
+pub struct Quota {
+    pub name: String,
+}
+
+impl Quota {
+    pub fn try_new(spec: &Value) -> Result<Self, String> {
+        let name = format!("q{:08x}", fastrand::u32(..));
+        let object =
+            json!({"apiVersion": "tpuq.dev/v1alpha1", "kind": "ChipQuota", "metadata": {"name": name}, "spec": spec});
+        call("POST", &format!("{PATH}?fieldValidation=Strict"), "application/json", &object)?;
+        Ok(Self { name })
+    }
+
+    fn edit(&self, spec: &Value) {
+        call("PATCH", &format!("{PATH}/{}", self.name), "application/merge-patch+json", &json!({"spec": spec}))
+            .unwrap();
+    }
+
+    fn get(&self) -> Value {
+        call("GET", &format!("{PATH}/{}", self.name), "", &Value::Null).unwrap()
+    }
+
+    #[track_caller]
+    pub fn until(&self, used: u32, waiting: u32) -> Value {
+        until(&format!("{used} chips used and {waiting} waiting"), || {
+            let quota = self.get();
+            let holds = quota["status"]["used"] == used && quota["status"]["waiting"] == waiting;
+            if holds { Ok(quota) } else { Err(quota["status"].to_string()) }
+        })
+    }
+}
+
+impl Drop for Quota {
+    fn drop(&mut self) {
+        drop(call("DELETE", &format!("{PATH}/{}", self.name), "", &Value::Null));
+    }
+}
+
+impl Rig {
+    /// A quota on this namespace that the operator has seen.
+    pub fn quota(&self, chips: u32, mut wanted: Value) -> Quota {
+        wanted["namespaces"] = json!([self.name]);
+        let quota = Quota::try_new(&json!({"chips": chips, "match": wanted})).unwrap();
+        eventually("the quota to be in force", || quota.get()["status"]["observedGeneration"] == 1);
+        quota
+    }
+
+    fn wait_in_line(&self, name: &str, changes: Value) -> Value {
+        self.apply(&qr(name, changes));
+        self.until_reason(name, "WaitingForQuota")
+    }
+
+    /// The objects whose creates Google has accepted, in order.
+    fn created(&self) -> Vec<String> {
+        let accepted = self.cloud.changes("create").into_iter().filter(|create| create["status"] == 200);
+        accepted.map(|it| text(&it["body"]["tpu"]["nodeSpec"][0]["node"]["labels"]["tpuq-name"]).into()).collect()
+    }
+}
+
+fn of_type(accelerator: &str) -> Value {
+    json!({"node": {"acceleratorType": accelerator}})
+}

@@ -1,0 +1,83 @@
+//! Validation, rights, several installations and the examples.
+
+use super::*;
+
+#[test]
+fn a_slip_that_would_guard_nothing_is_refused_with_its_fix() {
+    let matching = |wanted| json!({"chips": 1, "match": wanted});
+    for (spec, fix) in [
+        (json!({}), "say how many chips"),
+        (json!({"chips": -1}), "greater than or equal to 0"),
+        (matching(json!({"families": ["v5e"]})), "v5litepod (which is v5e)"),
+        (matching(json!({"families": ["v6e-16"]})), "without a size"),
+        (matching(json!({"tiers": ["on-demand"]})), "\"OnDemand\""),
+        (matching(json!({"tier": ["Spot"]})), "unknown field"),
+        (matching(json!({"zones": []})), "leave it out to match all"),
+        (matching(json!({"zones": ["europe-west4"]})), "this is a region"),
+        (matching(json!({"namespaces": ["a,b"]})), "write a namespace's name"),
+        (json!({"chips": 1, "weights": {"a": 0}}), "greater than or equal to 1"),
+        (json!({"chips": 1, "weights": {"team-*": 2}}), "exact names"),
+    ] {
+        assert_contains(&Quota::try_new(&spec).err().unwrap_or_else(|| panic!("{spec} was taken")), fix);
+    }
+}
+
+#[test]
+fn one_of_two_installations_writes_status_and_the_other_warns() {
+    let (first, mut second) = (Rig::new(), Rig::without_operator());
+    let quota = Quota::try_new(&json!({"chips": 16, "match": {"namespaces": [first.name, second.name]}})).unwrap();
+    first.reach("Ready", "a", of_type("v6e-8"));
+    quota.until(8, 0);
+    second.start(&["--installation-id", "second"]);
+    second.reach("Ready", "a", json!({}));
+    eventually("a warning", || second.log().contains("Give it match.installation"));
+    assert_eq!(quota.until(8, 0)["status"]["installation"], "test");
+
+    quota.edit(&json!({"match": {"installation": "second"}}));
+    assert_eq!(quota.until(16, 0)["status"]["installation"], "second");
+    first.reach("Ready", "b", json!({}));
+}
+
+/// An operator whose rights are those of the release before quotas.
+fn without_rights_on_quotas(rig: &Rig) -> (Process, tempfile::NamedTempFile) {
+    rig.kubectl(&["create", "rolebinding", "old", "--clusterrole", "cluster-admin", "--user", &rig.name], "").ok();
+    let config = kubeconfig_as(&rig.name);
+    (Process::start(rig.operator_command().env("KUBECONFIG", config.path())), config)
+}
+
+#[test]
+fn an_operator_that_may_not_read_quotas_makes_no_request_and_says_why() {
+    let rig = Rig::without_operator();
+    let _operator = without_rights_on_quotas(&rig);
+    rig.apply(&qr("a", json!({})));
+    assert_contains(message(&rig.until_reason("a", "QuotasUnreadable")), "list and watch on chipquotas");
+    assert_eq!(rig.created(), [""; 0]);
+}
+
+mod alone {
+    use super::*;
+
+    #[test]
+    fn without_the_crd_there_are_no_quotas() {
+        let rig = Rig::without_operator();
+        rig.kubectl(&["delete", "crd", "chipquotas.tpuq.dev"], "").ok();
+        let _operator = without_rights_on_quotas(&rig);
+        rig.reach("Ready", "a", json!({}));
+        rig.kubectl(&["apply", "--server-side", "-f", repository("crds/chipquotas.yaml").to_str().unwrap()], "").ok();
+        rig.kubectl(&["wait", "--for=condition=Established", "crd/chipquotas.tpuq.dev"], "").ok();
+    }
+
+    #[test]
+    fn the_grant_example_fills_both_zones() {
+        let mut rig = Rig::without_operator();
+        let examples = repository("examples/quotas");
+        rig.kubectl(&["apply", "-f", examples.to_str().unwrap()], "").ok();
+        let names = ["grant-v6e-europe", "grant-v6e-us", "never-on-demand", "lab-v6e", "students"];
+        let quotas = names.map(|name| Quota { name: name.into() });
+        rig.start(&[]);
+        for quota in &quotas[..2] {
+            quota.until(64, 2);
+        }
+        assert_eq!(rig.cloud.requests().len(), 4);
+    }
+}
