@@ -1,9 +1,11 @@
-# A Job that waits for its TPU: the ConfigMap exists only while the set is Ready.
+# Publishes a TPU's addresses, here to a Job that prints them. The ConfigMap exists only while the set is Ready.
+# The TPU does not go when that Job ends, hence maxActiveDuration. To tie a TPU to a Job, see jobs/job.yaml.
 apiVersion: tpuq.dev/v1alpha1
 kind: QueuedResourceSet
 metadata:
   name: addresses
 spec:
+  maxActiveDuration: 15m
   publish:
     configMap: {name: tpu}
     service: {name: tpu, ports: [{name: ssh, port: 22}]}

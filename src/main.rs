@@ -7,6 +7,7 @@ mod cli;
 mod cloud;
 mod emulator;
 mod import;
+mod job;
 mod kube;
 mod metrics;
 mod operator;

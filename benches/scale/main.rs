@@ -11,6 +11,7 @@ mod chart;
 mod churn;
 mod fleet;
 mod floor;
+mod jobs;
 mod journal;
 mod probes;
 mod process;
@@ -59,6 +60,8 @@ enum Part {
     ChipQuota,
     /// 1,000 requests behind a quota of Google's that fits 20
     GoogleQuota,
+    /// 200 Jobs end, among 10,000 other Pods
+    Jobs,
     /// An hour of replacements
     Churn,
     /// The table on stdout, and the chart among the results
@@ -85,6 +88,7 @@ async fn main() -> Result<()> {
         Part::Sweep => bench.save("sweep", &sweep::run(&bench).await?),
         Part::ChipQuota => bench.save("chip-quota", &quota::behind_a_chip_quota(&bench).await?),
         Part::GoogleQuota => bench.save("google-quota", &quota::behind_googles_quota(&bench).await?),
+        Part::Jobs => bench.save("jobs", &jobs::run(&bench).await?),
         Part::Churn => bench.save("churn", &churn::run(&bench).await?),
         Part::Report => report::run(&bench),
     }

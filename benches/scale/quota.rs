@@ -19,7 +19,7 @@ use crate::{
     journal::{Version, ready},
     probes::Percentiles,
     progress,
-    rig::{Change, LIMIT_LIFTED, POLL, PROJECT, Rig, for_each_concurrently, request, seconds},
+    rig::{Change, LIMIT_LIFTED, POLL, PROJECT, Rig, SHORT_SETTLE_TIME, for_each_concurrently, request, seconds},
 };
 
 pub const REQUESTS: usize = 1000;
@@ -27,8 +27,6 @@ pub const LONGEST_LINE: usize = 10_000;
 pub const FITTING: usize = 20;
 const SAMPLES: usize = 200;
 const PREFIX: &str = "waiter";
-/// Each request is held for less than the default, which would keep its chips counted after it has gone.
-const SHORT_SETTLE_TIME: &[&str] = &["--settle-time", "1s"];
 
 #[derive(Serialize, Deserialize)]
 pub struct ChipQuotaLine {

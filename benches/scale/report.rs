@@ -8,6 +8,7 @@ use crate::{
     chart,
     churn::Churn,
     fleet::{Fleet, STEADY_POLLS},
+    jobs::Jobs,
     quota::{ChipQuotaLine, GoogleQuotaLine},
     rig::{PAGE, POLL, Traffic, ZONES},
     runs::{MOST_RUNS, Runs, TIMED_SLICES},
@@ -56,6 +57,7 @@ pub fn run(bench: &Bench) -> Result<()> {
 
     report_runs(bench)?;
     report_quotas(bench)?;
+    report_jobs(bench)?;
 
     let path = bench.results.join("performance.svg");
     chart::draw(&path, &fleets, churn.as_ref())?;
@@ -125,6 +127,16 @@ fn report_quotas(bench: &Bench) -> Result<()> {
         of_googles(|it| (format!("{:.2} s at most", it.other_zone.most), it.other_zone.most < 1.35)),
         "at most one turn of the rate limit (1.1 s) more than 250 ms",
     );
+    Ok(())
+}
+
+fn report_jobs(bench: &Bench) -> Result<()> {
+    let jobs: Option<Jobs> = bench.load_if_present("jobs")?;
+    let memory = jobs.as_ref().map(|Jobs { memory: (before, after), .. }| {
+        (format!("{before:.1} MiB, then {after:.1} MiB"), *after < before + 1.0)
+    });
+    row("Anonymous memory under `--jobs`, without and with 10,000 other Pods", memory, "within 1 MiB");
+    row("A Job's end to the delete call", jobs.map(|it| within_a_second(it.give_back)), "p99 under 1 s");
     Ok(())
 }
 

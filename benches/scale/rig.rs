@@ -29,6 +29,8 @@ pub const POLL: Duration = Duration::from_secs(10);
 pub const PROJECT: &str = "fleet";
 pub const OTHER_PROJECT: &str = "bystander";
 pub const LIMIT_LIFTED: &[&str] = &["--creates-per-minute", "6000000"];
+/// For parts whose requests, or whose operator, are younger than the default.
+pub const SHORT_SETTLE_TIME: &[&str] = &["--settle-time", "1s"];
 /// Calls that the benchmark's own clients make at once.
 const AT_ONCE: usize = 16;
 

@@ -10,6 +10,10 @@ allowAdoption: false
 # Serve, and have rights in, only these namespaces, which must exist. Empty means all.
 namespaces: []
 
+jobs:
+  # Gives TPUs to Jobs, as in docs/jobs.md. The operator may then patch and evict Pods wherever it serves.
+  enabled: false
+
 image:
   # Build the repository's Dockerfile, and put the result where your nodes can pull it.
   repository: tpuq

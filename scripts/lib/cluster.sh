@@ -96,6 +96,7 @@ YAML
   await kube-apiserver kubectl wait --for condition=Established crd --all
   start kube-controller-manager kube-controller-manager --kubeconfig "$KUBECONFIG" --secure-port 0 \
     --leader-elect=false --kube-api-qps 200 --kube-api-burst 400 \
-    --controllers namespace,resourcequota,garbagecollector,serviceaccount,clusterrole-aggregation,deployment,replicaset
+    --controllers namespace,resourcequota,garbagecollector,serviceaccount,clusterrole-aggregation \
+    --controllers deployment,replicaset,job,ttl-after-finished
   await kube-controller-manager kubectl get serviceaccount default
 }

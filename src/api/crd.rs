@@ -3,7 +3,9 @@
 use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
-use super::{quota::ChipQuota, resource::QueuedResource, rules, set::QueuedResourceSet};
+use super::{
+    quota::ChipQuota, resource::QueuedResource, rules, set::QueuedResourceSet, set_template::QueuedResourceSetTemplate,
+};
 
 /// Every CRD, as the API server stores it, so that applying one again shows no difference.
 pub fn all() -> Vec<Value> {
@@ -11,6 +13,7 @@ pub fn all() -> Vec<Value> {
         finish::<QueuedResource>(rules::resource),
         finish::<QueuedResourceSet>(rules::set),
         finish::<ChipQuota>(rules::quota),
+        finish::<QueuedResourceSetTemplate>(rules::set_template),
     ]
 }
 
@@ -30,7 +33,9 @@ fn finish<K: CustomResourceExt>(add_rules: fn(&mut Value)) -> Value {
     tidy(root);
     add_rules(root);
     // Without this, kstatus takes an object that the operator has not seen yet for a finished one.
-    root["properties"]["status"]["default"] = json!({"observedGeneration": -1});
+    if let Some(status) = root["properties"].get_mut("status") {
+        status["default"] = json!({"observedGeneration": -1});
+    }
     crd
 }
 
@@ -55,7 +60,9 @@ fn tidy(schema: &mut Value) {
     if let Some(Value::Object(properties)) = fields.get_mut("properties") {
         properties.values_mut().for_each(tidy);
     }
-    if let Some(items) = fields.get_mut("items") {
-        tidy(items);
+    for part in ["items", "additionalProperties"] {
+        if let Some(schema) = fields.get_mut(part) {
+            tidy(schema);
+        }
     }
 }

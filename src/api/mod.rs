@@ -17,6 +17,7 @@ mod rules;
 pub mod run;
 pub mod set;
 pub mod set_status;
+pub mod set_template;
 pub mod size;
 pub mod status;
 pub mod time;

@@ -102,6 +102,16 @@ pub enum Reason {
     Resumed,
     Scaled,
     Won,
+    // Only in the Events of a Job or a Pod.
+    EvictionRefused,
+    GateMissing,
+    NoJob,
+    SetCreated,
+    SetDeleted,
+    SetStopped,
+    TemplateMissing,
+    TpuAssigned,
+    TpuLost,
     /// One that another version of tpuq, or another program, has stored.
     #[serde(untagged)]
     Other(Box<str>),

@@ -49,6 +49,9 @@ pub struct RunArgs {
     /// Let objects adopt requests that they did not make, and so delete them. A grant's allowAdoption overrides it
     #[arg(long, env = "TPUQ_ALLOW_ADOPTION")]
     allow_adoption: bool,
+    /// Give TPUs to Jobs whose Pods have the label tpuq.dev/template. It needs rights on Jobs and Pods
+    #[arg(long, env = "TPUQ_JOBS")]
+    jobs: bool,
     /// Work only while holding this installation's Lease, so that a second replica can stand by
     #[arg(long, env = "TPUQ_LEADER_ELECT")]
     leader_elect: bool,
@@ -106,7 +109,7 @@ impl RunArgs {
                 calls_per_minute: self.creates_per_minute,
                 leader_since: Timestamp::now(),
             };
-            operator.lead(policy, cloud, self.hold_role_binding.as_deref()).await;
+            operator.lead(policy, cloud, self.hold_role_binding.as_deref(), self.jobs).await;
             bail!("a controller stopped")
         };
         let work = async {

@@ -83,8 +83,13 @@ impl<K: Kind> Cache<K> {
     }
 
     pub fn get(&self, key: &ObjectKey) -> Option<Arc<K>> {
-        let object = self.shard(key.namespace())?.store.get(&reference(key))?;
+        let object = self.find(key.namespace(), key.name())?;
         (object.meta().uid.as_deref() == Some(key.uid())).then_some(object)
+    }
+
+    /// Whichever object has this name.
+    pub fn find(&self, namespace: &str, name: &str) -> Option<Arc<K>> {
+        self.shard(namespace)?.store.get(&ObjectRef::new(name).within(namespace))
     }
 
     /// Whether the namespace's objects are known. They are not if the operator may not list them.
@@ -141,6 +146,11 @@ pub struct Reflector<K: Kind> {
 }
 
 impl<K: Kind> Reflector<K> {
+    /// `None` for all.
+    pub fn namespace(&self) -> Option<String> {
+        self.namespace.clone()
+    }
+
     pub fn add_observer(&mut self, observer: Arc<dyn Observer<K>>) {
         self.sink.observers.push(observer);
     }

@@ -15,6 +15,9 @@ pub enum KubeError {
     /// The API server gave no answer.
     #[error("{0}")]
     Unreachable(String),
+    /// A PodDisruptionBudget refuses an eviction, or the API server is busy.
+    #[error("{0}")]
+    TooManyRequests(String),
     #[error("{0}")]
     Failed(String),
 }
@@ -27,6 +30,7 @@ impl From<kube::Error> for KubeError {
             404 => Self::NotFound,
             409 => Self::Conflict,
             400 | 413 | 422 => Self::Invalid(status.message),
+            429 => Self::TooManyRequests(status.message),
             _ => Self::Failed(status.message),
         }
     }

@@ -11,3 +11,4 @@ pub mod object_api;
 pub mod retry;
 pub mod runner;
 pub mod watch;
+pub mod work_queue;

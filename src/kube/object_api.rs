@@ -1,7 +1,10 @@
 //! What a controller does to its own objects. Every write fails if the object has changed since it was read.
 
 use jiff::Timestamp;
-use k8s_openapi::{api::events::v1::Event as KubeEvent, apimachinery::pkg::apis::meta::v1::MicroTime};
+use k8s_openapi::{
+    api::{core::v1::ObjectReference, events::v1::Event as KubeEvent},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
 use kube::{
     Api, Resource, ResourceExt,
     api::{ObjectMeta, Patch, PostParams},
@@ -81,11 +84,17 @@ impl<K: Kind + HasStatus<Status: Serialize>> ObjectApi<K> for KubeClient {
         KubeClient::remove_finalizer(self, object).await
     }
 
-    // Not kube's recorder, which merges Events that differ only in their text, and does not cut a long one.
     async fn record_event(&self, object: &K, event: Event) {
+        self.record_event_on(&object.object_ref(&()), event).await;
+    }
+}
+
+impl KubeClient {
+    // Not kube's recorder, which merges Events that differ only in their text, and does not cut a long one.
+    pub async fn record_event_on(&self, object: &ObjectReference, event: Event) {
         tracing::info!(reason = %event.reason, "{}", event.note);
         let written = self.write(async || {
-            let name = format!("{}.{:016x}", object.uid().unwrap_or_default(), fastrand::u64(..));
+            let name = format!("{}.{:016x}", object.uid.as_deref().unwrap_or_default(), fastrand::u64(..));
             let severity = match event.severity {
                 Severity::Normal => "Normal",
                 Severity::Warning => "Warning",
@@ -93,7 +102,7 @@ impl<K: Kind + HasStatus<Status: Serialize>> ObjectApi<K> for KubeClient {
             let event = KubeEvent {
                 metadata: ObjectMeta { name: Some(name), ..ObjectMeta::default() },
                 event_time: Some(MicroTime(Timestamp::now())),
-                regarding: Some(object.object_ref(&())),
+                regarding: Some(object.clone()),
                 type_: Some(severity.into()),
                 action: Some("Reconcile".into()),
                 reason: Some(event.reason.to_string()),
@@ -102,7 +111,7 @@ impl<K: Kind + HasStatus<Status: Serialize>> ObjectApi<K> for KubeClient {
                 reporting_instance: Some(self.instance.to_string()),
                 ..KubeEvent::default()
             };
-            self.api(&object.namespace().unwrap_or_default()).create(&PostParams::default(), &event).await
+            self.api(object.namespace.as_deref().unwrap_or_default()).create(&PostParams::default(), &event).await
         });
         // A namespace that is being deleted takes no new Events.
         if let Err(error) = written.await {

@@ -13,6 +13,7 @@ use crate::{
     admission::SharedAdmission,
     api::resource::QueuedResource,
     cloud::http::Http,
+    job::controller::JobContext,
     kube::{cache::Cache, client::KubeClient, runner::Runner},
     metrics::Metrics,
     policy::Policy,
@@ -42,7 +43,7 @@ impl Operator {
     }
 
     /// Runs until it is dropped. It lists everything anew, so nothing from before an election is trusted.
-    pub async fn lead(&self, policy: Policy, cloud: Http, held_role_binding: Option<&str>) {
+    pub async fn lead(&self, policy: Policy, cloud: Http, held_role_binding: Option<&str>, serves_jobs: bool) {
         let Self { kube, namespaces, metrics, .. } = self;
         let (resource_cache, resource_reflectors) = Cache::new(namespaces);
         let (set_cache, set_reflectors) = Cache::new(namespaces);
@@ -85,6 +86,11 @@ impl Operator {
             set_reflector.add_observer(set_runner.clone());
             set_reflector.add_observer(admission.clone());
 
+            if serves_jobs {
+                let jobs = JobContext::new(kube, &policy, &set_cache, metrics);
+                let (sets, children) = (set_reflector.subscribe(), resource_reflector.subscribe());
+                tasks.push(jobs.run(set_reflector.namespace(), sets, children).boxed_local());
+            }
             let set_controller = set_reflector
                 .into_controller(kube)
                 .watches_shared_stream(resource_reflector.subscribe(), |child| parent_of(&child));

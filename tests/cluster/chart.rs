@@ -207,6 +207,30 @@ fn with_listed_namespaces_it_has_no_rights_elsewhere_and_outlasts_their_deletion
     release.uninstall();
 }
 
+#[test]
+fn rights_on_pods_come_only_with_jobs_and_are_enough() {
+    let (rig, release) = (Rig::without_operator(), Release::new());
+    let mut values = json!({"crds": {"install": false}, "namespaces": [rig.name]});
+    release.apply("charts/tpuq", &rig.cloud, &values);
+    assert!(!release.may(&rig, "list pods") && !release.may(&rig, "delete queuedresourcesets"));
+    values["jobs"] = json!({"enabled": true});
+    release.apply("charts/tpuq", &rig.cloud, &values);
+    let operator = release.operator();
+    assert!(!release.may(&rig, "patch jobs") && !release.may(&rig, "create pods"));
+
+    rig.apply(&crate::jobs::template(json!({})));
+    rig.apply(&crate::jobs::job("s", json!({"suspend": true})));
+    rig.set_phase("Suspended");
+    rig.patch("Job", "s", json!({"spec": {"suspend": false}}));
+    let pod = rig.run_pod("s");
+    rig.cloud.preempt(text(&rig.cloud.requests()[0]["id"]));
+    rig.until_evicted(&pod);
+    rig.kubectl(&["delete", "job/s", "--cascade=orphan"], "").ok();
+    rig.until_gone(SET, "s");
+    assert!(!operator.log().contains("forbidden"), "{}", operator.log());
+    release.uninstall();
+}
+
 mod alone {
     use super::*;
 

@@ -33,23 +33,30 @@ fn a_sound_set_up_passes_and_nothing_is_changed() {
     let mut command = doctor(&cloud, &[]);
     let report = assert_verdicts(
         command.env_remove("TPUQ_NO_CREDENTIALS").env("GCE_METADATA_HOST", &issuer.host),
-        "ok ok ok ok ok ok ok",
+        "ok ok ok ok ok ok ok ok ok",
     );
     assert_contains(&report, "v6e-8, v6e-16");
     assert!(!report.contains("secret") && cloud.changes("").is_empty());
 
     command.args(["--impersonate", "x@y", "--iam-endpoint", &format!("http://{}", issuer.host)]);
-    assert_contains(&assert_verdicts(&mut command, "ok ok ok ok FAILED skipped skipped"), "serviceAccountTokenCreator");
+    assert_contains(
+        &assert_verdicts(&mut command, "ok ok ok ok ok ok FAILED skipped skipped"),
+        "serviceAccountTokenCreator",
+    );
 }
 
 #[test]
 fn each_fault_of_the_cloud_comes_with_its_fix() {
     let cloud = Cloud::start();
-    let report =
-        assert_verdicts(doctor(&cloud, &[]).env_remove("TPUQ_NO_CREDENTIALS"), "ok ok ok ok FAILED skipped skipped");
+    let report = assert_verdicts(
+        doctor(&cloud, &[]).env_remove("TPUQ_NO_CREDENTIALS"),
+        "ok ok ok ok ok ok FAILED skipped skipped",
+    );
     assert_contains(&report, "gcloud auth application-default login");
-    let report =
-        assert_verdicts(&mut doctor(&cloud, &["--accelerator-type", "v6e-16,v6e-3"]), "ok ok ok ok skipped ok FAILED");
+    let report = assert_verdicts(
+        &mut doctor(&cloud, &["--accelerator-type", "v6e-16,v6e-3"]),
+        "ok ok ok ok ok ok skipped ok FAILED",
+    );
     assert_contains(&report, "does not offer v6e-3; it offers v2-8");
     let faults = [
         (json!({"zones": {ZONE: {"unknown": true}}}), "zone's spelling"),
@@ -59,7 +66,7 @@ fn each_fault_of_the_cloud_comes_with_its_fix() {
     ];
     for (settings, fix) in faults {
         cloud.set(settings);
-        assert_contains(&assert_verdicts(&mut doctor(&cloud, &[]), "ok ok ok ok skipped FAILED skipped"), fix);
+        assert_contains(&assert_verdicts(&mut doctor(&cloud, &[]), "ok ok ok ok ok ok skipped FAILED skipped"), fix);
     }
 }
 
@@ -75,15 +82,15 @@ fn a_cluster_that_cannot_be_used_does_not_stop_the_other_checks() {
     let down = with(
         "/clusters/0/cluster/server",
         "https://127.0.0.1:9".into(),
-        "FAILED skipped skipped skipped skipped ok ok",
+        "FAILED skipped skipped skipped skipped skipped skipped ok ok",
     );
     assert_contains(&down, "kubectl version");
-    let user = with("/users/0/user/as", "somebody".into(), "ok skipped skipped FAILED skipped ok ok");
+    let user = with("/users/0/user/as", "somebody".into(), "ok skipped skipped skipped skipped FAILED skipped ok ok");
     assert_contains(&user, "is installed, but this account may not read it");
     assert_contains(&user, "name its namespaces with --namespace");
     let none = assert_verdicts(
         doctor(&cloud, &[]).env("KUBECONFIG", "/nonexistent"),
-        "FAILED skipped skipped skipped skipped ok ok",
+        "FAILED skipped skipped skipped skipped skipped skipped ok ok",
     );
     assert_contains(&none, "set KUBECONFIG");
 }
@@ -93,9 +100,9 @@ fn an_object_that_no_operator_has_seen_is_named() {
     let (cloud, namespace) = (Cloud::start(), Namespace::new());
     namespace.apply(&qr("a", json!({})));
     let mut command = doctor(&cloud, &["--namespace", &namespace.name]);
-    assert_verdicts(&mut command, "ok ok ok ok ok skipped ok ok");
+    assert_verdicts(&mut command, "ok ok ok ok ok ok ok skipped ok ok");
     crate::validation::tamper(&namespace, "a", &json!({"metadata": {"creationTimestamp": from_now(-600)}}));
-    assert_contains(&assert_verdicts(&mut command, "ok ok ok ok FAILED skipped ok ok"), "No operator has seen");
+    assert_contains(&assert_verdicts(&mut command, "ok ok ok ok ok ok FAILED skipped ok ok"), "No operator has seen");
 }
 
 fn with_credentials(cloud: &Cloud, metadata_host: &str) -> Command {
@@ -188,13 +195,13 @@ mod alone {
         let older = r#"[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/suspend"}]"#;
         namespace.kubectl(&["patch", "crd", NAME, "--type=json", "--patch", older], "").ok();
         assert_contains(
-            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok skipped ok ok"),
+            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok ok ok skipped ok ok"),
             "not that of this version",
         );
         restore();
         namespace.kubectl(&["delete", "crd", NAME], "").ok();
         assert_contains(
-            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok skipped ok ok"),
+            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok ok ok skipped ok ok"),
             "tpuq crds | kubectl apply",
         );
         restore();

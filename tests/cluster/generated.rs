@@ -40,6 +40,10 @@ fn the_field_reference_matches_the_crds() {
     for crd in crds() {
         let root = schema(&crd);
         write!(page, "\n## {}\n\n{}\n", text(&crd["spec"]["names"]["kind"]), text(&root["description"])).unwrap();
+        if crd["spec"]["names"]["kind"] == "QueuedResourceSetTemplate" {
+            write!(page, "\n{}\n", text(&root["properties"]["spec"]["description"])).unwrap();
+            continue;
+        }
         for part in ["spec", "status"] {
             write!(page, "\n| Field of `{part}` | Type | Limit | Meaning |\n|---|---|---|---|\n").unwrap();
             rows(&mut page, &root["properties"][part], "");

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, path::PathBuf};
 use crate::rig::*;
 
 /// A module may import only those that come before it.
-const ORDER: [&str; 16] = [
+const ORDER: [&str; 17] = [
     "text",
     "backoff",
     "process",
@@ -18,14 +18,22 @@ const ORDER: [&str; 16] = [
     "publish",
     "resource",
     "set",
+    "job",
     "operator",
     "emulator",
     "import",
     "cli",
 ];
 /// Imports that the order would allow, and that the design does not.
-const FORBIDDEN: [(&str, &str); 5] =
-    [("set", "cloud"), ("set", "resource"), ("kube", "cloud"), ("emulator", "api"), ("emulator", "cloud")];
+const FORBIDDEN: [(&str, &str); 7] = [
+    ("set", "cloud"),
+    ("set", "resource"),
+    ("job", "cloud"),
+    ("job", "resource"),
+    ("kube", "cloud"),
+    ("emulator", "api"),
+    ("emulator", "cloud"),
+];
 
 /// Each Rust file below src/, with its path from there.
 fn sources() -> Vec<(PathBuf, String)> {

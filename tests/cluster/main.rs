@@ -20,6 +20,7 @@ mod grants;
 mod guest_attributes;
 mod identity;
 mod import;
+mod jobs;
 mod layout;
 mod life;
 mod monitoring;

@@ -30,6 +30,7 @@ const CHOSEN: &str = "chosen";
 pub enum Workload {
     Resources,
     Set,
+    Job,
 }
 
 impl World {
@@ -145,9 +146,14 @@ impl World {
     }
 
     pub fn apply_set(&self) {
-        if self.stored::<QueuedResourceSet>("s").is_some() {
-            return;
+        if self.stored::<QueuedResourceSet>("s").is_none() {
+            let spec = self.set_spec();
+            self.log(|| format!("user: apply s {spec}"));
+            self.create(QueuedResourceSet::new("s", from_value(spec).unwrap()));
         }
+    }
+
+    pub fn set_spec(&self) -> Value {
         let mut spec = json!({
             "replicas": self.one_of([1, 1, 2]),
             "template": {"spec": self.request()},
@@ -165,8 +171,7 @@ impl World {
             self.maybe(&mut spec, 600, "parallelism", self.one_of([1, 2]).into());
             self.maybe(&mut spec, 300, "requeue", json!({"runFailures": 1}));
         }
-        self.log(|| format!("user: apply s {spec}"));
-        self.create(QueuedResourceSet::new("s", from_value(spec).unwrap()));
+        spec
     }
 
     /// Keeps requests in the queue, where most of a set's decisions are made.
@@ -192,6 +197,7 @@ impl World {
             (0..=4, Workload::Resources) => self.apply_resource(),
             (0, Workload::Set) => self.apply_set(),
             (1..=6, Workload::Set) => self.edit_set(),
+            (..=8, Workload::Job) => self.job_acts(),
             (7 | 8 | 11 | 12, _) if self.has_runs() => self.script_acts(),
             (..=10, _) => self.touch_resource(),
             (11..=15, _) => self.google_acts(),

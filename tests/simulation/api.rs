@@ -2,11 +2,17 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use k8s_openapi::apimachinery::pkg::apis::meta::v1::Time;
+use k8s_openapi::{
+    api::{batch::v1::Job, core::v1::Pod},
+    apimachinery::pkg::apis::meta::v1::Time,
+};
 use kube::{Resource, ResourceExt};
 
 use super::world::World;
-use crate::api::{is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, set::QueuedResourceSet};
+use crate::api::{
+    is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, set::QueuedResourceSet,
+    set_template::QueuedResourceSetTemplate,
+};
 
 pub struct Table<K> {
     pub objects: BTreeMap<String, Arc<K>>,
@@ -25,6 +31,9 @@ pub struct Api {
     pub resources: Table<QueuedResource>,
     pub sets: Table<QueuedResourceSet>,
     pub quotas: Table<ChipQuota>,
+    pub jobs: Table<Job>,
+    pub pods: Table<Pod>,
+    pub template: Option<QueuedResourceSetTemplate>,
     pub version: u64,
     pub refusal: Option<ChildRefusal>,
 }
@@ -101,14 +110,17 @@ impl World {
     }
 
     pub fn collect_garbage(&self) {
-        let sets = self.all::<QueuedResourceSet>();
-        for child in self.all::<QueuedResource>() {
-            if child
-                .owner_references()
-                .iter()
-                .any(|owner| !sets.iter().any(|set| set.metadata.uid.as_ref() == Some(&owner.uid)))
-            {
-                self.delete(&*child);
+        self.delete_ownerless::<Pod, Job>();
+        self.delete_ownerless::<QueuedResourceSet, Job>();
+        self.delete_ownerless::<QueuedResource, QueuedResourceSet>();
+    }
+
+    fn delete_ownerless<K: Stored, Owner: Stored>(&self) {
+        let owners = self.all::<Owner>();
+        let exists = |uid: &String| owners.iter().any(|owner| owner.meta().uid.as_ref() == Some(uid));
+        for dependent in self.all::<K>() {
+            if dependent.owner_references().iter().any(|owner| !exists(&owner.uid)) {
+                self.delete(&*dependent);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! What the two shells run in: a process, at work for one object.
+//! What the shells of requests and sets run in: a process, at work for one object.
 
 use std::{rc::Rc, sync::Arc};
 
@@ -24,7 +24,7 @@ use crate::{
 };
 
 pub struct Environment {
-    process: Rc<Process>,
+    pub process: Rc<Process>,
     pub cloud: Client<Link>,
 }
 
@@ -121,7 +121,7 @@ impl SetEnvironment for Environment {
     }
 
     async fn read_child(&self, _: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
-        self.cloud.0.call(|| self.process.world.stored(name).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
+        self.read(name).await
     }
 
     async fn apply(&self, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {

@@ -1,4 +1,4 @@
-//! Both controllers, with their real decisions, shells and cloud client, against the emulator's state
+//! The controllers, with their real decisions, shells and cloud client, against the emulator's state
 //! machine and a model of the API server, on a virtual clock and from a seed. See `docs/guarantees.md`.
 //!
 //! It is a module of the binary's unit tests, because it needs what the crate keeps private.
@@ -6,6 +6,8 @@
 mod actors;
 mod api;
 mod environment;
+mod job_environment;
+mod jobs;
 mod link;
 mod operator;
 mod oracle;

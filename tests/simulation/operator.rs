@@ -1,7 +1,15 @@
 //! One operator process: its caches, admission and pollers, around the real shells.
 
-use std::{cell::RefCell, collections::BTreeMap, num::NonZeroU32, pin::Pin, rc::Rc, sync::Arc};
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    num::NonZeroU32,
+    pin::Pin,
+    rc::Rc,
+    sync::Arc,
+};
 
+use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
 use kube::ResourceExt;
 use serde_json::{from_value, json};
 
@@ -18,6 +26,7 @@ use crate::{
         poller::list_zone,
         zone_cache::{ZoneCache, ZoneList},
     },
+    job::{self, JobName, job_set::job_uid, shell::JobMemory},
     policy::Policy,
     resource::{self, census::count_unheld, memory::ResourceMemory},
     set::{self, child::Child, memory::SetMemory},
@@ -43,6 +52,11 @@ pub struct Process {
     resources: RefCell<Watch<QueuedResource, ResourceMemory>>,
     sets: RefCell<Watch<QueuedResourceSet, SetMemory>>,
     quotas: RefCell<Watch<ChipQuota, ()>>,
+    jobs: RefCell<Watch<Job, ()>>,
+    pub pods: RefCell<Watch<Pod, ()>>,
+    /// When the Job's name is next reconciled, and its memory, which is `None` meanwhile.
+    job_due: Cell<i64>,
+    job_memory: RefCell<Option<JobMemory>>,
 }
 
 impl Process {
@@ -52,12 +66,16 @@ impl Process {
         // The lower rates make objects wait for their turn, as other objects of a large fleet would.
         let calls_per_minute = world.pick([2, 12, 60, 6000]).and_then(NonZeroU32::new).unwrap();
         let default_project = project.parse().ok();
-        let policy = Policy { config, default_project, calls_per_minute, ..Policy::for_tests(world.now()) };
+        let policy = Policy { default_project, config, calls_per_minute, ..Policy::for_tests(world.now()) };
         Rc::new(Self {
             world: world.clone(),
             admission: SharedAdmission::new(&policy, world.up_to(i64::MAX).unsigned_abs()),
             policy,
             quotas: Watch::new(world).into(),
+            jobs: Watch::new(world).into(),
+            pods: Watch::new(world).into(),
+            job_due: i64::MAX.into(),
+            job_memory: Some(JobMemory::default()).into(),
             children: RefCell::default(),
             pollers: RefCell::default(),
             resources: Watch::new(world).into(),
@@ -69,6 +87,9 @@ impl Process {
     pub fn tick(self: &Rc<Self>, mut spawn: impl FnMut(Task)) {
         let now = self.world.clock.get();
         for [old, new] in self.sets.borrow_mut().deliver(&self.world) {
+            if old.iter().chain(&new).any(|set| job_uid(set).is_some()) {
+                self.job_due.set(now);
+            }
             self.admission.with(|admission| match (old, new) {
                 (_, Some(set)) => admission.quotas.observe_set(&set),
                 (Some(set), None) => admission.quotas.forget_set(&ObjectKey::of(&*set)),
@@ -94,6 +115,7 @@ impl Process {
         for (object, memory) in self.sets.borrow_mut().take_due(now) {
             spawn(Box::pin(self.clone().reconcile_set(object, memory)));
         }
+        self.tick_jobs(&mut spawn);
         let mut pollers = self.pollers.borrow_mut();
         pollers.retain(|location, poller| {
             let may_stop = || self.admission.with(|it| it.quotas.release_zone(&location.project, &location.zone));
@@ -105,10 +127,29 @@ impl Process {
         }
     }
 
+    fn tick_jobs(self: &Rc<Self>, spawn: &mut impl FnMut(Task)) {
+        let now = self.world.clock.get();
+        let (mut jobs, mut pods) = (self.jobs.borrow_mut(), self.pods.borrow_mut());
+        if jobs.deliver(&self.world).len() + pods.deliver(&self.world).len() > 0 {
+            self.job_due.set(now);
+        }
+        // It is the name that is reconciled, and not these objects.
+        jobs.take_due(now);
+        pods.take_due(now);
+        if self.job_due.get() <= now
+            && let Some(memory) = self.job_memory.take()
+        {
+            self.job_due.set(i64::MAX);
+            spawn(Box::pin(self.clone().reconcile_job(memory)));
+        }
+    }
+
     pub fn next_event(&self) -> i64 {
+        let job = if self.job_memory.borrow().is_some() { self.job_due.get() } else { i64::MAX };
+        let job = job.min(self.jobs.borrow().next_event()).min(self.pods.borrow().next_event());
         let poll = self.pollers.borrow().values().map(|poller| poller.due).min().unwrap_or(i64::MAX);
         let admission = self.admission.with(|it| it.next_due()).map_or(i64::MAX, clock_at);
-        let admission = admission.min(self.quotas.borrow().next_event());
+        let admission = admission.min(self.quotas.borrow().next_event()).min(job);
         poll.min(admission).min(self.resources.borrow().next_event()).min(self.sets.borrow().next_event())
     }
 
@@ -116,11 +157,16 @@ impl Process {
     pub fn is_current(&self) -> bool {
         self.admission.with(|it| it.next_due()).is_none()
             && self.quotas.borrow().is_current()
+            && self.jobs.borrow().is_current()
+            && self.pods.borrow().is_current()
             && self.resources.borrow().is_current()
             && self.sets.borrow().is_current()
     }
 
     fn observe(&self, old: Option<&QueuedResource>, new: Option<&QueuedResource>) {
+        if self.sets.borrow().cached().any(|set| job_uid(set).is_some()) {
+            self.job_due.set(self.world.clock.get());
+        }
         if let Some(old) = old {
             if new.is_none_or(|new| new.metadata.uid != old.metadata.uid) {
                 self.forget(&ObjectKey::of(old));
@@ -159,6 +205,14 @@ impl Process {
     async fn reconcile_set(self: Rc<Self>, mut object: Arc<QueuedResourceSet>, mut memory: SetMemory) {
         let result = set::shell::reconcile(&Environment::new(&self, None), &mut object, &mut memory).await;
         self.sets.borrow_mut().put_back(&self.world, object, memory, &result);
+    }
+
+    async fn reconcile_job(self: Rc<Self>, mut memory: JobMemory) {
+        let name = JobName { namespace: "n".into(), name: "s".into() };
+        let result = Box::pin(job::shell::reconcile(&Environment::new(&self, None), &name, &mut memory)).await;
+        let due = result.map_or(self.world.clock.get() + 2000, |time| time.map_or(i64::MAX, clock_at));
+        self.job_due.set(self.job_due.get().min(due));
+        self.job_memory.replace(Some(memory));
     }
 
     async fn poll(self: Rc<Self>, location: Location) {

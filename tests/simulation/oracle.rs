@@ -10,6 +10,7 @@ use kube::ResourceExt;
 
 use super::{
     api::{Api, Stored, Table},
+    jobs::JobHistory,
     quotas::QuotaHistory,
     set_oracle::SetHistory,
     world::World,
@@ -46,6 +47,7 @@ pub struct Oracle {
     /// From the UID of an object to that of its restored copy.
     pub successors: BTreeMap<String, String>,
     pub sets: SetHistory,
+    pub jobs: JobHistory,
     pub quota: QuotaHistory,
     pub last_occupied: BTreeMap<ResourceName, Timestamp>,
     /// How each script ended, by its request's creation time.
@@ -264,6 +266,7 @@ impl Stored for QueuedResource {
 
     fn judge(world: &World, old: Option<&Self>, new: Option<&Self>) {
         world.oracle.borrow_mut().activity += 1;
+        world.oracle.borrow_mut().jobs.record(old, world.now());
         let Some(new) = new else {
             world.log(|| format!("cluster: {} is gone", old.unwrap().name_any()));
             return world

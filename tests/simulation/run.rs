@@ -69,29 +69,12 @@ pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
 impl Run {
     fn story(&mut self) -> Result<(), String> {
         let world = self.world.clone();
-        let workload = if world.chance(400) { Workload::Set } else { Workload::Resources };
-        if world.chance(300) {
-            world.use_runs();
-        }
-        if world.chance(300) {
-            world.edit_quota();
-        }
-        if workload == Workload::Set {
-            world.apply_set();
-            if world.chance(400) {
-                world.sell_out();
-            }
-            if world.chance(250) {
-                world.refuse_children();
-            }
-        } else {
-            world.apply_resource();
-        }
+        let workload = self.begin();
         for _ in 0..=3 + world.up_to(10) {
             self.pass(world.up_to(world.pick([300, 5000, 40_000]).unwrap()))?;
             match world.up_to(24) {
                 0 => self.second_leader(),
-                1 if !self.moves_project => {
+                1 if !self.moves_project && workload != Workload::Job => {
                     world.restore();
                     self.processes.clear();
                     self.starts_at = world.clock.get() + world.up_to(20_000);
@@ -125,9 +108,46 @@ impl Run {
             return Err("quiet: something was written while nothing changed".into());
         }
         world.log(|| "user: delete everything".into());
-        world.all::<QueuedResourceSet>().iter().for_each(|set| world.delete(&**set));
-        world.all::<QueuedResource>().iter().for_each(|object| world.delete(&**object));
+        if workload == Workload::Job {
+            world.delete_job();
+        } else {
+            world.all::<QueuedResourceSet>().iter().for_each(|set| world.delete(&**set));
+            world.all::<QueuedResource>().iter().for_each(|object| world.delete(&**object));
+        }
         self.converge()
+    }
+
+    /// Applies the first objects.
+    fn begin(&self) -> Workload {
+        let world = &self.world;
+        let workload = match world.up_to(99) {
+            ..45 => Workload::Resources,
+            45..88 => Workload::Set,
+            _ => Workload::Job,
+        };
+        if world.chance(300) && workload != Workload::Job {
+            world.use_runs();
+        }
+        if world.chance(300) {
+            world.edit_quota();
+        }
+        match workload {
+            Workload::Resources => world.apply_resource(),
+            Workload::Set => {
+                world.apply_set();
+                if world.chance(400) {
+                    world.sell_out();
+                }
+                if world.chance(250) {
+                    world.refuse_children();
+                }
+            }
+            Workload::Job => {
+                world.apply_template();
+                world.apply_job();
+            }
+        }
+        workload
     }
 
     fn second_leader(&mut self) {
@@ -174,6 +194,8 @@ impl Run {
     fn converge(&mut self) -> Result<(), String> {
         let mut unsettled = String::new();
         for _ in 0..200 {
+            self.world.collect_garbage();
+            self.world.run_the_job();
             // Out of step with the polls, so that it does not always look while one is under way.
             self.pass(POLL + 137)?;
             match self.unsettled() {
@@ -192,6 +214,9 @@ impl Run {
             self.processes.len() != 1 || !self.processes[0].tasks.is_empty() || !self.processes[0].process.is_current();
         if busy || !world.in_flight.borrow().is_empty() || cloud.requests.values().any(|it| it.due.is_some()) {
             return Some("something is still moving".into());
+        }
+        if let Some(what) = world.unsettled_job() {
+            return Some(what);
         }
         let taken = cloud.requests.keys().any(|name| name.id.starts_with("chosen"));
         let settled = |object: &QueuedResource| {
@@ -327,6 +352,7 @@ impl Run {
         }
         if world.chance(300) {
             world.collect_garbage();
+            world.run_the_job();
         }
         for running in &mut self.processes {
             let mut crashed = false;

@@ -60,6 +60,10 @@ impl<K: Stored, M: Default> Watch<K, M> {
         changes
     }
 
+    pub fn cached(&self) -> impl Iterator<Item = &K> {
+        self.tracked.values().map(|tracked| &*tracked.cached)
+    }
+
     /// Whether it has shown everything.
     pub fn is_current(&self) -> bool {
         self.pending.is_empty()

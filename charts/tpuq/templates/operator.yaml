@@ -64,6 +64,9 @@ spec:
             {{- if .Values.allowAdoption }}
             - --allow-adoption
             {{- end }}
+            {{- if (.Values.jobs).enabled }}
+            - --jobs
+            {{- end }}
             - --leader-elect
             - --lease-namespace={{ .Release.Namespace }}
             - --listen={{ .Values.listen.host }}:{{ int .Values.listen.port }}

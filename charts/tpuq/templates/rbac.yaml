@@ -42,6 +42,23 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [get, list, watch, create, update, delete]
+  {{- if (.Values.jobs).enabled }}
+  - apiGroups: [batch]
+    resources: [jobs]
+    verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [pods]
+    verbs: [list, watch, patch]
+  - apiGroups: [""]
+    resources: [pods/eviction]
+    verbs: [create]
+  - apiGroups: [tpuq.dev]
+    resources: [queuedresourcesettemplates]
+    verbs: [get]
+  - apiGroups: [tpuq.dev]
+    resources: [queuedresourcesets]
+    verbs: [create, patch, delete]
+  {{- end }}
   {{- if .Values.rbac.readSecrets }}
   - apiGroups: [""]
     resources: [secrets]

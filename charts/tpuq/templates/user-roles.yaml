@@ -10,7 +10,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: {{ quote $.Values.rbac.aggregate }}
 rules:
   - apiGroups: [tpuq.dev]
-    resources: [queuedresources, queuedresourcesets, queuedresourcesets/scale]
+    resources: [queuedresources, queuedresourcesets, queuedresourcesets/scale, queuedresourcesettemplates]
     verbs: {{ toJson $verbs }}
   - apiGroups: [tpuq.dev]
     resources: [chipquotas]

@@ -105,7 +105,7 @@ impl Entry {
 
 #[derive(Default)]
 pub struct Entries {
-    entries: HashMap<ObjectKey, Entry>,
+    by_key: HashMap<ObjectKey, Entry>,
     sets: HashMap<Arc<str>, SetTerms>,
     used: BTreeMap<Arc<Class>, u64>,
     lines: BTreeMap<Arc<Class>, BTreeSet<Rank>>,
@@ -114,12 +114,12 @@ pub struct Entries {
 
 impl Entries {
     pub fn get(&self, key: &ObjectKey) -> Option<&Entry> {
-        self.entries.get(key)
+        self.by_key.get(key)
     }
 
     /// In a fixed order.
     pub fn keys_where(&self, test: impl Fn(&Entry) -> bool) -> Vec<ObjectKey> {
-        let mut keys: Vec<_> = self.entries.iter().filter(|(_, it)| test(it)).map(|(key, _)| key.clone()).collect();
+        let mut keys: Vec<_> = self.by_key.iter().filter(|(_, it)| test(it)).map(|(key, _)| key.clone()).collect();
         keys.sort();
         keys
     }
@@ -149,11 +149,11 @@ impl Entries {
         if let Some(replica) = &entry.replica {
             self.replicas.entry(replica.clone()).or_default().push(key.clone());
         }
-        self.entries.insert(key.clone(), entry);
+        self.by_key.insert(key.clone(), entry);
     }
 
     pub fn remove(&mut self, key: &ObjectKey) -> Option<Entry> {
-        let entry = self.entries.remove(key)?;
+        let entry = self.by_key.remove(key)?;
         if let Some(used) = self.used.get_mut(&entry.class) {
             *used -= entry.used_chips();
             if *used == 0 {
@@ -198,19 +198,19 @@ impl Entries {
     }
 
     pub fn contender(&self, rank: &Rank) -> Contender {
-        let entry = &self.entries[&rank.key];
+        let entry = &self.by_key[&rank.key];
         let chips = entry.chips.unwrap_or_default();
         Contender { class: entry.class.clone(), rank: rank.clone(), chips, asked: entry.created, is_ready: true }
     }
 
     /// The live requests of a waiting object's replica.
     pub fn live_siblings(&self, key: &ObjectKey) -> impl Iterator<Item = &Entry> {
-        let keys = self.entries[key].replica.as_ref().and_then(|replica| self.replicas.get(replica));
-        keys.into_iter().flatten().map(|sibling| &self.entries[sibling]).filter(|sibling| sibling.is_live())
+        let keys = self.by_key[key].replica.as_ref().and_then(|replica| self.replicas.get(replica));
+        keys.into_iter().flatten().map(|sibling| &self.by_key[sibling]).filter(|sibling| sibling.is_live())
     }
 
     pub fn stagger(&self, key: &ObjectKey) -> SignedDuration {
-        self.terms(&self.entries[key]).map(|terms| terms.stagger).unwrap_or_default()
+        self.terms(&self.by_key[key]).map(|terms| terms.stagger).unwrap_or_default()
     }
 
     fn terms(&self, entry: &Entry) -> Option<&SetTerms> {

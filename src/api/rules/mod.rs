@@ -10,7 +10,7 @@ mod set;
 pub use quota::quota;
 use schemars::{Schema, json_schema};
 use serde_json::{Value, json};
-pub use set::set;
+pub use set::{set, set_template};
 
 /// The suffix of every generated cloud ID. See `resource::identity`.
 const GENERATED_ID: &str = "-tq[a-z2-7]{6}-[a-z2-7]{12}$";

@@ -35,6 +35,17 @@ pub fn set(root: &mut Value) {
     add_rule(spec, "requeue.unhealthyAfter", rule("self.matches('[1-9]')", fix));
 }
 
+pub fn set_template(root: &mut Value) {
+    set(root);
+    let fix = "a template's name is a label on Pods; use at most 63 characters";
+    root["x-kubernetes-validations"] = json!([rule("size(self.metadata.name) <= 63", fix)]);
+    let spec = schema_at(root, "spec");
+    let fix = "the Job's Pods do the work; leave this out, or use a QueuedResourceSet";
+    forbid(spec, "template.spec.run", fix);
+    forbid(spec, "parameters", fix);
+    forbid(spec, "suspend", "each set follows its Job; leave this out, and suspend the Job or the CronJob");
+}
+
 /// A CEL expression for the characters that a set and its status need.
 fn size() -> String {
     let template = "self.template";

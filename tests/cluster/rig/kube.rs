@@ -58,6 +58,7 @@ impl Namespace {
             "Lease" => "apis/coordination.k8s.io/v1",
             "EndpointSlice" => "apis/discovery.k8s.io/v1",
             "Job" => "apis/batch/v1",
+            "PodDisruptionBudget" => "apis/policy/v1",
             _ => "api/v1",
         };
         let path = format!("/{group}/namespaces/{}/{}s/{name}", self.name, kind.to_lowercase());
@@ -198,6 +199,7 @@ impl Namespace {
 impl Drop for Namespace {
     /// Leaves nothing for a later operator that serves the whole cluster.
     fn drop(&mut self) {
+        drop(call("DELETE", &format!("{}?propagationPolicy=Background", self.path("Job", "")), "", &Value::Null));
         drop(call("DELETE", &self.path(SET, ""), "", &Value::Null));
         let list = call("GET", &self.path(QR, ""), "", &Value::Null).unwrap_or_default();
         for object in items(&list["items"]) {

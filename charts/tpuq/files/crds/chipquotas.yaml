@@ -150,8 +150,8 @@ spec:
                 type: object
               weights:
                 additionalProperties:
-                  maximum: 1000.0
-                  minimum: 1.0
+                  maximum: 1000
+                  minimum: 1
                   type: integer
                 description: The share of each namespace while several wait, from 1 (the default) to 1000.
                 maxProperties: 1000

@@ -1,0 +1,253 @@
+//! The controller in a running operator: the shell, connected to the API server and the watches.
+//!
+//! Jobs are watched and not kept: a change only wakes the Job's name. Of Pods, only those with the label are watched.
+
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
+
+use futures::{Stream, StreamExt, future::ready, stream};
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{ObjectReference, Pod},
+};
+use kube::{
+    api::{DeleteParams, EvictParams, Patch, PostParams, Preconditions},
+    runtime::watcher,
+};
+use parking_lot::Mutex;
+use serde_json::json;
+
+use super::{
+    GATE, JobName, TEMPLATE_LABEL,
+    decide::JobAction,
+    job_set,
+    pod::{DriverPod, PodState},
+    shell::{self, JobEnvironment, JobMemory},
+    workload,
+};
+use crate::{
+    api::{
+        event::Event, key::ObjectKey, resource::QueuedResource, set::QueuedResourceSet,
+        set_template::QueuedResourceSetTemplate,
+    },
+    kube::{
+        cache::Cache,
+        client::{KubeClient, MANAGER, patch_params},
+        error::KubeError,
+        watch::watch,
+        work_queue,
+    },
+    metrics::Metrics,
+    policy::Policy,
+    set::child::set_name,
+};
+
+type Pods = HashMap<ObjectKey, Arc<DriverPod>>;
+
+/// For one namespace, or for the cluster.
+pub struct JobContext<'a> {
+    kube: &'a KubeClient,
+    policy: &'a Policy,
+    sets: &'a Cache<QueuedResourceSet>,
+    metrics: &'a Metrics,
+    pods: Mutex<Pods>,
+    /// Those that a new list has shown so far.
+    listed_pods: Mutex<Pods>,
+    /// The Jobs that have a set. A new list of Jobs does not show which have gone, so it wakes all of these.
+    with_a_set: Mutex<HashSet<JobName>>,
+    memories: Mutex<HashMap<JobName, JobMemory>>,
+}
+
+impl<'a> JobContext<'a> {
+    pub fn new(
+        kube: &'a KubeClient,
+        policy: &'a Policy,
+        sets: &'a Cache<QueuedResourceSet>,
+        metrics: &'a Metrics,
+    ) -> Self {
+        Self {
+            kube,
+            policy,
+            sets,
+            metrics,
+            pods: Mutex::default(),
+            listed_pods: Mutex::default(),
+            with_a_set: Mutex::default(),
+            memories: Mutex::default(),
+        }
+    }
+
+    /// Runs until it is dropped. `sets` and `children` bring the objects of those kinds that change.
+    pub async fn run(
+        self,
+        namespace: Option<String>,
+        sets: impl Stream<Item = Arc<QueuedResourceSet>>,
+        children: impl Stream<Item = Arc<QueuedResource>>,
+    ) {
+        let namespace = namespace.as_deref();
+        let jobs = watch(self.kube.scoped(namespace), watcher::Config::default());
+        let pods = watch(self.kube.scoped(namespace), watcher::Config::default().labels(TEMPLATE_LABEL));
+        let wakes = stream::select_all([
+            jobs.filter_map(|event| ready(event.ok())).map(|event| self.on_job(event)).boxed_local(),
+            pods.filter_map(|event| ready(event.ok())).map(|event| self.on_pod(event)).boxed_local(),
+            sets.map(|set| self.on_set(&set)).boxed_local(),
+            children.map(|child| self.on_child(&child)).boxed_local(),
+        ]);
+        work_queue::run(wakes.flat_map(stream::iter), async |name| self.reconcile(name).await).await;
+    }
+
+    async fn reconcile(&self, name: &JobName) -> Result<Option<Timestamp>, KubeError> {
+        let mut memory = self.memories.lock().remove(name).unwrap_or_default();
+        let result = shell::reconcile(self, name, &mut memory).await;
+        if !memory.is_empty() {
+            self.memories.lock().insert(name.clone(), memory);
+        }
+        if let Err(error) = &result
+            && *error != KubeError::Conflict
+        {
+            self.metrics.reconcile_errors.get_or_create(&vec![("kind", "Job".into())]).inc();
+            tracing::warn!(kind = "Job", object = %name, %error, "the reconcile failed, and will be tried again");
+        }
+        result
+    }
+
+    fn on_job(&self, event: watcher::Event<Job>) -> Vec<JobName> {
+        match event {
+            watcher::Event::Apply(job) | watcher::Event::InitApply(job) | watcher::Event::Delete(job) => {
+                let name = JobName::of(&job);
+                let asks = workload::template_name(&job).is_some() || workload::gates_its_pods(&job);
+                let is_known = self.with_a_set.lock().contains(&name) || self.memories.lock().contains_key(&name);
+                if is_known || (asks && !workload::has_ended(&job)) { vec![name] } else { vec![] }
+            }
+            watcher::Event::Init => vec![],
+            watcher::Event::InitDone => self.with_a_set.lock().iter().cloned().collect(),
+        }
+    }
+
+    /// A set that is not a Job's is news only for a Job that has been warned of it.
+    fn on_set(&self, changed: &QueuedResourceSet) -> Vec<JobName> {
+        let name = JobName::of(changed);
+        if self.sets.find(&name.namespace, &name.name).is_some_and(|set| job_set::job_uid(&set).is_some()) {
+            self.with_a_set.lock().insert(name.clone());
+        } else {
+            self.with_a_set.lock().remove(&name);
+        }
+        let is_news = job_set::job_uid(changed).is_some() || self.memories.lock().contains_key(&name);
+        if is_news { vec![name] } else { vec![] }
+    }
+
+    fn on_child(&self, child: &QueuedResource) -> Vec<JobName> {
+        let name = set_name(child).map(|set| JobName { name: set.clone(), ..JobName::of(child) });
+        name.into_iter().filter(|name| self.with_a_set.lock().contains(name)).collect()
+    }
+
+    fn on_pod(&self, event: watcher::Event<Pod>) -> Vec<JobName> {
+        let mut pods = self.pods.lock();
+        let (old, new): (Vec<_>, Vec<_>) = match event {
+            watcher::Event::Apply(pod) => {
+                let new = Arc::new(DriverPod::of(&pod));
+                (pods.insert(ObjectKey::of(&pod), new.clone()).into_iter().collect(), vec![new])
+            }
+            watcher::Event::Delete(pod) => (pods.remove(&ObjectKey::of(&pod)).into_iter().collect(), vec![]),
+            watcher::Event::Init => {
+                self.listed_pods.lock().clear();
+                return vec![];
+            }
+            watcher::Event::InitApply(pod) => {
+                self.listed_pods.lock().insert(ObjectKey::of(&pod), Arc::new(DriverPod::of(&pod)));
+                return vec![];
+            }
+            watcher::Event::InitDone => {
+                let old = std::mem::replace(&mut *pods, std::mem::take(&mut self.listed_pods.lock()));
+                (old.into_values().collect(), pods.values().cloned().collect())
+            }
+        };
+        self.metrics.gated_pods.inc_by(count_gated(&new) - count_gated(&old));
+        let active = old.iter().chain(&new).filter(|pod| matches!(pod.state, PodState::Gated | PodState::Started));
+        active.map(|pod| pod.job.clone()).collect()
+    }
+
+    async fn write(&self, name: &JobName, action: &JobAction) -> kube::Result<()> {
+        let (sets, pods) = (self.kube.api::<QueuedResourceSet>(&name.namespace), self.kube.api::<Pod>(&name.namespace));
+        let only = |uid: &String| Preconditions { uid: Some(uid.clone()), resource_version: None };
+        match action {
+            JobAction::CreateSet(set) => {
+                let options = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
+                sets.create(&options, set).await.map(drop)
+            }
+            JobAction::DeleteSet { uid } => {
+                sets.delete(&name.name, &DeleteParams::background().preconditions(only(uid))).await.map(drop)
+            }
+            JobAction::SuspendSet { uid, suspend } => {
+                let patch = json!({"metadata": {"uid": uid}, "spec": {"suspend": suspend}});
+                sets.patch(&name.name, &patch_params(), &Patch::Merge(patch)).await.map(drop)
+            }
+            JobAction::StartPod(pod, annotations) => {
+                let patch = json!({
+                    "metadata": {"resourceVersion": pod.resource_version, "annotations": annotations},
+                    "spec": {"schedulingGates": [{"name": GATE, "$patch": "delete"}]},
+                });
+                pods.patch(&pod.name, &patch_params(), &Patch::Strategic(patch)).await.map(drop)
+            }
+            JobAction::EvictPod(pod) => {
+                let delete_options = Some(DeleteParams::default().preconditions(only(&pod.uid)));
+                pods.evict(&pod.name, &EvictParams { delete_options, ..EvictParams::default() }).await.map(drop)
+            }
+        }
+    }
+}
+
+fn count_gated(pods: &[Arc<DriverPod>]) -> i64 {
+    pods.iter().map(|pod| i64::from(pod.state == PodState::Gated)).sum()
+}
+
+impl JobEnvironment for JobContext<'_> {
+    fn policy(&self) -> &Policy {
+        self.policy
+    }
+
+    fn now(&self) -> Timestamp {
+        Timestamp::now()
+    }
+
+    fn cached_pods(&self, name: &JobName) -> Vec<Arc<DriverPod>> {
+        self.pods.lock().values().filter(|pod| pod.job == *name).cloned().collect()
+    }
+
+    async fn read_job(&self, name: &JobName) -> Result<Job, KubeError> {
+        self.kube.get(&name.namespace, &name.name).await
+    }
+
+    async fn read_set(&self, name: &JobName) -> Result<QueuedResourceSet, KubeError> {
+        self.kube.get(&name.namespace, &name.name).await
+    }
+
+    async fn read_template(&self, namespace: &str, name: &str) -> Result<QueuedResourceSetTemplate, KubeError> {
+        self.kube.get(namespace, name).await
+    }
+
+    async fn read_child(&self, namespace: &str, name: &str) -> Result<QueuedResource, KubeError> {
+        self.kube.get(namespace, name).await
+    }
+
+    async fn apply(&self, name: &JobName, action: &JobAction) -> Result<(), KubeError> {
+        self.kube.write(async || self.write(name, action).await).await?;
+        if let JobAction::EvictPod(pod) = action {
+            self.metrics.pod_evictions.inc();
+            // Or it would be evicted, and counted, again until the watch catches up.
+            if let Some(cached) = self.pods.lock().get_mut(&ObjectKey::new(&name.namespace, &pod.name, &pod.uid))
+                && cached.state == PodState::Started
+            {
+                Arc::make_mut(cached).state = PodState::Over;
+            }
+        }
+        Ok(())
+    }
+
+    async fn record_event(&self, object: &ObjectReference, event: Event) {
+        self.kube.record_event_on(object, event).await;
+    }
+}

@@ -1,0 +1,233 @@
+//! What to do for one Job's name. Pure: the shell supplies the objects and the time.
+//!
+//! Nothing is stored. The actions are the difference between the Job, its set and its Pods, so they can be repeated or
+//! cut short at any point.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{batch::v1::Job, core::v1::ObjectReference};
+use kube::{Resource, ResourceExt};
+
+use super::{
+    GATE, TEMPLATE_LABEL, job_set,
+    pod::{DriverPod, PodState},
+    workload,
+};
+use crate::{
+    api::{
+        event::Event,
+        is_deleting,
+        lenient::Unreadable,
+        reason::Reason,
+        set::QueuedResourceSet,
+        set_status::SetPhase,
+        set_template::QueuedResourceSetTemplate,
+        time::{after, earliest},
+    },
+    policy::Policy,
+    set::child::Child,
+};
+
+/// All that has one name. Only the Pods are from a cache.
+#[derive(Default)]
+pub struct JobView {
+    pub job: Option<Job>,
+    pub set: Option<QueuedResourceSet>,
+    /// Read only while there is no set.
+    pub template: Option<QueuedResourceSetTemplate>,
+    /// The children that serve the set's replicas, in order.
+    pub winners: Vec<Child>,
+    pub pods: Vec<Arc<DriverPod>>,
+}
+
+#[derive(Debug, Default)]
+pub struct JobDecision {
+    pub actions: Vec<JobAction>,
+    /// What needs a person. The shell records each as an Event once.
+    pub warnings: Vec<(ObjectReference, Event)>,
+    pub requeue_at: Option<Timestamp>,
+}
+
+#[derive(Debug)]
+pub enum JobAction {
+    CreateSet(Box<QueuedResourceSet>),
+    DeleteSet {
+        uid: String,
+    },
+    SuspendSet {
+        uid: String,
+        suspend: bool,
+    },
+    /// Adds the annotations and lifts the gate, in one write.
+    StartPod(Arc<DriverPod>, BTreeMap<String, String>),
+    EvictPod(Arc<DriverPod>),
+}
+
+pub fn decide(view: &JobView, policy: &Policy, now: Timestamp) -> JobDecision {
+    let mut decision = JobDecision::default();
+    let job = view.job.as_ref().filter(|job| !workload::has_ended(job));
+    let mut winners: &[Child] = &[];
+    match (job, &view.set) {
+        (None, None) => {}
+        (Some(job), None) => create_set(job, view.template.as_ref(), after(now, policy.poll_interval), &mut decision),
+        (job, Some(set)) => match (job_set::job_uid(set), job) {
+            (None, None) => {}
+            (None, Some(job)) => warn_of_a_foreign_set(job, &mut decision),
+            // The next set follows once it has gone.
+            (Some(_), _) if is_deleting(set) => {}
+            (Some(uid), Some(job)) if job.metadata.uid.as_ref() == Some(uid) => {
+                winners = &view.winners;
+                follow_job(job, set, &mut decision);
+                start_pods(view, job, set, policy, now, &mut decision);
+            }
+            (Some(_), _) => decision.actions.push(JobAction::DeleteSet { uid: set.uid().unwrap_or_default() }),
+        },
+    }
+    evict_pods(view, winners, &mut decision);
+    warn_of_pods_without_a_job(view, &mut decision);
+    decision
+}
+
+fn create_set(
+    job: &Job,
+    template: Option<&QueuedResourceSetTemplate>,
+    next_poll: Timestamp,
+    decision: &mut JobDecision,
+) {
+    let (reason, message) = match (workload::template_name(job), workload::gates_its_pods(job), template) {
+        (None, false, _) => return,
+        (None, true, _) => (
+            Reason::TemplateMissing,
+            format!(
+                "The Pods wait for a TPU, and name no template. Create the Job again with the label {TEMPLATE_LABEL} \
+                 in spec.template.metadata.labels."
+            ),
+        ),
+        (Some(_), false, _) => (
+            Reason::GateMissing,
+            format!(
+                "The Pods would start without a TPU, so none is asked for. Create the Job again with \
+                 \"schedulingGates: [{{name: {GATE}}}]\" in spec.template.spec."
+            ),
+        ),
+        (Some(name), true, template) => {
+            // Templates are not watched.
+            decision.requeue_at = Some(next_poll);
+            match template.map(|template| (template, &template.spec.set.unreadable)) {
+                Some((template, None)) => {
+                    return decision.actions.push(JobAction::CreateSet(job_set::new_set(job, template).into()));
+                }
+                Some((_, Some(unreadable))) => {
+                    let fields = unreadable.fields.join(", ");
+                    let what = format!("This version of tpuq cannot read {fields} of the template {name}.");
+                    (Reason::Unreadable, format!("{what} {}", Unreadable::FIX))
+                }
+                None => (
+                    Reason::TemplateMissing,
+                    format!(
+                        "This namespace has no QueuedResourceSetTemplate named {name:?}. Apply one, and the Job goes on."
+                    ),
+                ),
+            }
+        }
+    };
+    decision.warn(job, reason, message);
+}
+
+fn warn_of_a_foreign_set(job: &Job, decision: &mut JobDecision) {
+    if workload::template_name(job).is_some() {
+        let message = "A QueuedResourceSet has this Job's name and is not the Job's, so tpuq leaves it alone. Delete it, \
+                       or create the Job under another name.";
+        decision.warn(job, Reason::NameTaken, message);
+    }
+}
+
+fn follow_job(job: &Job, set: &QueuedResourceSet, decision: &mut JobDecision) {
+    let suspend = workload::is_suspended(job);
+    if set.spec.is_suspended() != suspend {
+        decision.actions.push(JobAction::SuspendSet { uid: set.uid().unwrap_or_default(), suspend });
+    }
+    if let Some(status) = &set.status
+        && matches!(status.phase, Some(SetPhase::Degraded | SetPhase::Completed))
+        && !suspend
+    {
+        let message = format!(
+            "The Job's QueuedResourceSet has stopped, so its Pods get no TPU. Edit qrset/{}, delete it to start again \
+             from the template, or delete the Job. The set says: {}",
+            set.name_any(),
+            status.message.as_deref().unwrap_or_default()
+        );
+        decision.warn(job, Reason::SetStopped, message);
+    }
+}
+
+fn start_pods(
+    view: &JobView,
+    job: &Job,
+    set: &QueuedResourceSet,
+    policy: &Policy,
+    now: Timestamp,
+    decision: &mut JobDecision,
+) {
+    let own_pods = || view.pods.iter().filter(|pod| pod.owner == job.metadata.uid);
+    let gated: Vec<_> = own_pods().filter(|pod| pod.state == PodState::Gated).collect();
+    let is_suspended = workload::is_suspended(job) || set.spec.is_suspended();
+    if gated.is_empty() || is_suspended || !is_ready(set, &view.winners) {
+        return;
+    }
+    let tpu_id = job_set::tpu_id(&view.winners);
+    let failures = own_pods().filter_map(|pod| match pod.state {
+        PodState::FailedAt(time) if pod.tpu_id.as_ref() == Some(&tpu_id) => Some(time),
+        _ => None,
+    });
+    let mut due = policy.informed_at();
+    // A driver may have died of a preemption that Google has yet to report. Its successor would spend another retry.
+    if let Some(failed_at) = failures.max() {
+        if view.winners.iter().any(Child::is_out_of_sync) {
+            return;
+        }
+        // Kubernetes rounds the time down to a second.
+        due = due.max(after(failed_at, policy.settle_time + policy.poll_interval + SignedDuration::from_secs(1)));
+    }
+    if now < due {
+        decision.requeue_at = earliest([decision.requeue_at, Some(due)]);
+    } else if let Some(annotations) = job_set::annotations(&view.winners) {
+        decision.actions.extend(gated.into_iter().map(|pod| JobAction::StartPod(pod.clone(), annotations.clone())));
+    }
+}
+
+/// The set's status may be a step behind its children's.
+fn is_ready(set: &QueuedResourceSet, winners: &[Child]) -> bool {
+    set.status.as_ref().is_some_and(|status| {
+        let is_current = status.observed_generation == set.metadata.generation;
+        let is_whole = status.ready_replicas == winners.len().try_into().ok();
+        status.phase == Some(SetPhase::Ready) && is_current && is_whole && winners.iter().all(Child::is_ready)
+    })
+}
+
+/// Google reuses addresses, so this applies to a Pod that has outlived its Job too.
+fn evict_pods(view: &JobView, winners: &[Child], decision: &mut JobDecision) {
+    let current = job_set::tpu_id(winners);
+    for pod in &view.pods {
+        if pod.state == PodState::Started && pod.tpu_id.as_ref().is_some_and(|given| *given != current) {
+            decision.actions.push(JobAction::EvictPod(pod.clone()));
+        }
+    }
+}
+
+fn warn_of_pods_without_a_job(view: &JobView, decision: &mut JobDecision) {
+    for pod in &view.pods {
+        if pod.owner.is_none() && pod.tpu_id.is_none() && matches!(pod.state, PodState::Gated | PodState::Started) {
+            let message = "No Job owns this Pod, so it gets no TPU. Run it as a Job, or use a QueuedResourceSet with \
+                           spec.publish.";
+            decision.warnings.push((pod.reference(), Event::warning(Reason::NoJob, message)));
+        }
+    }
+}
+
+impl JobDecision {
+    fn warn(&mut self, job: &Job, reason: Reason, message: impl Into<String>) {
+        self.warnings.push((job.object_ref(&()), Event::warning(reason, message)));
+    }
+}

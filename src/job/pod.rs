@@ -1,0 +1,90 @@
+//! A Pod that has the label, reduced to what decisions need.
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{ObjectReference, Pod, PodStatus},
+};
+use kube::{Resource, ResourceExt};
+
+use super::{JobName, job_set::TPU_ID_ANNOTATION, workload::has_the_gate};
+use crate::api::is_deleting;
+
+/// Kubernetes leaves it on a Pod whose Job was deleted without its dependents.
+const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DriverPod {
+    pub name: String,
+    pub uid: String,
+    pub resource_version: String,
+    /// The Job that it has or had. For a Pod that never had one, its own name.
+    pub job: JobName,
+    /// The UID of the Job that owns it.
+    pub owner: Option<String>,
+    /// Which TPUs it was given.
+    pub tpu_id: Option<String>,
+    pub state: PodState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PodState {
+    Gated,
+    /// It runs, or is free to start.
+    Started,
+    FailedAt(Timestamp),
+    /// It has succeeded, or is being deleted.
+    Over,
+}
+
+impl DriverPod {
+    pub fn of(pod: &Pod) -> Self {
+        let is_a_job = |api_version: &str, kind: &str| api_version == Job::api_version(&()) && kind == Job::kind(&());
+        let owner = pod.owner_references().iter().find(|owner| is_a_job(&owner.api_version, &owner.kind));
+        let job = owner.map(|owner| &owner.name).or(pod.labels().get(JOB_NAME_LABEL)).cloned();
+        Self {
+            name: pod.name_any(),
+            uid: pod.uid().unwrap_or_default(),
+            resource_version: pod.resource_version().unwrap_or_default(),
+            job: JobName {
+                namespace: pod.namespace().unwrap_or_default(),
+                name: job.unwrap_or_else(|| pod.name_any()),
+            },
+            owner: owner.map(|owner| owner.uid.clone()),
+            tpu_id: pod.annotations().get(TPU_ID_ANNOTATION).cloned(),
+            state: state_of(pod),
+        }
+    }
+
+    pub fn reference(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(Pod::api_version(&()).into()),
+            kind: Some(Pod::kind(&()).into()),
+            namespace: Some(self.job.namespace.clone()),
+            name: Some(self.name.clone()),
+            uid: Some(self.uid.clone()),
+            ..ObjectReference::default()
+        }
+    }
+}
+
+fn state_of(pod: &Pod) -> PodState {
+    match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
+        Some("Failed") => {
+            let created = pod.creation_timestamp().map(|time| time.0);
+            PodState::FailedAt(pod.status.as_ref().and_then(last_change).or(created).unwrap_or_default())
+        }
+        Some("Succeeded") => PodState::Over,
+        _ if is_deleting(pod) => PodState::Over,
+        _ if pod.spec.as_ref().is_some_and(has_the_gate) => PodState::Gated,
+        _ => PodState::Started,
+    }
+}
+
+/// When its last container ended. A Pod whose node was lost has only conditions to go by.
+fn last_change(status: &PodStatus) -> Option<Timestamp> {
+    let containers = status.container_statuses.iter().chain(&status.init_container_statuses).flatten();
+    let ends = containers.filter_map(|container| container.state.as_ref()?.terminated.as_ref()?.finished_at.as_ref());
+    let transitions = status.conditions.iter().flatten().filter_map(|it| it.last_transition_time.as_ref());
+    ends.map(|time| time.0).max().or(transitions.map(|time| time.0).max())
+}

@@ -1,0 +1,185 @@
+//! Reads all that has one Job's name, and carries out the decision.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::{batch::v1::Job, core::v1::ObjectReference};
+use kube::{Resource, ResourceExt};
+
+use super::{
+    JobName,
+    decide::{JobAction, JobDecision, JobView, decide},
+    job_set,
+    pod::DriverPod,
+    workload,
+};
+use crate::{
+    api::{
+        event::Event,
+        reason::Reason,
+        resource::QueuedResource,
+        set::QueuedResourceSet,
+        set_template::QueuedResourceSetTemplate,
+        time::{after, earliest},
+    },
+    kube::error::KubeError,
+    policy::Policy,
+    set::child::{Child, Serial, child_name},
+};
+
+/// So that a Pod starts soon after the read that allowed it. Each write wakes the next reconcile.
+const MOST_ACTIONS: usize = 16;
+
+/// Everything that a reconcile uses. The operator has one, and the simulation another. Reads go past any cache.
+pub trait JobEnvironment {
+    fn policy(&self) -> &Policy;
+    fn now(&self) -> Timestamp;
+    fn cached_pods(&self, name: &JobName) -> Vec<Arc<DriverPod>>;
+    async fn read_job(&self, name: &JobName) -> Result<Job, KubeError>;
+    async fn read_set(&self, name: &JobName) -> Result<QueuedResourceSet, KubeError>;
+    async fn read_template(&self, namespace: &str, name: &str) -> Result<QueuedResourceSetTemplate, KubeError>;
+    async fn read_child(&self, namespace: &str, name: &str) -> Result<QueuedResource, KubeError>;
+    async fn apply(&self, name: &JobName, action: &JobAction) -> Result<(), KubeError>;
+    async fn record_event(&self, object: &ObjectReference, event: Event);
+}
+
+/// The warnings that have been recorded and still hold, by the UID of their object.
+#[derive(Default)]
+pub struct JobMemory(Vec<(Option<String>, Reason)>);
+
+impl JobMemory {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+}
+
+/// Returns when to run again at the latest.
+pub async fn reconcile(
+    environment: &impl JobEnvironment,
+    name: &JobName,
+    memory: &mut JobMemory,
+) -> Result<Option<Timestamp>, KubeError> {
+    let view = read(environment, name).await?;
+    let JobDecision { actions, mut warnings, mut requeue_at } = decide(&view, environment.policy(), environment.now());
+    let job = view.job.as_ref().map(|job| job.object_ref(&()));
+    let next_poll = after(environment.now(), environment.policy().poll_interval);
+
+    let mut result = Ok(());
+    let mut done = 0;
+    for action in &actions {
+        let subject = match action {
+            JobAction::StartPod(pod, _) | JobAction::EvictPod(pod) => Some(pod.reference()),
+            _ => job.clone(),
+        };
+        match environment.apply(name, action).await {
+            Ok(()) => {
+                if let Some((subject, event)) = subject.zip(announce(name, action)) {
+                    environment.record_event(&subject, event).await;
+                }
+                done += 1;
+            }
+            // The watch is about to show what has changed.
+            Err(KubeError::Conflict | KubeError::NotFound) if !matches!(action, JobAction::CreateSet(_)) => {}
+            Err(error) => match explain_refusal(action, &error) {
+                Some(warning) => {
+                    warnings.extend(subject.map(|subject| (subject, warning)));
+                    requeue_at = earliest([requeue_at, Some(next_poll)]);
+                }
+                None => result = Err(error),
+            },
+        }
+        if done == MOST_ACTIONS || result.is_err() {
+            break;
+        }
+    }
+
+    let recorded = std::mem::take(&mut memory.0);
+    for (subject, warning) in warnings {
+        let key = (subject.uid.clone(), warning.reason.clone());
+        if !recorded.contains(&key) {
+            environment.record_event(&subject, warning).await;
+        }
+        memory.0.push(key);
+    }
+    result.map(|()| requeue_at)
+}
+
+/// The Pods come first, so that nothing else is older than they are. The set comes before the Job, so that a Job which
+/// is newer than its set is never taken for missing.
+async fn read(environment: &impl JobEnvironment, name: &JobName) -> Result<JobView, KubeError> {
+    let pods = environment.cached_pods(name);
+    let set = if_found(environment.read_set(name).await)?;
+    let job = if_found(environment.read_job(name).await)?;
+    let mut view = JobView { pods, ..JobView::default() };
+    match (&set, job.as_ref().filter(|job| !workload::has_ended(job))) {
+        (None, Some(job)) => {
+            if let Some(template) = workload::template_name(job).filter(|template| !template.is_empty()) {
+                view.template = if_found(environment.read_template(&name.namespace, template).await)?;
+            }
+        }
+        (Some(set), Some(_)) if job_set::job_uid(set).is_some() && !view.pods.is_empty() => {
+            view.winners = read_winners(environment, name, set).await?;
+        }
+        _ => {}
+    }
+    Ok(JobView { job, set, ..view })
+}
+
+async fn read_winners(
+    environment: &impl JobEnvironment,
+    name: &JobName,
+    set: &QueuedResourceSet,
+) -> Result<Vec<Child>, KubeError> {
+    let mut winners = Vec::new();
+    for slot in set.status.iter().flat_map(|status| &status.slots) {
+        let Some(serial) = slot.winner.and_then(Serial::from_stored) else { continue };
+        let child = environment.read_child(&name.namespace, &child_name(&name.name, slot.replica, serial)).await;
+        winners.extend(if_found(child)?.as_ref().and_then(Child::of).filter(|child| child.owner == set.uid()));
+    }
+    Ok(winners)
+}
+
+fn if_found<K>(result: Result<K, KubeError>) -> Result<Option<K>, KubeError> {
+    match result {
+        Err(KubeError::NotFound) => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+fn announce(name: &JobName, action: &JobAction) -> Option<Event> {
+    let set = &name.name;
+    Some(match action {
+        JobAction::CreateSet(_) => Event::normal(Reason::SetCreated, format!("Asking for TPUs through qrset/{set}.")),
+        JobAction::DeleteSet { .. } => {
+            Event::normal(Reason::SetDeleted, format!("Giving back the TPUs of qrset/{set}, whose Job has ended."))
+        }
+        JobAction::SuspendSet { .. } => return None,
+        JobAction::StartPod(..) => {
+            Event::normal(Reason::TpuAssigned, format!("qrset/{set} is Ready, so the Pod starts."))
+        }
+        JobAction::EvictPod(_) => {
+            Event::warning(Reason::TpuLost, "The Pod is evicted, because its TPU was lost or replaced.")
+        }
+    })
+}
+
+/// A warning, if the API server will not have the action, as opposed to failing for the moment.
+fn explain_refusal(action: &JobAction, error: &KubeError) -> Option<Event> {
+    match (action, error) {
+        (JobAction::CreateSet(_), KubeError::Forbidden(why) | KubeError::Invalid(why)) => {
+            Some(Event::warning(Reason::CannotCreate, format!("The Job's QueuedResourceSet cannot be created: {why}")))
+        }
+        // With two budgets for one Pod, the API server answers 500.
+        (
+            JobAction::EvictPod(_),
+            KubeError::TooManyRequests(why) | KubeError::Forbidden(why) | KubeError::Failed(why),
+        ) => {
+            let message = format!(
+                "The Pod's TPU is gone, and it cannot be evicted: {why} Delete the Pod, or take it out of its \
+                 PodDisruptionBudget. tpuq keeps trying."
+            );
+            Some(Event::warning(Reason::EvictionRefused, message))
+        }
+        _ => None,
+    }
+}

@@ -1,0 +1,112 @@
+//! What the cluster tests and the simulation do not reach.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::batch::v1::Job;
+use serde_json::{Value, from_value, json};
+
+use super::{
+    decide::{JobAction, JobDecision, JobView, decide},
+    job_set::{job_uid, new_set, tpu_id},
+    pod::DriverPod,
+};
+use crate::{api::set::QueuedResourceSet, policy::Policy, set::child::Child};
+
+fn at(seconds: i64) -> Timestamp {
+    Timestamp::from_second(2_000_000_000 + seconds).unwrap()
+}
+
+fn job(name: &str) -> Job {
+    from_value(json!({"metadata": {"namespace": "n", "name": name, "uid": "job"}})).unwrap()
+}
+
+fn set_of(job: &Job) -> QueuedResourceSet {
+    let publish = json!({"configMap": {"name": "x"}, "service": {"name": "x"}});
+    new_set(job, &from_value(json!({"metadata": {"name": "t"}, "spec": {"publish": publish}})).unwrap())
+}
+
+/// The Ready child of the set `j`, with a merge patch on its status.
+fn winner(changes: &Value) -> Child {
+    let intent = json!({"project": "p", "zone": "z", "queuedResourceId": "id"});
+    let mut status = json!({"phase": "Ready", "intent": intent, "nodes": [{"name": "id", "internalIps": ["a"]}]});
+    json_patch::merge(&mut status, changes);
+    let metadata = json!({"name": "j-0-1", "uid": "child", "labels": {"tpuq.dev/set": "j"}});
+    Child::of(&from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap()).unwrap()
+}
+
+fn pod(annotations: &Value, spec: &Value, status: &Value) -> Arc<DriverPod> {
+    let owner = json!({"apiVersion": "batch/v1", "kind": "Job", "name": "j", "uid": "job"});
+    let metadata = json!({"ownerReferences": [owner], "annotations": annotations});
+    Arc::new(DriverPod::of(&from_value(json!({"metadata": metadata, "spec": spec, "status": status})).unwrap()))
+}
+
+fn gated_pod() -> Arc<DriverPod> {
+    pod(&Value::Null, &json!({"containers": [], "schedulingGates": [{"name": "tpuq.dev/tpu"}]}), &Value::Null)
+}
+
+fn given_the_first_tpu(status: &Value) -> Arc<DriverPod> {
+    pod(&json!({"tpuq.dev/tpu-id": tpu_id(&[winner(&json!({}))])}), &Value::Null, status)
+}
+
+/// For an operator that has led since second 0.
+fn decide_at(seconds: i64, winner: Child, pods: Vec<Arc<DriverPod>>) -> JobDecision {
+    let mut set = set_of(&job("j"));
+    set.status = from_value(json!({"phase": "Ready", "readyReplicas": 1})).unwrap();
+    let view = JobView { job: Some(job("j")), set: Some(set), template: None, winners: vec![winner], pods };
+    decide(&view, &Policy::for_tests(at(0)), at(seconds))
+}
+
+fn starts(decision: &JobDecision) -> bool {
+    matches!(decision.actions[..], [JobAction::StartPod(..)])
+}
+
+#[test]
+fn no_pod_starts_on_a_status_from_before_the_operator_led() {
+    assert_eq!(decide_at(29, winner(&json!({})), vec![gated_pod()]).requeue_at, Some(at(30)));
+    assert!(starts(&decide_at(30, winner(&json!({})), vec![gated_pod()])));
+}
+
+#[test]
+fn a_failed_pods_successor_waits_for_google_unless_the_tpu_is_new() {
+    let ended = json!({"name": "c", "state": {"terminated": {"exitCode": 1, "finishedAt": at(100)}}});
+    let pods = || vec![given_the_first_tpu(&json!({"phase": "Failed", "containerStatuses": [ended]})), gated_pod()];
+    assert_eq!(decide_at(170, winner(&json!({})), pods()).requeue_at, Some(at(171)));
+    assert!(starts(&decide_at(171, winner(&json!({})), pods())));
+
+    let unsynced =
+        json!({"type": "Synced", "status": "False", "reason": "x", "message": "", "lastTransitionTime": at(0)});
+    assert!(!starts(&decide_at(999, winner(&json!({"conditions": [unsynced]})), pods())));
+    assert!(starts(&decide_at(101, Child { uid: "next".into(), ..winner(&json!({})) }, pods())));
+}
+
+#[test]
+fn a_pod_is_evicted_for_a_new_address_and_not_for_poor_health() {
+    let evicts = |changes: Value| {
+        let decision = decide_at(99, winner(&changes), vec![given_the_first_tpu(&json!({"phase": "Running"}))]);
+        matches!(decision.actions[..], [JobAction::EvictPod(_)])
+    };
+    assert!(!evicts(json!({"phase": "Unhealthy"})));
+    assert!(evicts(json!({"nodes": [{"name": "id", "internalIps": ["b"]}]})));
+}
+
+#[test]
+fn the_digest_that_running_pods_carry_never_changes() {
+    assert_eq!(tpu_id(&[winner(&json!({}))]), "ppu5p75z26gjksum");
+}
+
+#[test]
+fn any_jobs_name_gives_a_valid_service_name() {
+    let service = |name: &str| set_of(&job(name)).spec.publish.unwrap().service.unwrap().name;
+    assert_eq!(service("train"), "train");
+    assert_eq!(service("7b.v2"), "job-7b-v2");
+    assert_eq!(service(&format!("{}-abcd", "7".repeat(58))), format!("job-{}", "7".repeat(58)));
+}
+
+#[test]
+fn a_copy_of_a_jobs_set_is_not_the_jobs() {
+    let mut set = set_of(&job("j"));
+    assert_eq!(job_uid(&set).unwrap(), "job");
+    set.metadata.name = Some("copy".into());
+    assert_eq!(job_uid(&set), None);
+}

@@ -1,0 +1,68 @@
+//! Pods start and stop with their TPU.
+
+use super::*;
+
+#[test]
+fn a_preemption_evicts_every_pod_and_spends_no_retry() {
+    let rig = rig_with_a_template();
+    let gates = json!([{"name": "example.com/other"}, {"name": "tpuq.dev/tpu"}]);
+    rig.apply(&job("j", json!({"parallelism": 2, "completions": 2})));
+    let pods = [rig.run_pod("j"), rig.run_pod("j")];
+    let bystander = json!({"schedulingGates": gates, "containers": [{"name": "c", "image": "x"}]});
+    let metadata = json!({"name": "bystander", "annotations": pods[0]["metadata"]["annotations"]});
+    let bystander = rig.apply(&json!({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": bystander}));
+
+    // The template as it was when the Job began is what counts.
+    rig.delete(TEMPLATE, "t");
+    rig.cloud.preempt(annotation(&pods[0], "tpu-name"));
+    for pod in &pods {
+        rig.until_evicted(pod);
+    }
+    for pod in [rig.run_pod("j"), rig.run_pod("j")] {
+        assert_ne!(annotation(&pod, "tpu-name"), annotation(&pods[0], "tpu-name"));
+        rig.end_pod(&pod, "Succeeded");
+    }
+    assert_eq!(rig.until_job_is("j", "Complete")["status"].get("failed"), None);
+    assert_eq!(rig.operator.as_ref().unwrap().metric("tpuq_pod_evictions_total"), Some(2.0));
+    assert_eq!(rig.get("Pod", "bystander").unwrap(), bystander);
+}
+
+#[test]
+fn another_controllers_gate_stays() {
+    let rig = rig_with_a_template();
+    let gates = json!([{"name": "tpuq.dev/tpu"}, {"name": "example.com/other"}]);
+    rig.apply(&job("j", json!({"template": {"spec": {"schedulingGates": gates}}})));
+    assert_eq!(rig.run_pod("j")["spec"]["schedulingGates"], json!([gates[1]]));
+}
+
+#[test]
+fn a_driver_that_dies_before_google_reports_the_loss_spends_one_retry() {
+    let rig = Rig::with(&["--jobs", "--settle-time", "14s"]);
+    rig.apply(&template(json!({})));
+    rig.apply(&job("j", json!({"backoffLimit": 1})));
+    let first = rig.run_pod("j");
+    rig.end_pod(&first, "Failed");
+    // Kubernetes backs off for ten seconds.
+    let successor = rig.gated_pod("j");
+    rig.cloud.await_polls(3);
+    rig.cloud.preempt(annotation(&first, "tpu-name"));
+
+    let second = rig.run_pod("j");
+    assert_eq!(name(&second), name(&successor));
+    assert_ne!(annotation(&second, "tpu-name"), annotation(&first, "tpu-name"));
+}
+
+#[test]
+fn an_eviction_that_a_budget_refuses_is_reported_and_tried_again() {
+    let rig = rig_with_a_template();
+    let spec = json!({"minAvailable": 1, "selector": {"matchLabels": {"job-name": "j"}}});
+    rig.apply(
+        &json!({"apiVersion": "policy/v1", "kind": "PodDisruptionBudget", "metadata": {"name": "b"}, "spec": spec}),
+    );
+    rig.apply(&job("j", json!({})));
+    let pod = rig.run_pod("j");
+    rig.cloud.preempt(annotation(&pod, "tpu-name"));
+    assert_contains(&rig.warning(name(&pod), "EvictionRefused"), "disruption budget");
+    rig.delete("PodDisruptionBudget", "b");
+    rig.until_evicted(&pod);
+}

@@ -1,0 +1,104 @@
+//! What the Job controller's shell runs in.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use k8s_openapi::api::{
+    batch::v1::Job,
+    core::v1::{ObjectReference, Pod},
+};
+use kube::ResourceExt;
+
+use super::{api::Stored, environment::Environment, world::World};
+use crate::{
+    api::{event::Event, resource::QueuedResource, set::QueuedResourceSet, set_template::QueuedResourceSetTemplate},
+    job::{JobName, decide::JobAction, pod::DriverPod, shell::JobEnvironment},
+    kube::error::KubeError,
+    policy::Policy,
+};
+
+impl Environment {
+    pub async fn read<K: Stored>(&self, name: &str) -> Result<K, KubeError> {
+        self.cloud.0.call(|| self.process.world.stored(name).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
+    }
+}
+
+impl JobEnvironment for Environment {
+    fn policy(&self) -> &Policy {
+        &self.process.policy
+    }
+
+    fn now(&self) -> Timestamp {
+        self.process.world.now()
+    }
+
+    fn cached_pods(&self, _: &JobName) -> Vec<Arc<DriverPod>> {
+        self.process.pods.borrow().cached().map(|pod| Arc::new(DriverPod::of(pod))).collect()
+    }
+
+    async fn read_job(&self, name: &JobName) -> Result<Job, KubeError> {
+        self.read(&name.name).await
+    }
+
+    async fn read_set(&self, name: &JobName) -> Result<QueuedResourceSet, KubeError> {
+        self.read(&name.name).await
+    }
+
+    async fn read_template(&self, _: &str, _: &str) -> Result<QueuedResourceSetTemplate, KubeError> {
+        self.cloud.0.call(|| self.process.world.api.borrow().template.clone().ok_or(KubeError::NotFound)).await
+    }
+
+    async fn read_child(&self, _: &str, name: &str) -> Result<QueuedResource, KubeError> {
+        self.read(name).await
+    }
+
+    async fn apply(&self, name: &JobName, action: &JobAction) -> Result<(), KubeError> {
+        self.cloud.0.call(|| apply(&self.process.world, &name.name, action)).await
+    }
+
+    async fn record_event(&self, object: &ObjectReference, event: Event) {
+        let world = &self.process.world;
+        world.oracle.borrow_mut().activity += 1;
+        world.log(|| format!("event: {:?} {}: {}", object.name, event.reason, event.note));
+    }
+}
+
+fn apply(world: &World, name: &str, action: &JobAction) -> Result<(), KubeError> {
+    match action {
+        JobAction::CreateSet(_) if world.stored::<QueuedResourceSet>(name).is_some() => {
+            return Err(KubeError::Conflict);
+        }
+        JobAction::CreateSet(set) => {
+            world.judge_new_set(set);
+            world.store(QueuedResourceSet::clone(set));
+        }
+        JobAction::DeleteSet { uid } => {
+            let set: QueuedResourceSet = find(world, name, uid)?;
+            world.judge_set_deletion(&set);
+            world.delete(&set);
+        }
+        JobAction::SuspendSet { uid, suspend } => {
+            world.edit(&find(world, name, uid)?, |set: &mut QueuedResourceSet| set.spec.suspend = Some(*suspend));
+        }
+        JobAction::StartPod(cached, annotations) => {
+            let mut pod: Pod = find(world, &cached.name, &cached.uid)?;
+            if pod.resource_version().as_ref() != Some(&cached.resource_version) {
+                return Err(KubeError::Conflict);
+            }
+            pod.annotations_mut().extend(annotations.clone());
+            pod.spec.as_mut().unwrap().scheduling_gates = None;
+            world.store(pod);
+        }
+        JobAction::EvictPod(cached) => {
+            let pod: Pod = find(world, &cached.name, &cached.uid)?;
+            world.judge_eviction(&pod);
+            world.delete(&pod);
+        }
+    }
+    Ok(())
+}
+
+fn find<K: Stored>(world: &World, name: &str, uid: &str) -> Result<K, KubeError> {
+    let stored = world.stored::<K>(name).filter(|stored| stored.meta().uid.as_deref() == Some(uid));
+    stored.map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)
+}
