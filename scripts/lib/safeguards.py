@@ -96,6 +96,12 @@ SAFEGUARDS = [
         "self.matching(class).next().is_none()\n",
         "true\n",
     ),
+    Safeguard(
+        "deleting the set of a Job that has ended",
+        "src/job/decide.rs",
+        "view.job.as_ref().filter(|job| !workload::has_ended(job));",
+        "view.job.as_ref();",
+    ),
 ]
 
 
