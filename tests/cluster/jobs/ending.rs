@@ -29,7 +29,7 @@ fn the_tpu_goes_however_the_job_is_deleted() {
     for cascade in ["background", "foreground", "orphan"] {
         rig.apply(&job(cascade, json!({})));
         let pod = rig.run_pod(cascade);
-        rig.kubectl(&["delete", "job", cascade, "--cascade", cascade, "--wait=false"], "").ok();
+        rig.kubectl(&["delete", "job", cascade, &format!("--cascade={cascade}"), "--wait=false"], "").ok();
         rig.until_given_back();
         rig.until_gone("Pod", name(&pod));
     }
