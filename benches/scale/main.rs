@@ -16,6 +16,7 @@ mod journal;
 mod probes;
 mod process;
 mod quota;
+mod rebuild;
 mod report;
 mod rig;
 mod runs;
@@ -62,6 +63,8 @@ enum Part {
     GoogleQuota,
     /// 200 Jobs end, among 10,000 other Pods
     Jobs,
+    /// A set of 1,000 is applied to an empty cluster
+    Rebuild,
     /// An hour of replacements
     Churn,
     /// The table on stdout, and the chart among the results
@@ -89,6 +92,7 @@ async fn main() -> Result<()> {
         Part::ChipQuota => bench.save("chip-quota", &quota::behind_a_chip_quota(&bench).await?),
         Part::GoogleQuota => bench.save("google-quota", &quota::behind_googles_quota(&bench).await?),
         Part::Jobs => bench.save("jobs", &jobs::run(&bench).await?),
+        Part::Rebuild => bench.save("rebuild", &rebuild::run(&bench).await?),
         Part::Churn => bench.save("churn", &churn::run(&bench).await?),
         Part::Report => report::run(&bench),
     }

@@ -10,6 +10,7 @@ use crate::{
     fleet::{Fleet, STEADY_POLLS},
     jobs::Jobs,
     quota::{ChipQuotaLine, GoogleQuotaLine},
+    rebuild::Rebuilt,
     rig::{PAGE, POLL, Traffic, ZONES},
     runs::{MOST_RUNS, Runs, TIMED_SLICES},
     storm::{CREATES_PER_MINUTE, REPLICAS, Storm},
@@ -58,6 +59,7 @@ pub fn run(bench: &Bench) -> Result<()> {
     report_runs(bench)?;
     report_quotas(bench)?;
     report_jobs(bench)?;
+    report_rebuild(bench)?;
 
     let path = bench.results.join("performance.svg");
     chart::draw(&path, &fleets, churn.as_ref())?;
@@ -137,6 +139,17 @@ fn report_jobs(bench: &Bench) -> Result<()> {
     });
     row("Anonymous memory under `--jobs`, without and with 10,000 other Pods", memory, "within 1 MiB");
     row("A Job's end to the delete call", jobs.map(|it| within_a_second(it.give_back)), "p99 under 1 s");
+    Ok(())
+}
+
+fn report_rebuild(bench: &Bench) -> Result<()> {
+    let rebuilt: Option<Rebuilt> = bench.load_if_present("rebuild")?;
+    let changes = rebuilt.as_ref().map(|it| (it.cloud_changes.to_string(), it.cloud_changes == 0.0));
+    row("Cloud changes in the rebuild of a set of 1,000", changes, "0");
+    let time = rebuilt.map(|Rebuilt { seconds, creation_seconds, .. }| {
+        (format!("{seconds:.1} s ({creation_seconds:.1} s)"), seconds <= 2.0 * creation_seconds)
+    });
+    row("Its apply to Ready (a bare client's creates of its children)", time, "2 times that");
     Ok(())
 }
 

@@ -79,6 +79,18 @@ SAFEGUARDS = [
         "// Before the limits",
     ),
     Safeguard(
+        "searching for an earlier set's requests",
+        "src/set/decide/rebuild.rs",
+        "None => Some(BTreeSet::new()),",
+        "None => None,",
+    ),
+    Safeguard(
+        "that a TPU serves until its successor is Ready",
+        "src/set/decide/renewal.rs",
+        "if !candidate.is_ready() || candidate.is_out_of_sync() {",
+        "if !candidate.is_accepted() {",
+    ),
+    Safeguard(
         "waiting to see whether a preemption killed the script",
         "src/resource/decide/run/failure.rs",
         "after(self.failure.seen_at, inputs.policy.settle_time)",

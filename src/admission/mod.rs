@@ -6,12 +6,13 @@ pub mod concurrency;
 mod fair_queue;
 pub mod quota;
 pub mod rate_limiter;
+pub mod survey;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter};
+use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter, survey::Surveys};
 use crate::{
     api::{key::ObjectKey, resource::QueuedResource, time::earliest},
     policy::Policy,
@@ -22,6 +23,7 @@ pub struct Admission {
     pub claims: Claims,
     pub quotas: Ledger,
     pub rate_limiter: RateLimiter,
+    pub surveys: Surveys,
 }
 
 impl Admission {
@@ -32,9 +34,9 @@ impl Admission {
         due
     }
 
-    /// When [`Self::take_due`] may next name an object, if nothing changes meanwhile.
+    /// When [`Self::take_due`] may next name an object, or a survey is due, if nothing changes meanwhile.
     pub fn next_due(&self) -> Option<Timestamp> {
-        earliest([self.quotas.next_due(), self.rate_limiter.next_due()])
+        earliest([self.quotas.next_due(), self.rate_limiter.next_due(), self.surveys.next_due()])
     }
 
     /// Takes in what a watch shows. That can be older than what a reconcile has just done, so it gives no claim up.
@@ -67,6 +69,7 @@ impl SharedAdmission {
             claims: Claims::default(),
             quotas: Ledger::new(policy),
             rate_limiter: RateLimiter::new(policy.calls_per_minute, seed),
+            surveys: Surveys::new(policy),
         };
         Self { admission: Mutex::new(admission), changed: Notify::new() }
     }

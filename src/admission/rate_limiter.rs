@@ -148,7 +148,7 @@ impl RateLimiter {
         admitted
     }
 
-    pub(super) fn next_due(&self) -> Option<Timestamp> {
+    pub fn next_due(&self) -> Option<Timestamp> {
         self.buckets.values().filter_map(Bucket::due).min()
     }
 

@@ -1,6 +1,7 @@
 //! The Kubernetes kinds: types, conditions and validation rules. No I/O.
 
 pub mod chips;
+pub mod cloud_id;
 pub mod conditions;
 pub mod crd;
 pub mod event;
@@ -32,6 +33,8 @@ pub const SET_LABEL: &str = "tpuq.dev/set";
 pub const REPLICA_LABEL: &str = "tpuq.dev/replica";
 /// Each new value reboots the VMs once.
 pub const RESET_ANNOTATION: &str = "tpuq.dev/reset";
+/// On a set's child that takes over a request which is there already: that request's `createTime`. It never makes one.
+pub const TAKES_OVER_ANNOTATION: &str = "tpuq.dev/takes-over";
 
 /// Whether the object carries our finalizer.
 pub fn has_finalizer(object: &impl kube::ResourceExt) -> bool {

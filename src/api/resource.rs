@@ -1,12 +1,13 @@
 //! The `QueuedResource` kind.
 
 use jiff::Timestamp;
-use kube::CustomResource;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
+    TAKES_OVER_ANNOTATION,
     chips::chips_in_request,
     is_deleting,
     lenient::{Unreadable, lenient},
@@ -115,6 +116,11 @@ impl QueuedResourceSpec {
 impl QueuedResource {
     pub fn intent(&self) -> Option<&Intent> {
         self.status.as_ref()?.intent.as_ref()
+    }
+
+    /// When the request was created that this object is to take over, in place of making one.
+    pub fn takes_over(&self) -> Option<Timestamp> {
+        self.annotations().get(TAKES_OVER_ANNOTATION)?.parse().ok()
     }
 
     /// Whether no operator has given it a phase yet.

@@ -1,6 +1,6 @@
 //! The `QueuedResourceSet` kind.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -47,7 +47,7 @@ use super::{
 )]
 #[serde(rename_all = "camelCase", remote = "Self")]
 pub struct QueuedResourceSetSpec {
-    /// How many to keep; 1 by default. Scaling down drops those that hold nothing first.
+    /// How many to keep; 1 by default. Scaling down drops those that hold nothing first, and on-demand ones before cheaper ones.
     #[schemars(range(min = 0, max = 1000))]
     pub replicas: Option<i32>,
     /// Variables for template.spec.run, in place of replicas: replica N has entry N. Editing an entry restarts its
@@ -62,6 +62,10 @@ pub struct QueuedResourceSetSpec {
     /// What each replica asks for.
     #[serde(default)]
     pub template: Template,
+    /// Requests made by other means. Each is taken once, as the first TPU of replica 0, 1 and so on, and is replaced from
+    /// the template when it ends. `tpuq import cloud --set` writes this.
+    #[schemars(length(max = 1000))]
+    pub adopt: Option<Vec<Adoptee>>,
     /// Where to ask, best first. Without it, the template's zone.
     #[schemars(length(min = 1, max = 16))]
     pub placements: Option<Vec<Placement>>,
@@ -89,6 +93,17 @@ lenient!(spec QueuedResourceSetSpec);
 
 /// The values of variables, by name.
 pub type Parameters = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct Adoptee {
+    /// The request's zone. Its project is the template's.
+    pub zone: Zone,
+    /// The request's ID in Google Cloud.
+    pub queued_resource_id: CloudId,
+    /// The request's createTime, to the second or better. A request with another is a namesake, and is left alone.
+    pub create_time: TimeSpec,
+}
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -147,6 +162,9 @@ pub struct Wait {
     /// Fail (the default) cancels and stops. FallBackToOnDemand adds an on-demand twin of each cheaper
     /// request, at the on-demand price; the first to be Ready wins.
     pub on_timeout: Option<OnTimeout>,
+    /// Once a fallback has served this long, the cheaper placements queue again beside it. The first to be Ready
+    /// takes over, and the fallback is then deleted. Never by default.
+    pub return_after: Option<DurationSpec>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -175,7 +193,8 @@ pub struct RequeuePolicy {
 #[skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct UpdateStrategy {
-    /// OnDelete (the default) leaves them alone. Recreate replaces them, one running replica at a time.
+    /// OnDelete (the default) leaves them alone. Recreate replaces them, one running replica at a time. Surge does
+    /// too, but the old TPU serves until the new one is Ready.
     pub r#type: Option<UpdateType>,
 }
 
@@ -183,6 +202,7 @@ pub struct UpdateStrategy {
 pub enum UpdateType {
     OnDelete,
     Recreate,
+    Surge,
 }
 
 impl QueuedResourceSetSpec {
@@ -205,8 +225,24 @@ impl QueuedResourceSetSpec {
         self.suspend == Some(true)
     }
 
-    pub fn recreates(&self) -> bool {
-        self.update_strategy.as_ref().is_some_and(|strategy| strategy.r#type == Some(UpdateType::Recreate))
+    pub fn update_type(&self) -> UpdateType {
+        self.update_strategy.as_ref().and_then(|strategy| strategy.r#type).unwrap_or(UpdateType::OnDelete)
+    }
+
+    pub fn adoptees(&self) -> &[Adoptee] {
+        self.adopt.as_deref().unwrap_or_default()
+    }
+
+    /// Every zone that it asks in.
+    pub fn zones(&self) -> BTreeSet<&Zone> {
+        match &self.placements {
+            Some(placements) => placements.iter().filter_map(|placement| placement.zone.as_ref()).collect(),
+            None => self.template.spec.zone.iter().collect(),
+        }
+    }
+
+    pub fn return_after(&self) -> Option<&DurationSpec> {
+        self.wait.as_ref()?.return_after.as_ref()
     }
 
     pub fn timeout(&self) -> Option<(&DurationSpec, OnTimeout)> {

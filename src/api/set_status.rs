@@ -1,5 +1,7 @@
 //! The status of a `QueuedResourceSet`. It is all that a set remembers.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -34,6 +36,8 @@ pub struct SetStatus {
     pub ready_replicas: Option<i32>,
     /// How many of them have no request from an older template.
     pub updated_replicas: Option<i32>,
+    /// How many of them are served by an on-demand fallback.
+    pub fallback_replicas: Option<i32>,
     /// With a run, how many of them have succeeded.
     pub succeeded: Option<i32>,
     /// With a run, how many of them have stopped without success.
@@ -44,6 +48,11 @@ pub struct SetStatus {
     pub selector: Option<String>,
     /// The last number used in the name of a QueuedResource.
     pub last_serial: Option<i64>,
+    /// Present until a new set has searched all of its zones for the requests of an earlier set of its name.
+    pub rebuild: Option<RebuildStatus>,
+    /// The entries of spec.adopt that have been given to a replica.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub adoptions: Vec<AdoptionStatus>,
     /// One for each replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<ReplicaStatus>,
@@ -51,6 +60,40 @@ pub struct SetStatus {
     pub unreadable: Option<Box<Unreadable>>,
 }
 lenient!(status SetStatus);
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct RebuildStatus {
+    /// The zones that are done. No request is made in any other.
+    #[serde(skip_serializing_if = "BTreeSet::is_empty")]
+    #[schemars(with = "Vec<String>")]
+    pub searched_zones: BTreeSet<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase")]
+pub struct AdoptionStatus {
+    /// The entry's zone.
+    pub zone: String,
+    /// The entry's ID.
+    pub queued_resource_id: String,
+    /// The entry's createTime.
+    #[schemars(with = "String")]
+    pub create_time: Timestamp,
+    /// The replica that it was given to.
+    pub replica: i32,
+    /// The serial of the QueuedResource that adopts it.
+    pub serial: i64,
+    /// Pending, Adopted, or Skipped if the request was gone or a namesake. The last two are final.
+    pub state: AdoptionState,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+pub enum AdoptionState {
+    Pending,
+    Adopted,
+    Skipped,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 pub enum SetPhase {
@@ -125,7 +168,7 @@ pub struct ReplicaStatus {
     pub parameters: Option<String>,
     /// The serial of the QueuedResource that won. It is written before any loser is deleted.
     pub winner: Option<i64>,
-    /// The requests that compete while there is no winner.
+    /// The requests that compete to serve it. Beside a winner, they compete to replace that.
     pub race: Option<Race>,
     /// Its attempts that have failed in a row, which lengthen the back-off.
     pub failures: Option<i32>,
@@ -134,7 +177,7 @@ pub struct ReplicaStatus {
     pub retry_time: Option<Timestamp>,
     /// Why it asks no more.
     pub stop: Option<Stop>,
-    /// True from when Recreate gives its TPU back until the new one is Ready.
+    /// True from when Recreate or Surge begins to replace its TPU until the new one is Ready.
     pub updating: Option<bool>,
     #[serde(flatten)]
     #[schemars(skip)]

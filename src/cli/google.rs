@@ -70,11 +70,11 @@ impl CloudScope {
         if zones.is_empty() {
             zones.insert(Zone::every());
         }
-        let impersonate = || self.impersonate.as_deref().map(Into::into);
-        zones
-            .into_iter()
-            .map(|zone| Location { project: self.project.clone(), zone, impersonate: impersonate() })
-            .collect()
+        zones.into_iter().map(|zone| self.location(zone)).collect()
+    }
+
+    pub fn location(&self, zone: Zone) -> Location {
+        Location { project: self.project.clone(), zone, impersonate: self.impersonate.as_deref().map(Into::into) }
     }
 
     /// Every request there, or an error: a list with a gap would mislead.

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, anyhow, ensure};
 use clap::{Args, Subcommand};
 
 use super::{
@@ -15,6 +15,7 @@ use crate::{
         names::{Project, Zone},
         resource::Management,
     },
+    cloud::{Target, client::Client},
     import::{self, Draft, Notes, OutputKind, existing::Selection, file::DefaultLocation},
 };
 
@@ -74,6 +75,9 @@ pub struct ImportCloud {
     /// Print manifests that only report on the requests, and never change or delete them
     #[arg(long, env = "TPUQ_OBSERVE")]
     observe: bool,
+    /// Print a QueuedResourceSet for each, which keeps that TPU and asks for the same again when it ends
+    #[arg(long, env = "TPUQ_SET", conflicts_with = "observe")]
+    set: bool,
     #[command(flatten)]
     google: Google,
 }
@@ -97,6 +101,7 @@ impl Import {
                 let defaults = DefaultLocation { project, zone };
                 (import::file::drafts(&file, &defaults, &mut notes), kind.output_kind())
             }
+            Self::Cloud(cloud) if cloud.set => (Ok(cloud.set_drafts(&mut notes).await?), OutputKind::Set),
             Self::Cloud(cloud) => (Ok(cloud.drafts(&mut notes).await?), OutputKind::Resource),
         };
         let manifests = drafts.and_then(|drafts| import::render(drafts, kind, &mut notes));
@@ -115,6 +120,20 @@ impl Import {
 }
 
 impl ImportCloud {
+    async fn set_drafts(&self, notes: &mut Notes) -> Result<Vec<Draft>> {
+        let cloud = Client(self.google.connect()?);
+        let mut drafts = Vec::new();
+        for Draft { spec, .. } in self.drafts(notes).await? {
+            let (Some(zone), Some(id)) = (spec.zone, spec.queued_resource_id) else { continue };
+            let target = Target { location: self.scope.location(zone), id };
+            let described = cloud.describe(&target).await;
+            let described =
+                described.map_err(|error| anyhow!("cannot read {}: {}", target.id, error.advice_for_cli()))?;
+            drafts.push(import::existing::set_draft(&target, described, notes)?);
+        }
+        Ok(drafts)
+    }
+
     async fn drafts(&self, notes: &mut Notes) -> Result<Vec<Draft>> {
         let mut requests = self.scope.inventory(&self.google).await?;
         for id in &self.id {

@@ -16,6 +16,7 @@ use super::{
 use crate::{
     api::{
         chips::chips_in,
+        cloud_id::generated_id,
         names::{Installation, Project},
         resource::{Management, QueuedResource},
         status::Phase,
@@ -27,7 +28,7 @@ use crate::{
         error::KubeError,
     },
     resource::{
-        identity::{Mark, generated_id, mark_of},
+        identity::{Mark, mark_of},
         orphan::Orphan,
     },
 };

@@ -59,6 +59,12 @@ impl<T: Transport> Client<T> {
         read.map(|WithSpec(remote)| of_target(remote, target)).transpose()
     }
 
+    /// All that Google shows of a request, for a person to make a manifest of. It may hold secrets.
+    pub async fn describe(&self, target: &Target) -> Result<serde_json::Map<String, Value>, CloudError> {
+        let call = Call::get("queuedResources.get", &target.location, &["queuedResources", target.id.as_str()]);
+        self.call(Call { version: Version::V2Alpha1, ..call }).await
+    }
+
     pub async fn node(&self, location: &Location, id: &str) -> Result<Option<RemoteNode>, CloudError> {
         self.find(Call::get("nodes.get", location, &["nodes", id]), NODE_FIELDS).await
     }
@@ -86,6 +92,13 @@ impl<T: Transport> Client<T> {
 
     pub async fn requests(&self, location: &Location) -> Result<Vec<RemoteResource>, CloudError> {
         self.list(Call::get("queuedResources.list", location, &["queuedResources"]), REQUEST_FIELDS).await.map(readable)
+    }
+
+    /// [`Self::requests`], with the names in their labels. The rest of each spec is not read.
+    pub async fn labelled_requests(&self, location: &Location) -> Result<Vec<RemoteResource>, CloudError> {
+        let items =
+            self.list(Call::get("queuedResources.list", location, &["queuedResources"]), REQUEST_FIELDS).await?;
+        Ok(readable(items).into_iter().map(|WithSpec(remote)| remote).collect())
     }
 
     /// [`Self::requests`] for a person: with what each asked for, and with no item left out.

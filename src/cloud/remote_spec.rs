@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
-use super::wire::RemoteResource;
+use super::wire::{NAME_LABEL, NAMESPACE_LABEL, RemoteResource};
 use crate::api::{
     node::Node,
     request::{Request, RunDuration, Tier, TierFields},
@@ -21,8 +21,9 @@ pub struct RemoteSpec {
     pub accelerator: Option<String>,
     pub run_duration: Option<RunDuration>,
     pub queue_deadline: Option<Timestamp>,
-    /// The namespace of the object that made it, going by its label.
+    /// The namespace and name of the object that made it, going by its labels.
     pub namespace: Option<String>,
+    pub object_name: Option<String>,
 }
 
 /// A request with its spec.
@@ -47,7 +48,8 @@ impl TryFrom<Value> for WithSpec {
             accelerator: Node { accelerator_type, accelerator_config, ..Node::default() }.accelerator(),
             run_duration: part(&shown["runDuration"]).filter(|run| *run != RunDuration::default()),
             queue_deadline: remote.create_time.and_then(|created| window.queue_deadline(created)),
-            namespace: part(&node["labels"]["tpuq-namespace"]),
+            namespace: part(&node["labels"][NAMESPACE_LABEL]),
+            object_name: part(&node["labels"][NAME_LABEL]),
         };
         Ok(Self(RemoteResource { spec: Some(spec.into()), ..remote }))
     }

@@ -17,6 +17,8 @@ use crate::api::{
 
 pub const INSTALLATION_LABEL: &str = "tpuq-installation";
 pub const OBJECT_LABEL: &str = "tpuq-object";
+pub const NAMESPACE_LABEL: &str = "tpuq-namespace";
+pub const NAME_LABEL: &str = "tpuq-name";
 
 /// A queued resource, reduced to what decisions need.
 #[derive(Clone, Debug, PartialEq, Deserialize)]

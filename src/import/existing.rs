@@ -2,13 +2,20 @@
 
 use anyhow::{Context, Error, Result};
 
-use super::{Draft, Notes};
+use super::{
+    Draft, Notes,
+    file::{self, DefaultLocation, JsonObject, MAKES_A_NEW_REQUEST},
+};
 use crate::{
     api::{
         names::Project,
         resource::{Management, QueuedResourceSpec},
+        set::Adoptee,
     },
-    cloud::wire::{RemoteResource, RequestState},
+    cloud::{
+        Target,
+        wire::{RemoteResource, RequestState},
+    },
     resource::identity::has_a_mark,
 };
 
@@ -61,4 +68,23 @@ pub fn drafts(
         ));
     }
     Ok(drafts)
+}
+
+/// A set that adopts this request, and then asks for the same again. `described` is all that Google shows of it.
+pub fn set_draft(target: &Target, described: JsonObject, notes: &mut Notes) -> Result<Draft> {
+    let Target { location, id } = target;
+    let create_time = described.get("createTime").and_then(|time| time.as_str()?.parse().ok());
+    let create_time = create_time.with_context(|| format!("Google shows no createTime for {id}; leave --set out"))?;
+    let defaults = DefaultLocation { project: Some(location.project.clone()), zone: Some(location.zone.clone()) };
+    let mut own_notes = Notes::new();
+    let draft = file::draft(described, id.as_str(), &defaults, &mut own_notes);
+    notes.extend(own_notes.iter().filter(|note| *note != MAKES_A_NEW_REQUEST).map(|note| format!("{id}: {note}")));
+    let draft = draft.with_context(|| format!("cannot make a template of {id}"))?;
+    if draft.spec.request.node().is_some_and(|node| node.metadata.is_some()) {
+        notes.push(format!(
+            "{id}: its metadata is copied as it is; move any secret in it to metadataFrom before you commit this"
+        ));
+    }
+    let adoptee = Adoptee { zone: location.zone.clone(), queued_resource_id: id.clone(), create_time };
+    Ok(Draft { adopt: Some(adoptee), ..draft })
 }

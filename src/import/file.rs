@@ -21,6 +21,7 @@ use crate::api::{
 
 const EXPECTED: &str = "give it a REST body with tpu.nodeSpec, or the output of `gcloud compute tpus queued-resources \
                         describe`, or of `list --format=json`";
+pub(super) const MAKES_A_NEW_REQUEST: &str = "this makes a new request, once any ID that it keeps is free; to keep the one that is there, use `tpuq import cloud`";
 
 /// The project and zone to use where the file names none.
 pub struct DefaultLocation {
@@ -28,7 +29,7 @@ pub struct DefaultLocation {
     pub zone: Option<Zone>,
 }
 
-type JsonObject = Map<String, Value>;
+pub type JsonObject = Map<String, Value>;
 
 pub fn drafts(path: &Path, defaults: &DefaultLocation, notes: &mut Notes) -> Result<Vec<Draft>> {
     let context = || format!("cannot import {}", if path == "-" { Path::new("stdin") } else { path }.display());
@@ -140,7 +141,12 @@ fn id_in_name(request: &JsonObject) -> Option<&str> {
     request.get("name")?.as_str()?.rsplit('/').next().filter(|id| !id.is_empty())
 }
 
-fn draft(mut fields: JsonObject, default_title: &str, defaults: &DefaultLocation, notes: &mut Notes) -> Result<Draft> {
+pub(super) fn draft(
+    mut fields: JsonObject,
+    default_title: &str,
+    defaults: &DefaultLocation,
+    notes: &mut Notes,
+) -> Result<Draft> {
     let id = take(&mut fields, "queuedResourceId").or(id_in_name(&fields).map(Value::from));
     fields.insert("queuedResourceId".into(), id.into());
     let mut paths = Vec::new();
@@ -170,9 +176,7 @@ fn draft(mut fields: JsonObject, default_title: &str, defaults: &DefaultLocation
         for entry in &mut tpu.node_spec {
             described::remove_derived_fields(&mut entry.node);
         }
-        let note = "this makes a new request, once any ID that it keeps is free; to keep the one that is there, use \
-                    `tpuq import cloud`";
-        notes.push(note.into());
+        notes.push(MAKES_A_NEW_REQUEST.into());
     }
     described::join_slices(tpu, notes)?;
     if let (Some(policy), Some(created)) = (&mut spec.request.queueing_policy, created) {

@@ -13,6 +13,7 @@ use crate::api::{
     node::{KeyRef, MetadataSource},
     request::{QueueingPolicy, Request, RunDuration, TierFields, Tpu},
     resource::{Management, QueuedResourceSpec},
+    set::Adoptee,
 };
 
 /// Client-side apply copies an object into an annotation of at most this size.
@@ -41,9 +42,11 @@ enum ManifestBody<T> {
     Data(T),
 }
 
+#[skip_serializing_none]
 #[derive(Serialize)]
 struct OrderedSetSpec {
     replicas: i32,
+    adopt: Option<[Adoptee; 1]>,
     template: ManifestBody<OrderedSpec>,
 }
 
@@ -98,7 +101,7 @@ fn render_draft(
     validator: &Validator,
     notes: &mut Notes,
 ) -> Result<Vec<String>> {
-    let Draft { mut spec, files, .. } = draft;
+    let Draft { mut spec, files, adopt, .. } = draft;
     if spec.management() == Management::Create {
         simplify(&mut spec, kind, notes);
     }
@@ -111,7 +114,8 @@ fn render_draft(
     documents.push(match kind {
         OutputKind::Resource => render_object(name, kind, spec, validator)?,
         OutputKind::Set => {
-            render_object(name, kind, OrderedSetSpec { replicas: 1, template: ManifestBody::Spec(spec) }, validator)?
+            let spec = OrderedSetSpec { replicas: 1, adopt: adopt.map(|it| [it]), template: ManifestBody::Spec(spec) };
+            render_object(name, kind, spec, validator)?
         }
     });
     if documents.iter().any(|text| json!(text).to_string().len() > LARGEST_ANNOTATION - 1024) {

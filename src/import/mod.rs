@@ -19,7 +19,7 @@ use std::collections::BTreeMap;
 
 pub use manifest::render;
 
-use crate::api::resource::QueuedResourceSpec;
+use crate::api::{resource::QueuedResourceSpec, set::Adoptee};
 
 /// One imported request, before it has a name and a kind.
 #[derive(Default)]
@@ -29,6 +29,8 @@ pub struct Draft {
     pub spec: QueuedResourceSpec,
     /// VM metadata that goes into a ConfigMap.
     pub files: BTreeMap<String, String>,
+    /// The request that a set takes as its first TPU.
+    pub adopt: Option<Adoptee>,
 }
 
 /// Sentences for the user, printed on stderr.

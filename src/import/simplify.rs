@@ -3,14 +3,12 @@
 use jiff::Timestamp;
 
 use super::{Notes, OutputKind};
-use crate::{
-    api::{
-        node::Node,
-        request::{ProvisioningModel, Request, TierFields},
-        resource::QueuedResourceSpec,
-        time::{DurationSpec, TimeSpec},
-    },
-    resource::identity::mark_in,
+use crate::api::{
+    cloud_id::mark_in,
+    node::Node,
+    request::{ProvisioningModel, Request, TierFields},
+    resource::QueuedResourceSpec,
+    time::{DurationSpec, TimeSpec},
 };
 
 /// Leaves out what is implied and what tpuq must choose for itself, and warns of what may surprise.

@@ -64,6 +64,7 @@ impl Operator {
             set_cache.clone(),
             resource_cache.clone(),
             publisher.clone(),
+            admission.clone(),
             metrics.clone(),
         ));
         let resource_runner = Runner::new(resources.clone(), resource_cache.clone(), metrics.clone());
@@ -71,7 +72,8 @@ impl Operator {
         let resource_publisher =
             Arc::new(ResourcePublisher { publisher: publisher.clone(), cache: resource_cache.clone() });
 
-        let mut tasks = vec![resources.wake_admitted().boxed_local(), publisher.repair(namespaces).boxed_local()];
+        let mut tasks =
+            vec![resources.serve_admission(&set_cache).boxed_local(), publisher.repair(namespaces).boxed_local()];
         let objects_loaded = async {
             resource_cache.wait_until_loaded().await;
             set_cache.wait_until_loaded().await;
@@ -80,9 +82,10 @@ impl Operator {
         tasks.push(quotas.run(objects_loaded).boxed_local());
         // Both kinds have one watch, and so one controller, for each namespace or for the cluster.
         for (mut resource_reflector, mut set_reflector) in resource_reflectors.into_iter().zip(set_reflectors) {
+            // First, so that a set never sees a request held before it sees the child that holds it.
+            resource_reflector.add_observer(sets.children.clone());
             resource_reflector.add_observer(resource_runner.clone());
             resource_reflector.add_observer(resource_publisher.clone());
-            resource_reflector.add_observer(sets.children.clone());
             set_reflector.add_observer(set_runner.clone());
             set_reflector.add_observer(admission.clone());
 

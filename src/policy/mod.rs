@@ -55,13 +55,19 @@ impl Policy {
         self.grant(namespace, project).and_then(|grant| grant.allow_adoption).unwrap_or(self.allow_adoption)
     }
 
-    /// Why this request may not be made. It never bears on a request that an object already owns.
-    pub fn refusal(&self, namespace: &str, project: &Project, zone: &Zone, request: &Request) -> Option<String> {
-        if !self.serves(namespace, project) {
-            return Some(format!(
+    pub fn project_refusal(&self, namespace: &str, project: &Project) -> Option<String> {
+        (!self.serves(namespace, project)).then(|| {
+            format!(
                 "The namespace {namespace} may not use the project {project}. Use another, or ask for a grant in the \
                  operator's --config."
-            ));
+            )
+        })
+    }
+
+    /// Why this request may not be made. It never bears on a request that an object already owns.
+    pub fn refusal(&self, namespace: &str, project: &Project, zone: &Zone, request: &Request) -> Option<String> {
+        if let Some(refusal) = self.project_refusal(namespace, project) {
+            return Some(refusal);
         }
         let used = self.grant(namespace, project)?.refusal(request, zone)?;
         Some(format!("The namespace {namespace} was not granted {used}."))

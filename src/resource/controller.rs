@@ -13,10 +13,11 @@ use super::{
     metadata::{self, SourceError, SourcedValues},
     metrics::{UsageMetrics, count_orphans},
     shell::{self, ResourceEnvironment},
+    survey::survey_zone,
 };
 use crate::{
     admission::{Admission, SharedAdmission},
-    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, status::Status},
+    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, status::Status},
     cloud::{
         Location, Target,
         client::Client,
@@ -95,15 +96,26 @@ impl ResourceContext {
         }
     }
 
-    /// Wakes each waiting object in its turn. Runs until it is dropped.
-    pub async fn wake_admitted(&self) {
+    /// Wakes each waiting object in its turn, and starts each survey. Runs until it is dropped.
+    pub async fn serve_admission(self: &Arc<Self>, sets: &Cache<QueuedResourceSet>) {
         loop {
-            let (due, next_due) = self.admission.with(|it| (it.take_due(Timestamp::now()), it.next_due()));
+            let now = Timestamp::now();
+            let (due, zones, next_due) =
+                self.admission.with(|it| (it.take_due(now), it.surveys.take_due(now), it.next_due()));
             for key in &due {
                 self.cache.wake(key);
             }
+            for location in zones {
+                tokio::spawn(self.clone().survey(location, sets.clone()));
+            }
             let pause = time_until(next_due.unwrap_or(Timestamp::MAX));
             drop(tokio::time::timeout(pause, self.admission.changed.notified()).await);
+        }
+    }
+
+    async fn survey(self: Arc<Self>, location: Location, sets: Cache<QueuedResourceSet>) {
+        for set in survey_zone(&self.cloud, &self.admission, &self.policy.installation, &location).await {
+            sets.wake(&set);
         }
     }
 

@@ -15,3 +15,4 @@ pub mod orphan;
 mod redact;
 mod reports;
 pub mod shell;
+pub mod survey;

@@ -1,6 +1,10 @@
 //! A `QueuedResource`, as its set sees it.
 
-use std::{fmt, num::NonZeroU32};
+use std::{
+    fmt,
+    num::{NonZeroU32, ParseIntError},
+    str::FromStr,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
@@ -9,6 +13,7 @@ use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL};
 use crate::api::{
     conditions::{READY, SYNCED},
     is_deleting,
+    names::CloudId,
     reason::Reason,
     request::Tier,
     resource::{Management, QueuedResource},
@@ -36,6 +41,14 @@ impl Serial {
     }
 }
 
+impl FromStr for Serial {
+    type Err = ParseIntError;
+
+    fn from_str(text: &str) -> Result<Self, ParseIntError> {
+        text.parse().map(Self)
+    }
+}
+
 impl fmt::Display for Serial {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
@@ -44,6 +57,13 @@ impl fmt::Display for Serial {
 
 pub fn child_name(set: &str, replica: i32, serial: Serial) -> String {
     format!("{set}-{replica}-{serial}")
+}
+
+/// The replica and the serial, if the name is one that this set could have given.
+pub fn parse_child_name(set: &str, name: &str) -> Option<(i32, Serial)> {
+    let (replica, serial) = name.strip_prefix(set)?.strip_prefix('-')?.split_once('-')?;
+    let (replica, serial) = (replica.parse::<u16>().ok()?.into(), serial.parse().ok()?);
+    (name == child_name(set, replica, serial)).then_some((replica, serial))
 }
 
 /// Why a child was made.
@@ -80,7 +100,6 @@ pub enum Progress {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Child {
     pub set: String,
     pub name: String,
@@ -95,8 +114,10 @@ pub struct Child {
     pub zone: String,
     pub on_demand: bool,
     pub deleting: bool,
-    /// False if it adopts one.
-    pub makes_its_request: bool,
+    /// The ID of the request that it adopts, if it makes none of its own.
+    pub adopts: Option<CloudId>,
+    /// The `createTime` of the request that it takes over, by adoption or from an earlier set.
+    pub takes_over: Option<Timestamp>,
     /// Whether `keepOnFailure` may be holding its TPU.
     pub keeps_its_tpu: bool,
     pub status: Status,
@@ -113,12 +134,7 @@ impl Child {
     /// `None` unless it is owned by a set or labelled for one, and is named as that set's children are.
     pub fn of(object: &QueuedResource) -> Option<Self> {
         let (set, name) = (set_name(object)?, object.name_any());
-        let (replica, serial) = name.strip_prefix(set.as_str())?.strip_prefix('-')?.split_once('-')?;
-        let replica = replica.parse::<u16>().ok()?.into();
-        let serial = Serial(serial.parse().ok()?);
-        if name != child_name(set, replica, serial) {
-            return None;
-        }
+        let (replica, serial) = parse_child_name(set, &name)?;
         let controller = object.owner_references().iter().find(|owner| owner.controller == Some(true));
         Some(Self {
             set: set.clone(),
@@ -130,9 +146,10 @@ impl Child {
             revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
             origin: object.annotations().get(ORIGIN_ANNOTATION).and_then(|text| Origin::parse(text)),
             zone: object.spec.zone.as_ref().map(ToString::to_string).unwrap_or_default(),
-            on_demand: object.spec.request.tier.named() == Some(Tier::OnDemand),
+            on_demand: object.tier() == Some(Tier::OnDemand),
             deleting: is_deleting(object),
-            makes_its_request: object.spec.management() == Management::Create,
+            adopts: object.spec.queued_resource_id.clone().filter(|_| object.spec.management() != Management::Create),
+            takes_over: object.takes_over(),
             keeps_its_tpu: object.may_keep_its_tpu(),
             status: object.status.clone().unwrap_or_default(),
         })
@@ -155,6 +172,11 @@ impl Child {
         self.is_live() && self.status.name.is_some()
     }
 
+    /// Whether the operator has found its request, or has found that there is none.
+    pub fn has_been_looked_up(&self) -> bool {
+        self.status.name.is_some() || self.status.has_ended()
+    }
+
     pub fn is_running(&self) -> bool {
         self.is_live() && self.status.active_time.is_some()
     }
@@ -167,7 +189,7 @@ impl Child {
 
     pub fn waits_for_a_chip_quota(&self) -> bool {
         let waits = matches!(self.reason(), Some(Reason::WaitingForQuota | Reason::Settling));
-        waits && self.progress() == Progress::Pending && self.makes_its_request
+        waits && self.progress() == Progress::Pending && self.adopts.is_none()
     }
 
     pub fn reason(&self) -> Option<&Reason> {

@@ -19,6 +19,7 @@ use super::{
     shell::{self, SetEnvironment},
 };
 use crate::{
+    admission::{Admission, SharedAdmission},
     api::{
         block_owner_deletion, key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet,
         set_status::SetPhase,
@@ -45,6 +46,7 @@ pub struct SetContext {
     /// It has to observe the cache of `QueuedResource`s.
     pub children: Arc<ChildIndex>,
     publisher: Arc<Publisher>,
+    admission: Arc<SharedAdmission>,
     metrics: Mutex<SetMetrics>,
 }
 
@@ -55,10 +57,11 @@ impl SetContext {
         sets: Cache<QueuedResourceSet>,
         resources: Cache<QueuedResource>,
         publisher: Arc<Publisher>,
+        admission: Arc<SharedAdmission>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let metrics = Mutex::new(SetMetrics::new(metrics));
-        Self { kube, policy, sets, resources, children: Arc::default(), publisher, metrics }
+        Self { kube, policy, sets, resources, children: Arc::default(), publisher, admission, metrics }
     }
 
     fn child_api(&self, set: &QueuedResourceSet) -> Api<QueuedResource> {
@@ -130,6 +133,7 @@ impl Observer<QueuedResourceSet> for SetContext {
     fn on_delete(&self, key: &ObjectKey) {
         self.metrics.lock().remove(key);
         self.publisher.forget(key);
+        self.admission.with(|admission| admission.surveys.forget(key));
     }
 }
 
@@ -146,6 +150,10 @@ impl SetEnvironment for SetContext {
 
     fn now(&self) -> Timestamp {
         Timestamp::now()
+    }
+
+    fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        self.admission.with(change)
     }
 
     fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>> {
@@ -171,11 +179,12 @@ impl SetEnvironment for SetContext {
     fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]) {
         let Some(status) = &set.status else { return };
         let addresses = || {
-            let ready: HashMap<_, _> = ready.iter().map(|child| (child.serial.to_stored(), child)).collect();
+            let ready: HashMap<_, _> =
+                ready.iter().map(|child| ((child.replica, child.serial.to_stored()), child)).collect();
             let mut addresses = Addresses { ready: status.phase == Some(SetPhase::Ready), replicas: vec![] };
             // Only a win that is stored is published.
             for slot in &status.slots {
-                match slot.winner.and_then(|serial| ready.get(&serial)) {
+                match slot.winner.and_then(|serial| ready.get(&(slot.replica, serial))) {
                     Some(child) => addresses.replicas.extend(Listing::of(child.replica, &child.status)),
                     None => addresses.ready &= slot.phase != Some(SetPhase::Ready),
                 }

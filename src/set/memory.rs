@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{child::Serial, decide::ChildAction, template::NewChild};
+use super::{child::Serial, decide::ChildAction, leftovers::Proofs, template::NewChild};
 use crate::{api::time::after, kube::error::KubeError};
 
 /// How long the cache gets to show a write to a child before the write is repeated.
@@ -22,6 +22,7 @@ pub struct SetMemory {
     pub refusals: BTreeMap<Serial, String>,
     last_refused: BTreeMap<Serial, Timestamp>,
     retry_refused_at: Timestamp,
+    pub proofs: Proofs,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,6 +5,7 @@ pub mod child;
 pub mod controller;
 pub mod decide;
 pub mod index;
+pub mod leftovers;
 pub mod memory;
 mod metrics;
 pub mod shell;
@@ -12,6 +13,8 @@ pub mod template;
 
 pub use crate::api::SET_LABEL;
 
+/// On a set: with the value `true`, it asks for TPUs even while an earlier set's requests cannot be proven.
+const IGNORE_LEFTOVERS_ANNOTATION: &str = "tpuq.dev/ignore-leftovers";
 const REVISION_ANNOTATION: &str = "tpuq.dev/revision";
 /// Says why a child was made, so that a fallback stays known as one if the set's status is lost.
 const ORIGIN_ANNOTATION: &str = "tpuq.dev/origin";

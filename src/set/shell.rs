@@ -1,19 +1,23 @@
 //! Carries out a set's decision: status first, then the children.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
     child::{Child, Serial, child_name},
-    decide::{ChildAction, SetDecision, SetView, decide},
+    decide::{ChildAction, SetDecision, SetView, decide, unsearched_zones},
     memory::{SetMemory, refusal},
 };
 use crate::{
+    admission::{Admission, survey::Survey},
     api::{
-        event::Event, publish::PublishResult, reason::Reason, resource::QueuedResource, set::QueuedResourceSet,
-        time::earliest,
+        event::Event, key::ObjectKey, names::Zone, publish::PublishResult, reason::Reason, resource::QueuedResource,
+        set::QueuedResourceSet, time::earliest,
     },
     kube::{error::KubeError, object_api::ObjectApi},
     policy::Policy,
@@ -31,6 +35,7 @@ pub trait SetEnvironment {
     fn kube(&self) -> &Self::Kube;
     fn policy(&self) -> &Policy;
     fn now(&self) -> Timestamp;
+    fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T;
     fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>>;
     /// Past the cache.
     async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError>;
@@ -59,9 +64,12 @@ async fn reconcile_once(
     set: &mut Arc<QueuedResourceSet>,
     memory: &mut SetMemory,
 ) -> Result<Option<Timestamp>, KubeError> {
+    // Before the children, so that a request which is no longer unheld has its child among them.
+    let surveys = memory.proofs.identify(set, &environment.policy().installation, surveys(environment, set));
     let children = children(environment, set).await?;
     let published = environment.published(set);
-    let view = SetView { children: &children, refusals: &memory.refusals, published: published.as_ref() };
+    let view =
+        SetView { children: &children, refusals: &memory.refusals, surveys: &surveys, published: published.as_ref() };
     let now = environment.now();
     let SetDecision { status, mut events, actions, ready, requeue_at } = decide(set, view, environment.policy(), now);
     let actions = memory.select(actions, now);
@@ -99,6 +107,12 @@ async fn reconcile_once(
         return Ok(Some(now));
     }
     Ok(earliest([requeue_at, memory.next_due()]))
+}
+
+fn surveys(environment: &impl SetEnvironment, set: &QueuedResourceSet) -> BTreeMap<Zone, Survey> {
+    let (key, project, zones) = (ObjectKey::of(set), set.spec.template.spec.project.as_ref(), unsearched_zones(set));
+    let now = environment.now();
+    environment.with_admission(|admission| admission.surveys.ask(&key, project, &zones, &admission.claims, now))
 }
 
 /// A winner, a record or a leftover that is gone is given up for good, so the cache is not believed on that.

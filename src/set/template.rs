@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 use serde_json::json;
 
@@ -10,11 +11,11 @@ use super::{
     child::{Origin, Serial, child_name},
 };
 use crate::api::{
-    REPLICA_LABEL, block_owner_deletion, digest,
-    names::Zone,
+    FINALIZER, REPLICA_LABEL, TAKES_OVER_ANNOTATION, block_owner_deletion, digest,
+    names::{CloudId, Zone},
     node::Node,
     request::{ProvisioningModel, Tier, TierFields},
-    resource::{QueuedResource, QueuedResourceSpec},
+    resource::{Management, QueuedResource, QueuedResourceSpec},
     run::{Run, Variable},
     set::{Parameters, Placement, QueuedResourceSet, QueuedResourceSetSpec},
 };
@@ -38,6 +39,17 @@ pub struct Variant {
 }
 
 impl Variant {
+    pub fn adopting(spec: &QueuedResourceSetSpec, zone: Zone, id: CloudId) -> Self {
+        let spec = QueuedResourceSpec {
+            zone: Some(zone),
+            project: spec.template.spec.project.clone(),
+            queued_resource_id: Some(id),
+            management: Some(Management::Adopt),
+            ..QueuedResourceSpec::default()
+        };
+        Self { origin: Origin::Placement, index: 0, spec }
+    }
+
     pub fn zone(&self) -> &str {
         self.spec.zone.as_ref().map_or("", Zone::as_str)
     }
@@ -85,6 +97,10 @@ impl Variants {
         }
     }
 
+    pub fn in_zone(&self, zone: &str) -> impl Iterator<Item = &Arc<Variant>> {
+        self.placements.iter().chain(&self.fallbacks).filter(move |variant| variant.zone() == zone)
+    }
+
     pub fn get(&self, origin: Origin, index: usize) -> Option<&Arc<Variant>> {
         self.with_origin(origin).iter().find(|variant| variant.index == index)
     }
@@ -97,12 +113,14 @@ fn revision(spec: &QueuedResourceSetSpec) -> String {
 }
 
 /// A child that status names, and that does not exist yet.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct NewChild {
     pub replica: i32,
     pub serial: Serial,
     pub revision: String,
     pub variant: Arc<Variant>,
+    /// The `createTime` of the request that it is to take over, in place of making one.
+    pub takes_over: Option<Timestamp>,
 }
 
 impl NewChild {
@@ -120,6 +138,12 @@ impl NewChild {
         child.labels_mut().insert(REPLICA_LABEL.into(), self.replica.to_string());
         child.annotations_mut().insert(REVISION_ANNOTATION.into(), self.revision.clone());
         child.annotations_mut().insert(ORIGIN_ANNOTATION.into(), self.variant.origin.as_str().into());
+        child.annotations_mut().remove(TAKES_OVER_ANNOTATION);
+        if let Some(create_time) = self.takes_over {
+            child.annotations_mut().insert(TAKES_OVER_ANNOTATION.into(), create_time.to_string());
+            // Its request bills already, so it must not be able to go unnoticed.
+            child.finalizers_mut().push(FINALIZER.into());
+        }
         child.owner_references_mut().extend(set.controller_owner_ref(&()).map(block_owner_deletion));
         child
     }

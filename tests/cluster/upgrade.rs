@@ -161,6 +161,26 @@ fn assert_taken_over(rig: &mut Rig, lines: &[Value]) {
         rig.cloud.changes("delete").iter().all(|it| text(&it["id"]).starts_with("deleting-")),
         "refused ones count too"
     );
+    assert_sets_are_rebuilt(rig, lines);
+    assert_eq!(accepted(rig), before.1);
+}
+
+/// From their manifests, with no child.
+fn assert_sets_are_rebuilt(rig: &mut Rig, lines: &[Value]) {
+    let is_live = |it: &&Value| it["kind"] == SET && ["Ready", "Waiting"].contains(&text(&it["status"]["phase"]));
+    let sets: Vec<_> = lines.iter().filter(is_live).collect();
+    assert!(!sets.is_empty());
+    rig.lose_cluster();
+    rig.start(&["--allow-adoption"]);
+    for stored in sets {
+        rig.apply(&json!({"apiVersion": stored["apiVersion"], "kind": SET, "metadata": {"name": name(stored)}, "spec": stored["spec"]}));
+        let current =
+            |set: &Value| items(&set["status"]["slots"]).iter().map(|slot| slot["current"].clone()).collect::<Vec<_>>();
+        rig.until(SET, name(stored), "rebuilt", |it| {
+            it["status"]["phase"] == stored["status"]["phase"] && current(it) == current(stored)
+        });
+    }
+    rig.cloud.await_polls(20);
 }
 
 #[test]

@@ -114,7 +114,23 @@ impl World {
     }
 
     fn fallback(&self) -> Value {
-        json!({"timeout": self.one_of(["0s", "0s", "40s", "1h"]), "onTimeout": "FallBackToOnDemand"})
+        let mut wait = json!({"timeout": self.one_of(["0s", "0s", "40s", "1h"]), "onTimeout": "FallBackToOnDemand"});
+        if !self.has_runs() {
+            wait["returnAfter"] = self.one_of([json!(null), json!("0s"), json!("20s")]);
+        }
+        wait
+    }
+
+    fn update_strategy(&self) -> Value {
+        json!({"type": if self.has_runs() || self.flip() { "Recreate" } else { "Surge" }})
+    }
+
+    /// A stranger's request, or now and then a namesake that is gone.
+    fn adoptees(&self) -> Value {
+        self.stranger_creates();
+        let created = self.cloud.borrow().requests.iter().find(|(name, _)| name.id == CHOSEN).map(|(_, it)| it.created);
+        let created = created.filter(|_| self.chance(800)).unwrap_or(timestamp(-5000));
+        json!([{"zone": "a", "queuedResourceId": CHOSEN, "createTime": created}])
     }
 
     fn placements(&self) -> Value {
@@ -122,7 +138,7 @@ impl World {
         zones.iter().map(|zone| json!({"zone": zone})).collect()
     }
 
-    fn create<K: Stored>(&self, mut object: K) {
+    pub fn create<K: Stored>(&self, mut object: K) {
         object.meta_mut().namespace = Some("n".into());
         if self.stored::<K>(&object.name_any()).is_none() {
             self.store(object);
@@ -147,7 +163,10 @@ impl World {
 
     pub fn apply_set(&self) {
         if self.stored::<QueuedResourceSet>("s").is_none() {
-            let spec = self.set_spec();
+            let mut spec = self.set_spec();
+            if !self.has_runs() && self.chance(150) {
+                spec["adopt"] = self.adoptees();
+            }
             self.log(|| format!("user: apply s {spec}"));
             self.create(QueuedResourceSet::new("s", from_value(spec).unwrap()));
         }
@@ -164,7 +183,7 @@ impl World {
         self.maybe(&mut spec, 80, "wait", json!({"timeout": "60s"}));
         self.maybe(&mut spec, 150, "requeue", json!({"limit": 1}));
         self.maybe(&mut spec, 100, "requeue", json!({"unhealthyAfter": "20s"}));
-        self.maybe(&mut spec, 300, "updateStrategy", json!({"type": "Recreate"}));
+        self.maybe(&mut spec, 400, "updateStrategy", self.update_strategy());
         self.maybe_limit(&mut spec);
         if self.has_runs() {
             self.maybe(&mut spec, 700, "parameters", self.parameters());
@@ -176,8 +195,9 @@ impl World {
 
     /// Keeps requests in the queue, where most of a set's decisions are made.
     pub fn sell_out(&self) {
-        self.log(|| "google: every zone is sold out".into());
-        let sold_out = ZoneSettings { capacity_chips: Some(0), ..ZoneSettings::default() };
+        self.log(|| "google: every zone is sold out, of spot at least".into());
+        let capacity_chips = self.one_of([Some(0), Some(0), None]);
+        let sold_out = ZoneSettings { capacity_chips, spot_capacity_chips: Some(0), ..ZoneSettings::default() };
         self.cloud.borrow_mut().settings.zones.insert("*".into(), sold_out);
     }
 
@@ -209,7 +229,7 @@ impl World {
 
     fn edit_set(&self) {
         let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
-        let patch = match self.up_to(11) {
+        let patch = match self.up_to(14) {
             0 => {
                 self.log(|| "user: delete s".into());
                 return self.delete(&*set);
@@ -217,7 +237,9 @@ impl World {
             1 | 2 | 9 if set.spec.parameters.is_some() => json!({"parameters": self.parameters()}),
             1 | 2 => json!({"replicas": self.one_of([0, 1, 2, 3])}),
             3 => json!({"suspend": !set.spec.is_suspended()}),
-            4 => json!({"template": {"spec": self.request()}}),
+            12 => json!({"updateStrategy": self.flip().then(|| self.update_strategy())}),
+            13 if !self.has_runs() => json!({"adopt": self.flip().then(|| self.adoptees())}),
+            4 | 14 => json!({"template": {"spec": self.request()}}),
             5 => json!({"placements": self.placements()}),
             6 | 7 => json!({"placements": null, "template": {"spec": {"zone": self.one_of(ZONES)}}}),
             8 => json!({"wait": self.fallback()}),
@@ -288,7 +310,7 @@ impl World {
         }
     }
 
-    fn outsider(&self, method: &str, name: &ResourceName, path: &[&str], query: &[(&str, &str)], body: Value) {
+    pub fn outsider(&self, method: &str, name: &ResourceName, path: &[&str], query: &[(&str, &str)], body: Value) {
         let path = [&["v2", "projects", &name.project, "locations", &name.zone], path].concat();
         let query = query.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
         self.land(&ApiCall::route(method, &path, query, body).unwrap(), None, "");

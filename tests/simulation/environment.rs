@@ -116,6 +116,10 @@ impl SetEnvironment for Environment {
         self.process.world.now()
     }
 
+    fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        self.process.admission.with(change)
+    }
+
     fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>> {
         self.process.children.borrow().values().filter(|child| child.set == set.name_any()).cloned().collect()
     }

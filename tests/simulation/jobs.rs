@@ -28,6 +28,8 @@ type Tpu = (String, String);
 pub struct JobHistory {
     /// When status last stopped showing each TPU as Ready.
     withdrawn_at: BTreeMap<Tpu, Timestamp>,
+    /// When status last stopped showing each TPU's addresses at all.
+    unlisted_at: BTreeMap<Tpu, Timestamp>,
     /// By UID.
     ended_at: BTreeMap<String, Timestamp>,
     /// The UID of the child that each Pod was started on.
@@ -37,7 +39,10 @@ pub struct JobHistory {
 }
 
 impl JobHistory {
-    pub fn record(&mut self, old: Option<&QueuedResource>, now: Timestamp) {
+    pub fn record(&mut self, old: Option<&QueuedResource>, new: Option<&QueuedResource>, now: Timestamp) {
+        if let Some(tpu) = old.and_then(shown_tpu).filter(|tpu| new.and_then(shown_tpu).as_ref() != Some(tpu)) {
+            self.unlisted_at.insert(tpu, now);
+        }
         self.withdrawn_at.extend(old.filter(|old| is_ready(old)).and_then(shown_tpu).map(|tpu| (tpu, now)));
     }
 }
@@ -194,7 +199,12 @@ impl World {
             was_given && is_ready(&child) && child.metadata.name == winner
         });
         let is_wanted = self.active_job().is_some_and(|job| is_owned_by(pod, &job));
-        self.require(tpu.is_some() && !(serves && is_wanted), || format!("no harm: {} has its TPU", pod.name_any()));
+        // Two leaders can disagree for a moment, so addresses may be back by the time that the eviction is stored.
+        let was_unlisted = self
+            .was_lately(tpu.as_ref().and_then(|tpu| self.oracle.borrow().jobs.unlisted_at.get(tpu).copied()).as_ref());
+        self.require(tpu.is_some() && (was_unlisted || !(serves && is_wanted)), || {
+            format!("no harm: {} has its TPU", pod.name_any())
+        });
     }
 
     pub fn judge_new_set(&self, set: &QueuedResourceSet) {

@@ -5,6 +5,7 @@
 
 mod actors;
 mod api;
+mod convergence;
 mod environment;
 mod job_environment;
 mod jobs;
@@ -12,6 +13,7 @@ mod link;
 mod operator;
 mod oracle;
 mod quotas;
+mod rebuild;
 mod run;
 mod run_oracle;
 mod scripts;

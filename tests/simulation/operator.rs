@@ -28,7 +28,7 @@ use crate::{
     },
     job::{self, JobName, job_set::job_uid, shell::JobMemory},
     policy::Policy,
-    resource::{self, census::count_unheld, memory::ResourceMemory},
+    resource::{self, census::count_unheld, memory::ResourceMemory, survey::survey_zone},
     set::{self, child::Child, memory::SetMemory},
 };
 
@@ -90,6 +90,9 @@ impl Process {
             if old.iter().chain(&new).any(|set| job_uid(set).is_some()) {
                 self.job_due.set(now);
             }
+            if let Some(old) = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.uid() != old.uid())) {
+                self.admission.with(|admission| admission.surveys.forget(&ObjectKey::of(&**old)));
+            }
             self.admission.with(|admission| match (old, new) {
                 (_, Some(set)) => admission.quotas.observe_set(&set),
                 (Some(set), None) => admission.quotas.forget_set(&ObjectKey::of(&*set)),
@@ -108,6 +111,9 @@ impl Process {
         self.admission.with(|admission| admission.quotas.set_knowledge(QuotaKnowledge::Known));
         for key in self.admission.with(|admission| admission.take_due(self.world.now())) {
             self.resources.borrow_mut().wake(key.name());
+        }
+        for location in self.admission.with(|admission| admission.surveys.take_due(self.world.now())) {
+            spawn(Box::pin(self.clone().survey(location)));
         }
         for (object, memory) in self.resources.borrow_mut().take_due(now) {
             spawn(Box::pin(self.clone().reconcile_resource(object, memory)));
@@ -155,7 +161,7 @@ impl Process {
 
     /// Whether its watches have shown everything, and no object waits for its turn.
     pub fn is_current(&self) -> bool {
-        self.admission.with(|it| it.next_due()).is_none()
+        self.admission.with(|it| it.quotas.next_due().or(it.rate_limiter.next_due())).is_none()
             && self.quotas.borrow().is_current()
             && self.jobs.borrow().is_current()
             && self.pods.borrow().is_current()
@@ -203,8 +209,18 @@ impl Process {
     }
 
     async fn reconcile_set(self: Rc<Self>, mut object: Arc<QueuedResourceSet>, mut memory: SetMemory) {
+        let key = ObjectKey::of(&*object);
         let result = set::shell::reconcile(&Environment::new(&self, None), &mut object, &mut memory).await;
-        self.sets.borrow_mut().put_back(&self.world, object, memory, &result);
+        if !self.sets.borrow_mut().put_back(&self.world, object, memory, &result) {
+            self.admission.with(|admission| admission.surveys.forget(&key));
+        }
+    }
+
+    async fn survey(self: Rc<Self>, location: Location) {
+        let cloud = Environment::new(&self, None).cloud;
+        for set in survey_zone(&cloud, &self.admission, &self.policy.installation, &location).await {
+            self.sets.borrow_mut().wake(set.name());
+        }
     }
 
     async fn reconcile_job(self: Rc<Self>, mut memory: JobMemory) {

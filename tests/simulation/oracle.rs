@@ -12,6 +12,7 @@ use super::{
     api::{Api, Stored, Table},
     jobs::JobHistory,
     quotas::QuotaHistory,
+    rebuild::Loss,
     set_oracle::SetHistory,
     world::World,
 };
@@ -49,6 +50,7 @@ pub struct Oracle {
     pub sets: SetHistory,
     pub jobs: JobHistory,
     pub quota: QuotaHistory,
+    pub loss: Option<Loss>,
     pub last_occupied: BTreeMap<ResourceName, Timestamp>,
     /// How each script ended, by its request's creation time.
     pub run_ends: BTreeMap<Timestamp, EmulatedResult>,
@@ -119,7 +121,7 @@ impl World {
         }
     }
 
-    fn by_uid(&self, uid: &str) -> Option<std::sync::Arc<QueuedResource>> {
+    pub fn by_uid(&self, uid: &str) -> Option<std::sync::Arc<QueuedResource>> {
         self.api.borrow().resources.objects.values().find(|it| it.metadata.uid.as_deref() == Some(uid)).cloned()
     }
 
@@ -164,7 +166,7 @@ impl World {
         let adopted = object.spec.management == Some(Management::Adopt) && status.management == object.spec.management;
         self.require(creates || adopted, || format!("no harm: {name} owns nothing, and sends {}", call.method));
         if call.method.ends_with("create") {
-            let first = creates && status.name.is_none() && !ended && !deleting;
+            let first = creates && object.takes_over().is_none() && status.name.is_none() && !ended && !deleting;
             self.require(first, || format!("no duplicate: {name} asks again, or while it is being deleted"));
         } else if call.method.ends_with("delete") {
             let asked = if deleting { !object.spec.retains() } else { ended };
@@ -213,6 +215,9 @@ impl World {
         let found = recorded(&cloud, new);
         if let Some((id, request)) = found.filter(|_| old.management != new.management && !new.is_observer()) {
             self.hand_over(id, object);
+            let is_meant =
+                object.takes_over().is_none_or(|time| time.duration_since(request.created).abs().as_secs() == 0);
+            self.require(is_meant, || format!("no harm: {name} adopts a namesake"));
             let mark_of = request.order.node["labels"]["tpuq-installation"] == "other";
             let shown = cloud.settings.open.shows_labels_when_active;
             self.require(!(mark_of && shown), || format!("no harm: {name} adopts another installation's request"));
@@ -266,7 +271,7 @@ impl Stored for QueuedResource {
 
     fn judge(world: &World, old: Option<&Self>, new: Option<&Self>) {
         world.oracle.borrow_mut().activity += 1;
-        world.oracle.borrow_mut().jobs.record(old, world.now());
+        world.oracle.borrow_mut().jobs.record(old, new, world.now());
         let Some(new) = new else {
             world.log(|| format!("cluster: {} is gone", old.unwrap().name_any()));
             return world

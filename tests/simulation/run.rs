@@ -11,17 +11,9 @@ use kube::ResourceExt;
 use super::{
     actors::Workload,
     operator::{Process, Task},
-    oracle::{is_usable, recorded},
-    set_oracle::zones,
-    world::{LONGEST_OVERLAP, POLL, Weather, World},
+    world::{LONGEST_OVERLAP, POLL, SETTLE, Weather, World},
 };
-use crate::{
-    api::{
-        conditions::SYNCED, has_finalizer, is_deleting, quota::ChipQuota, reason::Reason, request::Tier,
-        resource::QueuedResource, set::QueuedResourceSet, set_status::SetPhase, status::Phase,
-    },
-    set::child::Child,
-};
+use crate::api::{conditions::SYNCED, is_deleting, quota::ChipQuota, resource::QueuedResource, set::QueuedResourceSet};
 
 pub struct Passed {
     pub steps: u64,
@@ -69,15 +61,19 @@ pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
 impl Run {
     fn story(&mut self) -> Result<(), String> {
         let world = self.world.clone();
-        let workload = self.begin();
+        let workload = self.begin()?;
         for _ in 0..=3 + world.up_to(10) {
             self.pass(world.up_to(world.pick([300, 5000, 40_000]).unwrap()))?;
             match world.up_to(24) {
                 0 => self.second_leader(),
                 1 if !self.moves_project && workload != Workload::Job => {
                     world.restore();
-                    self.processes.clear();
-                    self.starts_at = world.clock.get() + world.up_to(20_000);
+                    self.move_to_a_new_cluster();
+                }
+                2 | 3 if !self.moves_project && workload == Workload::Set => {
+                    world.lose_cluster();
+                    self.move_to_a_new_cluster();
+                    self.pass(world.one_of([0, SETTLE, 2 * SETTLE]))?;
                 }
                 _ => world.act(workload),
             }
@@ -118,8 +114,8 @@ impl Run {
     }
 
     /// Applies the first objects.
-    fn begin(&self) -> Workload {
-        let world = &self.world;
+    fn begin(&mut self) -> Result<Workload, String> {
+        let world = self.world.clone();
         let workload = match world.up_to(99) {
             ..45 => Workload::Resources,
             45..88 => Workload::Set,
@@ -130,6 +126,10 @@ impl Run {
         }
         if world.chance(300) {
             world.edit_quota();
+        }
+        // A new set asks for nothing until the operator has led for this long.
+        if workload != Workload::Resources && world.chance(900) {
+            self.pass(SETTLE)?;
         }
         match workload {
             Workload::Resources => world.apply_resource(),
@@ -147,7 +147,12 @@ impl Run {
                 world.apply_job();
             }
         }
-        workload
+        Ok(workload)
+    }
+
+    fn move_to_a_new_cluster(&mut self) {
+        self.processes.clear();
+        self.starts_at = self.world.clock.get() + self.world.up_to(20_000);
     }
 
     fn second_leader(&mut self) {
@@ -162,6 +167,7 @@ impl Run {
     /// While only Google is down, every object that tracks a request has to say so.
     fn outage(&mut self) -> Result<(), String> {
         self.world.weather.set(Weather { outage: true, ..Weather::default() });
+        self.world.hinder_rebuild();
         self.pass(36 * POLL)?;
         let silent = self.world.all::<QueuedResource>().into_iter().find(|object| {
             let tracks = object
@@ -196,6 +202,7 @@ impl Run {
         for _ in 0..200 {
             self.world.collect_garbage();
             self.world.run_the_job();
+            self.world.answer_the_set();
             // Out of step with the polls, so that it does not always look while one is under way.
             self.pass(POLL + 137)?;
             match self.unsettled() {
@@ -208,7 +215,6 @@ impl Run {
 
     fn unsettled(&self) -> Option<String> {
         let world = &self.world;
-        let (objects, sets) = (world.all::<QueuedResource>(), world.all::<QueuedResourceSet>());
         let cloud = world.cloud.borrow();
         let busy =
             self.processes.len() != 1 || !self.processes[0].tasks.is_empty() || !self.processes[0].process.is_current();
@@ -218,95 +224,7 @@ impl Run {
         if let Some(what) = world.unsettled_job() {
             return Some(what);
         }
-        let taken = cloud.requests.keys().any(|name| name.id.starts_with("chosen"));
-        let settled = |object: &QueuedResource| {
-            let Some(status) = object.status.as_ref().filter(|it| it.observed_generation == object.metadata.generation)
-            else {
-                return false;
-            };
-            let reason = status.conditions.reason();
-            match status.phase {
-                _ if is_deleting(object) => reason == Some(&Reason::OwnerUnknown) && taken,
-                _ if status.outcome.is_some() => {
-                    !has_finalizer(object)
-                        || (taken
-                            && status.conditions.get(SYNCED).is_some_and(|it| {
-                                matches!(
-                                    it.reason,
-                                    Reason::OwnerUnknown | Reason::HeldByAnother | Reason::AnotherInstallation
-                                )
-                            }))
-                }
-                Some(Phase::Ready) => {
-                    // Every script here ends, and its TPU has to be given back then.
-                    let lasting = object.spec.run.is_none()
-                        && object.spec.deadline(status.active_time).is_none()
-                        && !status.conditions.is_false(SYNCED);
-                    lasting && recorded(&cloud, status).is_some_and(|(_, it)| is_usable(it, world.now()))
-                }
-                _ if object.spec.active_until.is_some() => false,
-                _ if reason == Some(&Reason::HeldByAnother) => objects
-                    .iter()
-                    .any(|other| other.claim().is_some_and(|it| it.queued_resource_id.as_str() == "chosen")),
-                _ if reason == Some(&Reason::RequestNotFound) => self.moves_project || !taken,
-                _ => matches!(reason, Some(Reason::IdTaken | Reason::AnotherInstallation)) && taken,
-            }
-        };
-        if let Some(object) = objects.iter().find(|object| !settled(object)) {
-            return Some(format!(
-                "{} is {:?}",
-                object.name_any(),
-                object.status.as_ref().map(|it| (it.phase, &it.message))
-            ));
-        }
-        let children: Vec<_> = objects.iter().filter_map(|object| Child::of(object)).collect();
-        let Some(set) = sets.first() else {
-            return children
-                .iter()
-                .find(|child| child.owner.is_some())
-                .map(|child| format!("{} has outlived its set", child.name));
-        };
-        let status = set.status.clone().unwrap_or_default();
-        let limited = set.spec.max_active_duration.is_some() || set.spec.active_until.is_some();
-        let tier = set.spec.template.spec.request.tier.named();
-        let is_refused_everywhere = |replica| {
-            let has_ended_in = |zone: &String| {
-                children
-                    .iter()
-                    .any(|child| child.replica == replica && child.zone == *zone && child.outcome().is_some())
-            };
-            let is_refused_in = |zone: &String| {
-                world.refuses(replica, zone, tier)
-                    || world.refuses(replica, zone, Some(Tier::OnDemand)) && has_ended_in(zone)
-            };
-            let zones = zones(&set.spec);
-            zones.iter().any(is_refused_in) && zones.iter().all(|zone| is_refused_in(zone) || has_ended_in(zone))
-        };
-        let fits = |slot: &crate::api::set_status::ReplicaStatus| {
-            let mut own = children.iter().filter(|child| child.replica == slot.replica);
-            match slot.phase {
-                Some(SetPhase::Ready) => !limited && own.next().is_some_and(Child::is_ready) && own.next().is_none(),
-                // Only a replica that is refused wherever it has not failed for good may be left without a TPU.
-                _ if slot.stop.is_none() && !set.spec.is_suspended() && is_refused_everywhere(slot.replica) => {
-                    status.phase == Some(SetPhase::Degraded)
-                }
-                // Those that are refused keep their turns.
-                Some(SetPhase::Waiting) if slot.waiting_since.is_none() && slot.stop.is_none() => {
-                    let seekers = status.slots.iter().filter(|slot| slot.waiting_since.is_some()).count();
-                    set.spec.parallelism.is_some_and(|limit| seekers >= limit.try_into().unwrap())
-                }
-                Some(SetPhase::Waiting) | None => false,
-                _ if slot.stop.is_none() && !set.spec.is_suspended() => false,
-                _ => {
-                    own.all(|child| !child.may_hold_a_request())
-                        && (set.spec.active_until.is_none() || slot.stop.is_some())
-                }
-            }
-        };
-        let strays = children.iter().any(|child| !status.slots.iter().any(|slot| slot.replica == child.replica));
-        let current = status.observed_generation == set.metadata.generation && status.phase != Some(SetPhase::Waiting);
-        let whole = current && !strays && status.slots.len() == set.spec.wanted() && status.slots.iter().all(fits);
-        (!whole).then(|| format!("the set is {:?}: {:?}", status.phase, status.message))
+        world.unsettled_resource(self.moves_project).or_else(|| world.unsettled_set())
     }
 
     /// Lets time pass, and checks the promises after every step.

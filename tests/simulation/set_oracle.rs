@@ -14,7 +14,7 @@ use crate::{
         is_deleting,
         request::{ProvisioningModel, Tier},
         resource::QueuedResource,
-        set::{OnTimeout, QueuedResourceSet, QueuedResourceSetSpec},
+        set::{OnTimeout, QueuedResourceSet, QueuedResourceSetSpec, UpdateType},
         set_status::{ReplicaStatus, SetPhase, SetStatus, StopReason},
         status::{OutcomeReason, Phase},
     },
@@ -40,9 +40,10 @@ struct ChildHistory {
     uid: Option<String>,
     accepted_at: Option<Timestamp>,
     became_ready_at: Option<Timestamp>,
+    last_ready_at: Option<Timestamp>,
     /// It has been Ready, or its job has ended by itself.
     could_win: bool,
-    /// It is a copy without status, so it may have won before.
+    /// It is a copy without status, or takes a request over, so it may have won before.
     restored: bool,
     /// A write of its set's status has let go of it. A second leader with an old cache may name it again.
     dropped: bool,
@@ -55,8 +56,8 @@ impl SetHistory {
         }
         let history = self.children.entry(new.name_any()).or_default();
         if history.uid != new.uid() {
-            *history =
-                ChildHistory { uid: new.uid(), restored: new.owner_references().is_empty(), ..ChildHistory::default() };
+            let restored = new.owner_references().is_empty() || new.takes_over().is_some();
+            *history = ChildHistory { uid: new.uid(), restored, ..ChildHistory::default() };
         }
         let Some(status) = &new.status else { return };
         self.first_active = self.first_active.or(status.active_time);
@@ -65,6 +66,9 @@ impl SetHistory {
         }
         if phase(new) == Some(Phase::Ready) && old.and_then(phase) != Some(Phase::Ready) {
             history.became_ready_at = Some(now);
+        }
+        if old.and_then(phase) == Some(Phase::Ready) {
+            history.last_ready_at = Some(now);
         }
         history.could_win |= matches!(
             status.phase,
@@ -98,7 +102,7 @@ fn child_name(slot: &ReplicaStatus, serial: i64) -> String {
 }
 
 /// The children that a replica's status names.
-fn named(slot: &ReplicaStatus) -> Vec<String> {
+pub fn named(slot: &ReplicaStatus) -> Vec<String> {
     let mut serials: Vec<i64> = slot.winner.into_iter().collect();
     serials.extend(slot.stop.as_ref().and_then(|stop| stop.record));
     if let Some(race) = &slot.race {
@@ -181,9 +185,15 @@ impl Transition<'_> {
         let revision = child.annotations().get("tpuq.dev/revision");
         let first_active = self.world.oracle.borrow().sets.first_active;
 
-        let is_winning_rival = |rival: &String| *rival != name && self.history(rival).could_win;
-        let lost = !self.was_winner(&name) && named(self.before).iter().any(is_winning_rival);
-        let recreated = self.spec.recreates() && revision != Some(&self.after.revision);
+        let is_winning_rival =
+            |rival: &String| *rival != name && !self.was_winner(rival) && self.history(rival).could_win;
+        let lost = !self.was_winner(&name) && named(self.before).iter().chain(&named(self.after)).any(is_winning_rival);
+        let recreated = revision != Some(&self.after.revision)
+            && match self.spec.update_type() {
+                UpdateType::OnDelete => false,
+                UpdateType::Recreate => true,
+                UpdateType::Surge => !self.was_winner(&name),
+            };
         let unwanted_fallback = is_fallback(child) && !self.was_winner(&name) && !self.is_covered_by_wait(child);
         let stopped = self.after.stop.as_ref().is_some_and(|stop| match stop.reason {
             StopReason::TimedOut => self.has_timed_out(OnTimeout::Fail),
@@ -213,6 +223,35 @@ impl Transition<'_> {
             || stopped
             || unhealthy
             || unnoticed
+            || self.is_renewed(child)
+            || self.is_a_needless_renewal(child)
+    }
+
+    fn winner(&self, slot: &ReplicaStatus) -> Option<Arc<QueuedResource>> {
+        self.world.stored(&child_name(slot, slot.winner?))
+    }
+
+    fn calls_for_renewal(&self, serving: &QueuedResource, candidate: &QueuedResource) -> bool {
+        let is_outdated = serving.annotations().get("tpuq.dev/revision") != Some(&self.after.revision);
+        let is_cheaper = is_fallback(serving) && candidate.tier() != Some(Tier::OnDemand);
+        (self.spec.update_type() == UpdateType::Surge && is_outdated && self.before.updating.is_some())
+            || (self.spec.return_after().is_some() && is_cheaper)
+    }
+
+    /// A return or a `Surge` never leaves the replica unserved: the same write names a successor that is Ready.
+    fn is_renewed(&self, child: &QueuedResource) -> bool {
+        let Some(serial) = self.after.winner.filter(|_| self.was_winner(&child.name_any())) else { return false };
+        let was_ready = self.is_recent(self.history(&child_name(self.after, serial)).last_ready_at);
+        match self.winner(self.after) {
+            Some(next) => (was_ready || phase(&next) == Some(Phase::Ready)) && self.calls_for_renewal(child, &next),
+            None => was_ready,
+        }
+    }
+
+    fn is_a_needless_renewal(&self, child: &QueuedResource) -> bool {
+        let is_a_candidate = self.before.winner.is_some() && !self.was_winner(&child.name_any());
+        let is_called_for = self.winner(self.before).is_none_or(|serving| self.calls_for_renewal(&serving, child));
+        is_a_candidate && (self.after.stop.is_some() || !is_called_for || self.edited)
     }
 
     /// As of the decision, which a timeout may overtake on its way to the API server.
@@ -234,7 +273,11 @@ impl Transition<'_> {
                     && outcome.while_queued.is_none()
                     && !self.spec.has_run()
             });
-        record_deleted || ((self.edited || self.before.parameters != self.after.parameters) && !finished)
+        let takes_over = |name: &String| self.history(name).restored;
+        let had_a_request = stop.reason == StopReason::TimedOut && named(self.after).iter().any(takes_over);
+        record_deleted
+            || had_a_request
+            || ((self.edited || self.before.parameters != self.after.parameters) && !finished)
     }
 }
 
@@ -265,7 +308,9 @@ impl World {
 
     fn judge_set_status(&self, spec: &QueuedResourceSetSpec, old: &SetStatus, new: &SetStatus) {
         let edited = old.observed_generation != new.observed_generation;
-        self.judge_sweep(spec, old, new, self.is_adopting());
+        self.judge_sweep(spec, old, new, self.is_adopting() || old.rebuild.is_some());
+        let updating = new.slots.iter().filter(|slot| slot.updating.is_some()).count();
+        self.require(updating <= 1, || "no harm: several replicas are updated at once".into());
         let still_named: Vec<_> = new.slots.iter().flat_map(named).collect();
         for name in old.slots.iter().flat_map(named).filter(|name| !still_named.contains(name)) {
             self.oracle.borrow_mut().sets.children.entry(name).or_default().dropped = true;
@@ -289,9 +334,16 @@ impl Stored for QueuedResourceSet {
     fn judge(world: &World, old: Option<&Self>, new: Option<&Self>) {
         world.oracle.borrow_mut().activity += 1;
         let Some(set) = new else { return };
+        world.follow_set_after_loss(set);
         let Some(status) = &set.status else { return };
         let name = set.name_any();
-        world.log(|| format!("cluster: {name} {:?} {}", status.phase, serde_json::json!(status.slots)));
+        world.log(|| {
+            format!(
+                "cluster: {name} {:?} {}",
+                status.phase,
+                serde_json::json!([status.slots, status.rebuild, status.adoptions])
+            )
+        });
         let expected: &[_] = match status.phase {
             None => &[],
             Some(SetPhase::Ready) => &["Ready"],

@@ -123,10 +123,14 @@ impl World {
         if call.is_change() {
             self.oracle.borrow_mut().landed(&cloud, call, sender, existed, reply.0);
         }
+        if let (Some(loss), Some(effect)) = (&mut self.oracle.borrow_mut().loss, effect) {
+            loss.a_list_was_partial |= matches!(effect, FaultEffect::Partial);
+        }
         let is_new = !existed && !sender.is_empty() && cloud.requests.contains_key(&call.name);
         drop(cloud);
         if is_new {
             self.judge_admission(&call.name);
+            self.judge_request_after_loss(&call.name, sender);
         }
         if call.is_change() || call.method.ends_with("get") {
             self.log(|| {

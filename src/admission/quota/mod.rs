@@ -200,7 +200,7 @@ impl Ledger {
         std::mem::take(&mut self.to_wake)
     }
 
-    pub(super) fn next_due(&self) -> Option<Timestamp> {
+    pub fn next_due(&self) -> Option<Timestamp> {
         if self.to_wake.is_empty() { self.plan_at } else { Some(Timestamp::UNIX_EPOCH) }
     }
 

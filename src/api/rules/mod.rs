@@ -12,7 +12,7 @@ use schemars::{Schema, json_schema};
 use serde_json::{Value, json};
 pub use set::{set, set_template};
 
-/// The suffix of every generated cloud ID. See `resource::identity`.
+/// The suffix of every generated cloud ID. See `api::cloud_id`.
 const GENERATED_ID: &str = "-tq[a-z2-7]{6}-[a-z2-7]{12}$";
 
 const SPOT: &str = "(has(self.spot) || (has(self.provisioningModel) && self.provisioningModel == 'SPOT'))";

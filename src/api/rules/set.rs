@@ -11,6 +11,10 @@ use super::{
 
 /// A CEL expression for how many replicas there are.
 const COUNT: &str = "(has(self.parameters) ? size(self.parameters) : self.replicas)";
+const HAS_RUN: &str = "has(self.template.spec.run)";
+const RETURNS: &str = "(has(self.wait) && has(self.wait.returnAfter))";
+const SURGES: &str =
+    "(has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge')";
 
 pub fn set(root: &mut Value) {
     let fix = "a set's name is a label on its QueuedResources; use at most 63 characters";
@@ -24,6 +28,8 @@ pub fn set(root: &mut Value) {
     placement_rules(spec);
     sweep_rules(spec);
     exclusive_resource_rules(spec);
+    adopt_rules(spec);
+    renewal_rules(spec);
     add_rule(spec, "", rule_at(".template", format!("{} <= {MOST_CHARACTERS}", size()), TOO_LARGE));
 
     add_rule(spec, "wait", rule_at(".timeout", "has(self.timeout)", "say how long to wait, such as \"timeout: 2h\""));
@@ -43,6 +49,7 @@ pub fn set_template(root: &mut Value) {
     let fix = "the Job's Pods do the work; leave this out, or use a QueuedResourceSet";
     forbid(spec, "template.spec.run", fix);
     forbid(spec, "parameters", fix);
+    forbid(spec, "adopt", "only one Job could have the request; leave this out, or use a QueuedResourceSet");
     forbid(spec, "suspend", "each set follows its Job; leave this out, and suspend the Job or the CronJob");
 }
 
@@ -61,6 +68,7 @@ fn size() -> String {
         ),
         run_size("self.template.spec.run"),
         "(has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0)".into(),
+        "(has(self.adopt) ? 400 * size(self.adopt) : 0)".into(),
         format!("400 * {COUNT}"),
     ]
     .join(" + ")
@@ -135,23 +143,48 @@ fn placement_rules(spec: &mut Value) {
 
 /// Only one TPU at a time can have a read-write disk or an address range.
 fn exclusive_resource_rules(spec: &mut Value) {
-    for (test, fix) in [
+    for (test, fix, what) in [
         (
             "!has(NODE.dataDisks) || NODE.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY')",
             "a read-write disk attaches to one replica only; give each of dataDisks \"mode: READ_ONLY\", or keep one replica",
+            "a read-write disk",
         ),
-        ("!has(NODE.cidrBlock)", "a cidrBlock serves one replica only; leave it out, or keep one replica"),
+        (
+            "!has(NODE.cidrBlock)",
+            "a cidrBlock serves one replica only; leave it out, or keep one replica",
+            "a cidrBlock",
+        ),
     ] {
         let placed = format!(
             "(!has(self.placements) || self.placements.all(p, !has(p.node) || {}))",
             test.replace("NODE", "p.node")
         );
-        add_rule(
-            spec,
-            "",
-            rule_at(".replicas", format!("{COUNT} <= 1 || ({} && {placed})", of_template_node(test)), fix),
+        let is_shareable = format!("({} && {placed})", of_template_node(test));
+        add_rule(spec, "", rule_at(".replicas", format!("{COUNT} <= 1 || {is_shareable}"), fix));
+        let fix = format!(
+            "wait.returnAfter and Surge give a replica two TPUs for a moment, and only one can have {what}; leave \
+             returnAfter out, and use Recreate"
         );
+        add_rule(spec, "", rule(format!("!({RETURNS} || {SURGES}) || {is_shareable}"), &fix));
     }
+}
+
+fn adopt_rules(spec: &mut Value) {
+    let adopt = schema_at(spec, "adopt");
+    adopt["x-kubernetes-list-type"] = json!("map");
+    adopt["x-kubernetes-list-map-keys"] = json!(["zone", "queuedResourceId"]);
+    let fix = "a TPU that is there already would not run the script; leave adopt or run out";
+    add_rule(spec, "", rule_at(".adopt", format!("!has(self.adopt) || !{HAS_RUN}"), fix));
+}
+
+fn renewal_rules(spec: &mut Value) {
+    let fix = "the script would run twice, and its first TPU be deleted under it; leave returnAfter or run out";
+    add_rule(spec, "", rule_at(".wait.returnAfter", format!("!{RETURNS} || !{HAS_RUN}"), fix));
+    let fix = "the script would run twice, and its first TPU be deleted under it; use Recreate or OnDelete";
+    add_rule(spec, "", rule_at(".updateStrategy.type", format!("!{SURGES} || !{HAS_RUN}"), fix));
+    let fix = "returnAfter ends a fallback; add \"onTimeout: FallBackToOnDemand\", or leave it out";
+    let falls_back = "!has(self.returnAfter) || (has(self.onTimeout) && self.onTimeout == 'FallBackToOnDemand')";
+    add_rule(spec, "wait", rule_at(".returnAfter", falls_back, fix));
 }
 
 /// A test of the template's node, in which `NODE` stands for the node.

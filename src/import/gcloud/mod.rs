@@ -46,7 +46,7 @@ pub fn draft(arguments: &[String], notes: &mut Notes) -> Result<Draft> {
     json_patch::merge(&mut request, &tier(&flags, track)?);
     let spec = read_spec(&request, notes)?;
     let files = read_metadata_files(&flags.node)?;
-    Ok(Draft { title: id.into(), spec, files })
+    Ok(Draft { title: id.into(), spec, files, adopt: None })
 }
 
 /// The API's name for an enum value: `flex-start` is `FLEX_START`.

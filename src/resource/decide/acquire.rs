@@ -2,7 +2,7 @@
 
 use super::{
     inputs::{Inputs, Presence},
-    outcome::Verdict,
+    outcome::{Verdict, nothing_to_take_over},
     ownership::{Ownership, ownership},
     quota,
     settle::{is_settled, operation_state, running_create},
@@ -45,6 +45,13 @@ pub fn acquire(inputs: &Inputs, status: &mut Status) -> Step {
 }
 
 fn on_held(inputs: &Inputs, status: &mut Status, holder: &str) -> Step {
+    if inputs.object.takes_over().is_some() {
+        return record_outcome(
+            inputs,
+            status,
+            Verdict::new(OutcomeReason::Expired, format!("{holder} has the request.")),
+        );
+    }
     if let Some(verdict) = expired(inputs, status) {
         return record_outcome(inputs, status, verdict);
     }
@@ -57,6 +64,9 @@ fn on_held(inputs: &Inputs, status: &mut Status, holder: &str) -> Step {
 }
 
 fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
+    if inputs.object.takes_over().is_some() {
+        return record_outcome(inputs, status, nothing_to_take_over());
+    }
     if let Some(error) = inputs.observations.refusal(Mutation::Create) {
         return on_create_refused(inputs, status, error);
     }

@@ -1,5 +1,7 @@
 //! Adopting or observing a request that is there already. Nothing here changes the cloud.
 
+use jiff::SignedDuration;
+
 use super::{
     acquire::await_acceptance,
     errors::is_news,
@@ -81,6 +83,7 @@ fn find(inputs: &Inputs, status: &mut Status) -> Step {
     match inputs.presence() {
         Presence::NotRead => Step::WhenDue(Next::GetFull),
         Presence::ReadFailed(error) => on_error(inputs, status, error),
+        Presence::Present(remote) if !was_observed && is_a_namesake(inputs, remote) => on_absent(inputs, status),
         // Its operation can still fail and leave nothing behind.
         Presence::Present(remote) if !was_observed && remote.state() == RequestState::Creating => {
             await_acceptance(inputs, status)
@@ -91,6 +94,13 @@ fn find(inputs: &Inputs, status: &mut Status) -> Step {
         // A namesake of the request that was observed is not what the user meant.
         Presence::Present(_) | Presence::Absent => on_absent(inputs, status),
     }
+}
+
+/// People copy a time to the second.
+fn is_a_namesake(inputs: &Inputs, remote: &RemoteResource) -> bool {
+    inputs.object.takes_over().is_some_and(|meant| {
+        remote.create_time.is_none_or(|created| created.duration_since(meant).abs() >= SignedDuration::from_secs(1))
+    })
 }
 
 fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
@@ -111,6 +121,8 @@ fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
 fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
     let verdict = if status.name.is_some() {
         outcome::vanished(inputs, status)
+    } else if inputs.object.takes_over().is_some() {
+        outcome::nothing_to_take_over()
     } else if inputs.is_past_deadline(status) {
         // Otherwise it would lie in wait, and delete whatever comes to have the ID.
         Verdict::new(OutcomeReason::Expired, "activeUntil passed, and there was no request to adopt.")

@@ -60,6 +60,13 @@ pub fn vanished(inputs: &Inputs, status: &Status) -> Verdict {
     }
 }
 
+pub fn nothing_to_take_over() -> Verdict {
+    Verdict::new(
+        OutcomeReason::Expired,
+        "The request to take over is gone, or the one of that name has another createTime.",
+    )
+}
+
 /// The outcome, if `maxActiveDuration` or `activeUntil` has run out.
 pub fn from_limits(inputs: &Inputs, status: &Status, remote: &RemoteResource) -> Option<Verdict> {
     let spec = &inputs.object.spec;

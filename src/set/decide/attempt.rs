@@ -5,34 +5,72 @@ use std::sync::Arc;
 use super::{
     SetInputs,
     effects::Effects,
-    placement,
-    replica::{Replica, ReplicaState, Role},
+    placement, renewal,
+    replica::{Attempt, Replica, ReplicaState, Role},
     requeue, timeout,
 };
 use crate::{
-    api::reason::Reason,
+    api::{reason::Reason, set::UpdateType},
     set::child::{Child, Origin},
 };
 
-/// A candidate whose job has ended before it was seen Ready wins too, or the job would run again elsewhere.
-pub fn pick_winner(replica: &mut Replica, effects: &mut Effects) {
+pub fn pick_winner(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     let candidates = candidate_children(replica);
+    let replaced = replica.serving_child();
+    let winner = match replica.serving() {
+        None => first_to_win(&candidates),
+        Some(_) => candidates.iter().find(|child| renewal::may_take_over(inputs, child, effects)),
+    };
+    let Some(winner) = winner else { return };
+    let attempt = return_attempt(inputs, replica, winner);
+    replica.state = ReplicaState::Active { serving: Some(winner.serial), attempt };
+    replica.updating = false;
+
+    let losers = candidates.iter().filter(|child| child.is_live() && !replica.wants(child.serial)).count();
+    let mut what = format!("has its TPU: {} in {}.", winner.name, winner.zone);
+    if let Some(replaced) = replaced {
+        what = format!("{what} It takes over from {}, which is deleted.", replaced.name);
+    }
+    if losers > 0 {
+        what = format!("{what} Its other requests ({losers}) are deleted.");
+    }
+    effects.normal(replica.number, Reason::Won, &what);
+}
+
+/// A candidate whose job has ended before it was seen Ready wins too, or the job would run again elsewhere.
+fn first_to_win(candidates: &[Arc<Child>]) -> Option<&Arc<Child>> {
     let done = candidates.iter().find(|child| child.has_done_its_job());
     let ready = || candidates.iter().find(|child| child.is_ready());
     let failed = || candidates.iter().find(|child| child.has_failed_its_run());
-    let Some(winner) = done.or_else(ready).or_else(failed) else { return };
-    replica.state = ReplicaState::Active { serving: Some(winner.serial), attempt: None };
-    replica.updating = false;
-
-    let losers = candidates.iter().filter(|child| child.is_live() && child.serial != winner.serial).count();
-    let rest = if losers == 0 { String::new() } else { format!(" Its other requests ({losers}) are deleted.") };
-    effects.normal(replica.number, Reason::Won, &format!("has its TPU: {} in {}.{rest}", winner.name, winner.zone));
+    done.or_else(ready).or_else(failed)
 }
 
-/// Moves a replica that has no TPU towards one.
+/// The cheaper requests keep their places in the queue if a return is due at once, or may have begun under an earlier set.
+fn return_attempt(inputs: &SetInputs, replica: &Replica, winner: &Child) -> Option<Attempt> {
+    if renewal::return_time(inputs, winner)? > inputs.now && winner.takes_over.is_none() {
+        return None;
+    }
+    let mut attempt = Attempt::default();
+    for candidate in replica.candidates() {
+        if let Some(child) = replica.child(candidate.serial).filter(|child| child.is_accepted() && !child.on_demand) {
+            placement::add_existing(inputs, &mut attempt, &child, candidate.role);
+        }
+    }
+    (!attempt.candidates().is_empty()).then_some(attempt)
+}
+
+/// Moves a replica towards its next TPU.
 pub fn seek(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    if replica.serving().is_some() {
+        return renewal::seek(inputs, replica, effects);
+    }
     // Recreate means that the old TPU is gone before the new one is asked for.
-    if replica.updating && replica.candidates().is_empty() && replica.may_hold_a_request() {
+    let recreates = replica.updating && inputs.spec.update_type() == UpdateType::Recreate;
+    if recreates && replica.candidates().is_empty() && replica.may_hold_a_request() {
+        return;
+    }
+    // A TPU that was taken over has most likely won before, and only its nodes are yet to be read.
+    if candidate_children(replica).iter().any(|child| child.takes_over.is_some() && child.is_running()) {
         return;
     }
     let Some(attempt) = replica.open_attempt() else { return };
@@ -67,7 +105,7 @@ pub fn candidate_children(replica: &Replica) -> Vec<Arc<Child>> {
 }
 
 /// A request that someone deletes frees its place, to be asked for again under a new name.
-fn forget_deleted_candidates(inputs: &SetInputs, replica: &mut Replica) {
+pub fn forget_deleted_candidates(inputs: &SetInputs, replica: &mut Replica) {
     for candidate in replica.candidates() {
         let deleted = match replica.child(candidate.serial) {
             Some(child) => child.deleting,
@@ -83,7 +121,7 @@ fn forget_deleted_candidates(inputs: &SetInputs, replica: &mut Replica) {
 /// The child whose outcome is the round's, once no candidate is left that could win.
 fn terminal_child(inputs: &SetInputs, replica: &Replica) -> Option<Arc<Child>> {
     let mut ended = Vec::new();
-    let mut any_held_up = false;
+    let mut any_held_up = inputs.rebuild.first_obstacle(replica.number).is_some();
     for candidate in replica.candidates() {
         match replica.child(candidate.serial) {
             Some(child) if child.outcome().is_some() => ended.push(child),

@@ -9,6 +9,8 @@ use crate::{
 
 pub struct Effects {
     pub last_serial: Option<Serial>,
+    /// New serials are above this too.
+    pub lowest_serial: Option<Serial>,
     /// In the set's whole life.
     pub requeues: i64,
     pub events: Vec<Event>,
@@ -17,11 +19,11 @@ pub struct Effects {
 
 impl Effects {
     pub fn new(last_serial: Option<Serial>, requeues: i64) -> Self {
-        Self { last_serial, requeues, events: vec![], requeue_at: None }
+        Self { last_serial, lowest_serial: None, requeues, events: vec![], requeue_at: None }
     }
 
     pub fn next_serial(&mut self) -> Serial {
-        *self.last_serial.insert(Serial::after(self.last_serial))
+        *self.last_serial.insert(Serial::after(self.last_serial.max(self.lowest_serial)))
     }
 
     /// Asks for another decision by this time.

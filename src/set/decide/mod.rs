@@ -3,12 +3,16 @@
 //! The next status names every child that should exist. The actions are then just the difference
 //! between that and the children that do, so they can be repeated or cut short at any point.
 
+mod adoption;
 mod attempt;
 mod effects;
+mod explain;
 mod fallback;
 mod parallelism;
 mod parameters;
 mod placement;
+mod rebuild;
+mod renewal;
 mod replica;
 mod requeue;
 mod scale;
@@ -16,6 +20,7 @@ mod serving;
 mod stop;
 mod stored;
 mod summary;
+mod takeover;
 #[cfg(test)]
 mod tests;
 mod timeout;
@@ -26,22 +31,29 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
+pub use self::rebuild::unsearched_zones;
 use self::{
+    adoption::Adoptions,
     effects::Effects,
     parallelism::Turns,
+    rebuild::Rebuild,
     replica::{Replica, Role},
+    takeover::Handover,
 };
 use super::{
     child::{Child, Serial},
+    leftovers::Leftover,
     template::{NewChild, Variants},
 };
 use crate::{
+    admission::survey::Survey,
     api::{
         event::Event,
         is_deleting,
+        names::Zone,
         publish::PublishResult,
-        set::{QueuedResourceSet, QueuedResourceSetSpec},
-        set_status::{ReplicaStatus, SetStatus},
+        set::{QueuedResourceSet, QueuedResourceSetSpec, UpdateType},
+        set_status::SetStatus,
     },
     policy::Policy,
 };
@@ -53,6 +65,8 @@ pub struct SetView<'a> {
     pub children: &'a [Arc<Child>],
     /// The children that the API server has refused to create, and why.
     pub refusals: &'a BTreeMap<Serial, String>,
+    /// For each of [`unsearched_zones`].
+    pub surveys: &'a BTreeMap<Zone, Survey<Leftover>>,
     pub published: Option<&'a PublishResult>,
 }
 
@@ -79,6 +93,7 @@ struct SetInputs<'a> {
     set: &'a QueuedResourceSet,
     spec: &'a QueuedResourceSetSpec,
     variants: Variants,
+    rebuild: Rebuild,
     refusals: &'a BTreeMap<Serial, String>,
     policy: &'a Policy,
     now: Timestamp,
@@ -101,8 +116,9 @@ pub fn decide(set: &QueuedResourceSet, view: SetView<'_>, policy: &Policy, now: 
         summary::set_deleting(set, &mut status, now);
         return SetDecision { status, ..SetDecision::default() };
     }
-    let variants = Variants::of(&set.spec);
-    let mut inputs = SetInputs { set, spec: &set.spec, variants, refusals: view.refusals, policy, now, halt: None };
+    let (variants, rebuild) = (Variants::of(&set.spec), Rebuild::of(set, view));
+    let mut inputs =
+        SetInputs { set, spec: &set.spec, variants, rebuild, refusals: view.refusals, policy, now, halt: None };
     if set.spec.unreadable.is_some() {
         inputs.halt = Some(Halt::Unreadable);
     }
@@ -122,44 +138,82 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
     }
     let is_ours = |child: &&Arc<Child>| child.owner.is_none() || child.owner == inputs.set.metadata.uid;
     let children: Vec<_> = view.children.iter().filter(is_ours).cloned().collect();
+    let last_recorded = last_recorded_serial(&status);
     // A child of an earlier set of this name may still be there, and its name with it.
-    let last_serial = view.children.iter().map(|child| child.serial).max().max(last_recorded_serial(&status));
+    let last_serial = view.children.iter().map(|child| child.serial).max().max(last_recorded);
     let mut effects = Effects::new(last_serial, status.requeues.unwrap_or_default());
-    let slots = std::mem::take(&mut status.slots);
-    let mut replicas = group_children(inputs, slots, last_recorded_serial(&status), &children);
+    effects.lowest_serial = inputs.rebuild.lowest_safe_serial(inputs.now);
+    let ownerless = children.iter().filter(|child| child.owner.is_none() && !child.deleting);
+    let mut actions: Vec<_> = ownerless.cloned().map(ChildAction::Adopt).collect();
+
+    let mut replicas: Replicas = status.slots.drain(..).map(|slot| (slot.replica, stored::read(slot))).collect();
+    let mut adoptions = Adoptions::read(inputs, std::mem::take(&mut status.adoptions), &children);
+    let handover = takeover::hand_over(inputs, &adoptions, &mut replicas, children, &mut effects);
+    adoptions.conclude(inputs, &mut effects);
+    let children = group_children(inputs, &mut replicas, last_recorded, handover);
 
     // Nothing else happens until the cache shows every child owned. Otherwise one that is let go of would be taken
     // back at once, again and again, and a replacement asked for each time.
-    let ownerless = children.iter().filter(|child| child.owner.is_none() && !child.deleting);
-    let mut actions: Vec<_> = ownerless.cloned().map(ChildAction::Adopt).collect();
     if actions.is_empty() && inputs.halt.is_some() {
         for replica in replicas.values_mut() {
             wind_down(inputs, replica, &mut effects);
         }
         actions = deletions(&replicas, &children);
     } else if actions.is_empty() {
-        scale::scale(inputs, &mut replicas, &children, &mut effects);
-        for replica in replicas.values_mut() {
-            advance(inputs, replica, &mut effects);
-        }
-        seek_in_turn(inputs, &mut replicas, &children, &mut effects);
-        update::recreate(inputs, &mut replicas, &mut effects);
-        actions = creations(inputs, &replicas);
+        advance_all(inputs, &mut replicas, &mut adoptions, &children, &mut effects);
+        let takeovers = inputs.rebuild.creations.iter().cloned().chain(adoptions.creations(inputs));
+        actions.extend(takeovers.map(ChildAction::Create));
+        actions.extend(creations(inputs, &replicas));
         actions.extend(deletions(&replicas, &children));
     }
 
-    summary::summarize(inputs, &replicas, &children, &mut status, &mut effects);
+    summary::summarize(inputs, &replicas, &adoptions, &children, &mut status, &mut effects);
+    status.rebuild = inputs.rebuild.next_status(inputs.set);
+    status.adoptions = adoptions.records;
     status.last_serial = Some(effects.last_serial.map_or(0, Serial::to_stored));
     status.requeues = Some(effects.requeues);
     let ready = replicas.values().filter_map(Replica::serving_child).filter(|child| child.is_ready()).collect();
     SetDecision { status, events: effects.events, actions, ready, requeue_at: effects.requeue_at }
 }
 
+fn advance_all(
+    inputs: &SetInputs,
+    replicas: &mut Replicas,
+    adoptions: &mut Adoptions,
+    children: &[Arc<Child>],
+    effects: &mut Effects,
+) {
+    // Which replicas a new set has depends on what it finds.
+    if inputs.rebuild.is_searching && replicas.is_empty() {
+        return;
+    }
+    scale::scale(inputs, replicas, children, effects);
+    for replica in replicas.values_mut() {
+        advance(inputs, replica, effects);
+    }
+    if inputs.spec.is_suspended() || inputs.rebuild.is_searching {
+        return;
+    }
+    adoptions.assign(inputs, replicas, effects);
+    if inputs.rebuild.forbids_all_requests() {
+        return;
+    }
+    let mut turns = Turns::of(inputs, replicas, children);
+    for replica in replicas.values_mut() {
+        if replica.stop().is_none() && adoptions.of_replica(replica.number).is_none() && turns.take(replica) {
+            attempt::seek(inputs, replica, effects);
+        }
+    }
+    update::roll_out(inputs, replicas, effects);
+}
+
 /// The steps of [`advance`] that only save money, and that no other field of the spec can change the meaning of.
 fn wind_down(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     usage::count(inputs, replica);
     fallback::cancel_unwanted(inputs, replica, effects);
-    attempt::pick_winner(replica, effects);
+    if replica.serving().is_none() {
+        attempt::pick_winner(inputs, replica, effects);
+    }
     // How it ended is for the version that can read the spec to judge.
     if replica.serving_child().is_some_and(|child| child.status.has_ended()) {
         return;
@@ -178,7 +232,10 @@ fn advance(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     update::follow_edit(inputs, replica, effects);
     fallback::cancel_unwanted(inputs, replica, effects);
     // Before the limits, so that a run which has just ended by itself is recorded as that.
-    attempt::pick_winner(replica, effects);
+    serving::follow(inputs, replica, effects);
+    renewal::cancel_unwanted(inputs, replica, effects);
+    attempt::pick_winner(inputs, replica, effects);
+    // A winner may have ended already.
     serving::follow(inputs, replica, effects);
     parameters::follow_edit(inputs, replica, effects);
     stop::end_keep_if_asked(inputs, replica, effects);
@@ -188,20 +245,8 @@ fn advance(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     } else if replica.stop().is_none() {
         serving::replace_unhealthy(inputs, replica, effects);
     }
-    if replica.has_finished() || !inputs.spec.recreates() {
+    if replica.has_finished() || inputs.spec.update_type() == UpdateType::OnDelete {
         replica.updating = false;
-    }
-}
-
-fn seek_in_turn(inputs: &SetInputs, replicas: &mut Replicas, children: &[Arc<Child>], effects: &mut Effects) {
-    if inputs.spec.is_suspended() {
-        return;
-    }
-    let mut turns = Turns::of(inputs, replicas, children);
-    for replica in replicas.values_mut() {
-        if replica.stop().is_none() && turns.take(replica) {
-            attempt::seek(inputs, replica, effects);
-        }
     }
 }
 
@@ -216,11 +261,11 @@ fn last_recorded_serial(status: &SetStatus) -> Option<Serial> {
 /// Gives each replica its children, and takes back children that status does not know, as after a restore.
 fn group_children(
     inputs: &SetInputs,
-    slots: Vec<ReplicaStatus>,
+    replicas: &mut Replicas,
     last_recorded: Option<Serial>,
-    children: &[Arc<Child>],
-) -> Replicas {
-    let mut replicas: Replicas = slots.into_iter().map(|slot| (slot.replica, stored::read(slot))).collect();
+    handover: Handover,
+) -> Vec<Arc<Child>> {
+    let Handover { arrived, others: mut children } = handover;
     let is_unknown = |child: &Child| !child.deleting && (child.owner.is_none() || Some(child.serial) > last_recorded);
     let mut unknown: Vec<_> = children.iter().filter(|child| is_unknown(child)).collect();
     unknown.sort_by_key(|child| !placement::matches_exactly(inputs, child));
@@ -228,12 +273,13 @@ fn group_children(
         let replica = replicas.entry(child.replica).or_insert_with(|| Replica::new(inputs, child.replica));
         placement::take_back(inputs, replica, child);
     }
-    for child in children {
+    children.extend(arrived);
+    for child in &children {
         if let Some(replica) = replicas.get_mut(&child.replica) {
             replica.children.push(child.clone());
         }
     }
-    replicas
+    children
 }
 
 fn creations(inputs: &SetInputs, replicas: &Replicas) -> Vec<ChildAction> {
@@ -249,6 +295,7 @@ fn creations(inputs: &SetInputs, replicas: &Replicas) -> Vec<ChildAction> {
                     serial: candidate.serial,
                     revision: inputs.variants.revision.clone(),
                     variant: variant.clone(),
+                    takes_over: None,
                 }));
             }
         }

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{
     SetInputs,
     effects::Effects,
-    fallback,
+    fallback, renewal,
     replica::{Attempt, Candidate, Replica, Role},
 };
 use crate::{
@@ -24,7 +24,7 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
         let role = Role::Variant(origin, variant.index);
         let mut rivals = replica.candidates();
         rivals.retain(|rival| rival.role.origin() == origin);
-        if rivals.iter().any(|rival| rival.role == role) {
+        if rivals.iter().any(|rival| rival.role == role) || !may_join(inputs, replica, variant) {
             continue;
         }
         let any_rival_has_hope = rivals.iter().any(|rival| has_hope(inputs, replica, *rival));
@@ -47,6 +47,11 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
             effects.normal(number, Reason::Joined, &format!("also asks in {zone}."));
         }
     }
+}
+
+pub fn may_join(inputs: &SetInputs, replica: &Replica, variant: &Variant) -> bool {
+    let saves_nothing = variant.is_on_demand() && renewal::cause(inputs, replica) == Some(renewal::Cause::Return);
+    !saves_nothing && inputs.rebuild.obstacle(replica.number, variant.zone()).is_none()
 }
 
 /// A sentence for a fallback's Event, if a cheaper request has not even reached Google's queue.

@@ -1,6 +1,6 @@
 //! The state of one replica, as decisions see it. `stored` converts it from and to status.
 
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
 use jiff::Timestamp;
 
@@ -32,7 +32,7 @@ pub struct Replica {
     pub revision: String,
     /// The entry of `parameters` that it last started with.
     pub parameters: Option<String>,
-    /// From when Recreate gives its TPU back until the new one is Ready.
+    /// From when Recreate or Surge begins to replace its TPU until the new one is Ready.
     pub updating: bool,
     pub unknown: UnknownFields,
 }
@@ -177,6 +177,20 @@ impl Replica {
         }
     }
 
+    /// Opens an attempt beside the TPU that serves.
+    pub fn open_renewal(&mut self) {
+        if let ReplicaState::Active { attempt, .. } = &mut self.state {
+            attempt.get_or_insert_default();
+        }
+    }
+
+    /// Lets go of every candidate, and forgets the wait. What serves stays.
+    pub fn close_attempt(&mut self) {
+        if let ReplicaState::Active { attempt, .. } = &mut self.state {
+            *attempt = None;
+        }
+    }
+
     pub fn stop(&self) -> Option<&Stop> {
         match &self.state {
             ReplicaState::Active { .. } => None,
@@ -199,6 +213,12 @@ impl Replica {
 
     pub fn serving_child(&self) -> Option<Arc<Child>> {
         self.child(self.serving()?)
+    }
+
+    /// The one that serves. Otherwise the one that is furthest along, and of those the most preferred.
+    pub fn current_child(&self) -> Option<Arc<Child>> {
+        self.serving_child()
+            .or_else(|| self.wanted_children().into_iter().min_by_key(|child| Reverse(child.progress())))
     }
 
     /// Whether this child should exist.
@@ -237,12 +257,20 @@ impl Replica {
         }
     }
 
-    /// Lets go of one child, whether it serves or is a candidate.
+    /// Lets go of one child. If that served, an open attempt becomes the search for its replacement, and what had
+    /// failed in it before no longer counts.
     pub fn let_go(&mut self, inputs: &SetInputs, serial: Serial) {
         if let ReplicaState::Active { serving, attempt } = &mut self.state {
-            serving.take_if(|serving| *serving == serial);
+            let has_served = serving.take_if(|serving| *serving == serial).is_some();
             if let Some(attempt) = attempt {
                 attempt.remove(serial);
+                if has_served {
+                    self.children
+                        .iter()
+                        .filter(|child| !child.is_live())
+                        .for_each(|child| attempt.remove(child.serial));
+                    attempt.failures = 0;
+                }
             }
         }
         usage::count(inputs, self);

@@ -6,6 +6,7 @@ use super::{
     SetInputs,
     attempt::candidate_children,
     effects::Effects,
+    placement,
     replica::{Attempt, Replica, Role},
     stop, timeout, usage,
 };
@@ -76,8 +77,9 @@ pub fn on_round_failed(inputs: &SetInputs, replica: &mut Replica, child: &Child,
 /// its place after a back-off, once all of its kind have had their turn.
 pub fn retry_failed_candidates(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: &mut Effects) {
     let Some(attempt) = replica.attempt() else { return };
-    let all_have_joined =
-        inputs.variants.with_origin(origin).iter().all(|it| attempt.has(Role::Variant(origin, it.index)));
+    let all_have_joined = inputs.variants.with_origin(origin).iter().all(|variant| {
+        attempt.has(Role::Variant(origin, variant.index)) || !placement::may_join(inputs, replica, variant)
+    });
     if !all_have_joined || !candidate_children(replica).iter().any(|child| child.is_accepted()) {
         return;
     }
@@ -132,7 +134,7 @@ pub fn count(replica: &mut Replica, effects: &mut Effects) {
     effects.requeues = effects.requeues.saturating_add(1);
 }
 
-fn retry_delay(inputs: &SetInputs, attempt: &Attempt) -> SignedDuration {
+pub fn retry_delay(inputs: &SetInputs, attempt: &Attempt) -> SignedDuration {
     let poll = inputs.policy.poll_interval;
     backoff(poll, poll * 60, attempt.failures)
 }

@@ -28,20 +28,25 @@ pub fn scale(inputs: &SetInputs, replicas: &mut Replicas, children: &[Arc<Child>
         });
         number += 1;
     }
-    let is_new = inputs.set.status.as_ref().is_none_or(|status| status.phase.is_none());
-    if present != wanted && !is_new {
+    if present != wanted && !inputs.rebuild.is_open() {
         effects.events.push(Event::normal(Reason::Scaled, format!("Scaled from {present} to {wanted} replicas.")));
     }
 }
 
 /// Removes those that would lose the least. Finished work ranks above none, as it must not run again.
 fn remove_surplus(replicas: &mut Replicas, surplus: usize) {
-    let mut ranked: Vec<_> =
-        replicas.values().map(|replica| (progress(replica), replica.has_finished(), Reverse(replica.number))).collect();
+    let rank = |replica: &Replica| {
+        (progress(replica), replica.has_finished(), !pays_on_demand(replica), Reverse(replica.number))
+    };
+    let mut ranked: Vec<_> = replicas.values().map(rank).collect();
     ranked.sort();
-    for (_, _, Reverse(number)) in ranked.into_iter().take(surplus) {
+    for (.., Reverse(number)) in ranked.into_iter().take(surplus) {
         replicas.remove(&number);
     }
+}
+
+fn pays_on_demand(replica: &Replica) -> bool {
+    replica.serving_child().is_some_and(|child| child.on_demand)
 }
 
 fn progress(replica: &Replica) -> Progress {

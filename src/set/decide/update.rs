@@ -7,9 +7,10 @@ use super::{
     effects::Effects,
     fallback, placement,
     replica::{Replica, Role},
+    usage,
 };
 use crate::{
-    api::reason::Reason,
+    api::{reason::Reason, set::UpdateType},
     set::child::{Child, Origin},
 };
 
@@ -19,7 +20,7 @@ pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
         return;
     }
     replica.revision.clone_from(&inputs.variants.revision);
-    if replica.serving().is_some() || replica.stop().is_some() {
+    if replica.stop().is_some() {
         return;
     }
     let mut candidates = replica.candidates();
@@ -45,8 +46,13 @@ pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
             None => placement::add_existing(inputs, attempt, &child, Role::Leftover),
         }
     }
+    close_attempt_if_empty(inputs, replica);
+}
+
+fn close_attempt_if_empty(inputs: &SetInputs, replica: &mut Replica) {
     if replica.candidates().is_empty() {
-        replica.start_over(inputs);
+        replica.close_attempt();
+        usage::count(inputs, replica);
     }
 }
 
@@ -57,29 +63,56 @@ pub fn is_outdated(inputs: &SetInputs, replica: &Replica) -> bool {
     replica.stop().is_none() && replica.wanted_children().iter().any(is_old)
 }
 
-/// Under `Recreate`, outdated requests that only wait are all replaced at once, and running ones one at a time.
-pub fn recreate(inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effects) {
-    if !inputs.spec.recreates() {
-        return;
-    }
+/// Under `Recreate` and `Surge`, outdated requests that only wait are all replaced at once, and running ones one at a time.
+pub fn roll_out(inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effects) {
     let mut one_is_updating = replicas.values().any(|replica| replica.updating);
     for replica in replicas.values_mut().filter(|replica| is_outdated(inputs, replica)) {
-        if replica.wanted_children().iter().any(|child| child.is_running()) {
-            if one_is_updating {
-                continue;
-            }
-            one_is_updating = true;
-            replica.updating = true;
+        match inputs.spec.update_type() {
+            UpdateType::OnDelete => return,
+            UpdateType::Recreate => recreate(inputs, replica, !one_is_updating, effects),
+            UpdateType::Surge => surge(inputs, replica, !one_is_updating, effects),
         }
-        effects.normal(replica.number, Reason::Recreating, "is replaced, to follow the new template.");
-        for child in replica.wanted_children() {
-            if child.revision != inputs.variants.revision {
-                replica.let_go(inputs, child.serial);
-            }
-        }
-        if replica.candidates().is_empty() {
-            replica.start_over(inputs);
-        }
-        attempt::seek(inputs, replica, effects);
+        one_is_updating |= replica.updating;
     }
+}
+
+fn recreate(inputs: &SetInputs, replica: &mut Replica, has_turn: bool, effects: &mut Effects) {
+    let outdated = outdated_children(inputs, replica);
+    if outdated.iter().any(|child| child.is_running()) {
+        if !has_turn {
+            return;
+        }
+        replica.updating = true;
+    }
+    effects.normal(replica.number, Reason::Recreating, "is replaced, to follow the new template.");
+    replace(inputs, replica, &outdated, effects);
+}
+
+fn surge(inputs: &SetInputs, replica: &mut Replica, has_turn: bool, effects: &mut Effects) {
+    let mut outdated = outdated_children(inputs, replica);
+    if let Some(serving) = outdated.iter().find(|child| Some(child.serial) == replica.serving())
+        && has_turn
+    {
+        replica.updating = true;
+        let what = format!("asks for a TPU from the new template. {} serves until that is Ready.", serving.name);
+        effects.normal(replica.number, Reason::Surging, &what);
+    }
+    // While nothing serves, a TPU that is about to be Ready is worth more than the new template.
+    outdated.retain(|child| match replica.serving() {
+        Some(serving) => child.serial != serving,
+        None => !child.is_running(),
+    });
+    replace(inputs, replica, &outdated, effects);
+}
+
+fn outdated_children(inputs: &SetInputs, replica: &Replica) -> Vec<Arc<Child>> {
+    replica.wanted_children().into_iter().filter(|child| child.revision != inputs.variants.revision).collect()
+}
+
+fn replace(inputs: &SetInputs, replica: &mut Replica, children: &[Arc<Child>], effects: &mut Effects) {
+    for child in children {
+        replica.let_go(inputs, child.serial);
+    }
+    close_attempt_if_empty(inputs, replica);
+    attempt::seek(inputs, replica, effects);
 }

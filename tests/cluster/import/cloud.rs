@@ -59,3 +59,8 @@ fn no_object_is_named_after_another_request() {
     let manifests = yaml_documents(&import(&cloud, &[]).ok());
     assert_eq!(manifests.iter().map(|it| text(&it["metadata"]["name"])).collect::<Vec<_>>(), ["tr-x", "tr-y", "tr-2"]);
 }
+
+#[test]
+fn a_set_cannot_observe() {
+    assert_contains(&import(&Cloud::start(), &["--set", "--observe"]).failed(), "cannot be used with");
+}

@@ -66,3 +66,15 @@ fn an_eviction_that_a_budget_refuses_is_reported_and_tried_again() {
     rig.delete("PodDisruptionBudget", "b");
     rig.until_evicted(&pod);
 }
+
+#[test]
+fn the_pods_follow_a_return_to_the_cheap_tier() {
+    let rig = Rig::with(&["--jobs"]);
+    rig.cloud.set_zone(json!({"spotCapacityChips": 0}));
+    rig.apply(&template(json!({"wait": {"timeout": "0s", "onTimeout": "FallBackToOnDemand", "returnAfter": "0s"}})));
+    rig.apply(&job("j", json!({})));
+    let on_demand = rig.run_pod("j");
+    rig.cloud.set_zone(json!({"spotCapacityChips": null}));
+    rig.until_evicted(&on_demand);
+    assert_eq!(annotation(&rig.run_pod("j"), "tpu-name"), cloud_id(&rig.until_phase("j-0-1", "Ready")));
+}

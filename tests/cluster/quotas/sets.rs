@@ -41,3 +41,18 @@ fn a_forbidden_fallback_is_blocked_and_spot_goes_on() {
     assert_eq!(rig.next_child(0, "Ready", &[])["status"]["tier"], "Spot");
     assert_eq!(rig.created(), ["s-0-1"]);
 }
+
+#[test]
+fn without_room_for_both_the_old_tpu_serves_and_the_set_says_why() {
+    let rig = Rig::new();
+    let quota = rig.quota(16, json!({}));
+    rig.apply(&set("s", json!({"updateStrategy": {"type": "Surge"}})));
+    let old = rig.next_child(0, "Ready", &[]);
+    rig.edit_set(json!({"template": {"metadata": {"labels": {"edited": "yes"}}}}));
+    let waiting = rig.until(SET, "s", "naming the quota", |it| message(it).contains(&quota.name));
+    assert_eq!(waiting["status"]["phase"], "Ready");
+    assert_contains(message(&waiting), "keeps s-0-1 until a TPU from the new template is Ready");
+
+    quota.edit(&json!({"chips": 32}));
+    rig.until_only(&[&rig.next_child(0, "Ready", &[&old])]);
+}

@@ -1,10 +1,13 @@
 //! `QueuedResourceSet`.
 
+mod adopt;
 mod changes;
 mod fallback;
 mod limits;
 mod race;
+mod rebuild;
 mod refusals;
+mod renewal;
 mod requeue;
 mod validation;
 

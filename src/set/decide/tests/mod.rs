@@ -4,6 +4,7 @@ mod attempts;
 mod changes;
 mod fallbacks;
 mod quotas;
+mod renewals;
 mod runs;
 mod stopping;
 
@@ -93,7 +94,9 @@ impl Story {
             let before = (self.set["status"].clone(), self.children.clone(), self.refusals.clone());
             let set = from_value(self.set.clone()).unwrap();
             let children: Vec<_> = self.children.values().cloned().map(Arc::new).collect();
-            let view = SetView { children: &children, refusals: &self.refusals, published: None };
+            let is_empty = |zone: &Zone| (zone.clone(), Survey::Listed { readable_since: at(0), found: vec![] });
+            let surveys = unsearched_zones(&set).into_iter().map(is_empty).collect();
+            let view = SetView { children: &children, refusals: &self.refusals, surveys: &surveys, published: None };
             let decision = decide(&set, view, &self.policy, at(self.now));
             self.set["status"] = json!(decision.status);
             self.events.extend(decision.events.into_iter().map(|event| event.reason));

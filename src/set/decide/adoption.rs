@@ -1,0 +1,160 @@
+//! `adopt`: each entry is given to a replica once, which asks for nothing until its child has adopted the request or
+//! found it gone.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{Replicas, SetInputs, effects::Effects, replica::Replica, takeover};
+use crate::{
+    admission::survey::Obstacle,
+    api::{
+        reason::Reason,
+        set::Adoptee,
+        set_status::{AdoptionState, AdoptionStatus},
+    },
+    set::{
+        child::{Child, Serial},
+        template::{NewChild, Variant},
+    },
+};
+
+pub struct Adoptions {
+    pub records: Vec<AdoptionStatus>,
+    /// By replica and serial.
+    children: HashMap<(i32, i64), Arc<Child>>,
+}
+
+impl Adoptions {
+    pub fn read(inputs: &SetInputs, records: Vec<AdoptionStatus>, children: &[Arc<Child>]) -> Self {
+        let adopters: Vec<_> = children.iter().filter(|child| child.adopts.is_some()).collect();
+        let children = adopters.iter().map(|&child| ((child.replica, child.serial.to_stored()), child.clone()));
+        let mut adoptions = Self { records, children: children.collect() };
+        // After a restore the children are there, and status is not.
+        for (_, entry) in adoptions.unassigned(inputs) {
+            let adopts_it = |child: &&&Arc<Child>| {
+                let is_this_request =
+                    child.adopts.as_ref() == Some(&entry.queued_resource_id) && child.zone == entry.zone.as_str();
+                is_this_request && child.takes_over == Some(entry.create_time.get()) && !child.deleting
+            };
+            if let Some(child) = adopters.iter().find(adopts_it) {
+                adoptions.records.push(pending(entry, child.replica, child.serial));
+            }
+        }
+        adoptions
+    }
+
+    pub fn awaits(&self, child: &Child) -> bool {
+        let is_its_record = |it: &AdoptionStatus| it.replica == child.replica && it.serial == child.serial.to_stored();
+        child.adopts.is_some() && !child.deleting && self.pending().any(is_its_record)
+    }
+
+    /// Records the results. An adoption that is under way outlasts its entry, or the child might be deleted just as
+    /// the request has become its own.
+    pub fn conclude(&mut self, inputs: &SetInputs, effects: &mut Effects) {
+        for mut record in std::mem::take(&mut self.records) {
+            let child = self.child(&record).filter(|child| child.has_been_looked_up() || child.deleting);
+            if let (AdoptionState::Pending, Some(child)) = (record.state, child) {
+                record.state = report(&record, child, effects);
+            }
+            let is_under_way = record.state == AdoptionState::Pending
+                && self.obstacle_of(inputs, &record).is_none_or(|obstacle| !obstacle.needs_a_person);
+            if is_under_way || inputs.spec.adoptees().iter().any(|entry| describes(&record, entry)) {
+                self.records.push(record);
+            }
+        }
+    }
+
+    /// Entry N goes to replica N if that has no request, and otherwise to the lowest that has none.
+    pub fn assign(&mut self, inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effects) {
+        for takes_any_replica in [false, true] {
+            for (number, entry) in self.unassigned(inputs) {
+                let is_vacant = |replica: &&mut Replica| self.is_vacant(replica);
+                let replica = if takes_any_replica {
+                    replicas.values_mut().find(is_vacant)
+                } else {
+                    replicas.get_mut(&number).filter(is_vacant)
+                };
+                if let Some(replica) = replica {
+                    replica.start_over(inputs);
+                    self.records.push(pending(entry, replica.number, effects.next_serial()));
+                }
+            }
+        }
+    }
+
+    pub fn creations(&self, inputs: &SetInputs) -> Vec<NewChild> {
+        let new_child = |record: &AdoptionStatus| {
+            let variant =
+                Variant::adopting(inputs.spec, record.zone.parse().ok()?, record.queued_resource_id.parse().ok()?);
+            Some(NewChild {
+                replica: record.replica,
+                serial: Serial::from_stored(record.serial)?,
+                revision: inputs.variants.revision.clone(),
+                variant: Arc::new(variant),
+                takes_over: Some(record.create_time),
+            })
+        };
+        self.pending().filter(|record| self.child(record).is_none()).filter_map(new_child).collect()
+    }
+
+    /// The adoption that the replica waits for.
+    pub fn of_replica(&self, replica: i32) -> Option<&AdoptionStatus> {
+        self.pending().find(|record| record.replica == replica)
+    }
+
+    pub fn obstacle_of(&self, inputs: &SetInputs, record: &AdoptionStatus) -> Option<Obstacle> {
+        if let Some(child) = self.child(record) {
+            return takeover::obstacle(child);
+        }
+        let why = inputs.refusals.get(&Serial::from_stored(record.serial)?)?;
+        let message = format!("A QueuedResource cannot be created: {why}");
+        Some(Obstacle { reason: Reason::CannotCreate, message, needs_a_person: true })
+    }
+
+    /// The entries that no replica has been given, with their positions.
+    pub fn unassigned<'a>(&self, inputs: &SetInputs<'a>) -> Vec<(i32, &'a Adoptee)> {
+        let entries = (0..).zip(inputs.spec.adoptees());
+        entries.filter(|(_, entry)| !self.records.iter().any(|record| describes(record, entry))).collect()
+    }
+
+    /// A request of the replica's own could win first, and the adopted TPU would then be deleted as the loser.
+    fn is_vacant(&self, replica: &Replica) -> bool {
+        let has_a_request = replica.serving().is_some() || replica.wanted_children().iter().any(|it| it.is_accepted());
+        replica.stop().is_none() && !has_a_request && self.of_replica(replica.number).is_none()
+    }
+
+    fn pending(&self) -> impl Iterator<Item = &AdoptionStatus> {
+        self.records.iter().filter(|record| record.state == AdoptionState::Pending)
+    }
+
+    fn child(&self, record: &AdoptionStatus) -> Option<&Arc<Child>> {
+        self.children.get(&(record.replica, record.serial))
+    }
+}
+
+fn pending(entry: &Adoptee, replica: i32, serial: Serial) -> AdoptionStatus {
+    AdoptionStatus {
+        zone: entry.zone.to_string(),
+        queued_resource_id: entry.queued_resource_id.to_string(),
+        create_time: entry.create_time.get(),
+        replica,
+        serial: serial.to_stored(),
+        state: AdoptionState::Pending,
+    }
+}
+
+fn describes(record: &AdoptionStatus, entry: &Adoptee) -> bool {
+    record.queued_resource_id == entry.queued_resource_id.as_str()
+        && record.zone == entry.zone.as_str()
+        && record.create_time == entry.create_time.get()
+}
+
+fn report(record: &AdoptionStatus, child: &Child, effects: &mut Effects) -> AdoptionState {
+    let AdoptionStatus { zone, queued_resource_id: id, replica, .. } = record;
+    if child.status.name.is_some() {
+        effects.normal(*replica, Reason::Adopted, &format!("has adopted {id} in {zone}, as {}.", child.name));
+        return AdoptionState::Adopted;
+    }
+    let why = child.outcome().map_or("Its QueuedResource was deleted.", |outcome| &outcome.message);
+    effects.warning(*replica, Reason::AdoptionSkipped, &format!("does not adopt {id} in {zone}. {why}"));
+    AdoptionState::Skipped
+}
