@@ -67,6 +67,50 @@ spec:
                 - message: write an RFC 3339 time with its offset, such as 2030-05-02T07:00:00Z
                   rule: >-
                     self.matches('^(19|2[0-9])[0-9]{2}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$') && timestamp(self).getFullYear() > 0
+              adopt:
+                description: >-
+                  Requests made by other means. Each is taken once, as the first TPU of replica
+                  0, 1 and so on, and is replaced from the template when it ends. `tpuq import cloud
+                  --set` writes this.
+                items:
+                  properties:
+                    createTime:
+                      description: >-
+                        The request's createTime, to the second or better. A request with another is a
+                        namesake, and is left alone.
+                      maxLength: 40
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write an RFC 3339 time with its offset, such as 2030-05-02T07:00:00Z
+                        rule: >-
+                          self.matches('^(19|2[0-9])[0-9]{2}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$') && timestamp(self).getFullYear() > 0
+                    queuedResourceId:
+                      description: The request's ID in Google Cloud.
+                      maxLength: 128
+                      type: string
+                      x-kubernetes-validations:
+                      - message: >-
+                          write an ID of letters, digits and _ . ~ + % - that does not start with a dot,
+                          such as trainer-1
+                        rule: self.matches('^[A-Za-z0-9_~+%-][A-Za-z0-9_.~+%-]*$')
+                    zone:
+                      description: The request's zone. Its project is the template's.
+                      maxLength: 63
+                      type: string
+                      x-kubernetes-validations:
+                      - message: write a zone in lower case, such as us-east5-b
+                        rule: self.matches('^[a-z][a-z0-9-]*$')
+                  required:
+                  - createTime
+                  - queuedResourceId
+                  - zone
+                  type: object
+                maxItems: 1000
+                type: array
+                x-kubernetes-list-map-keys:
+                - zone
+                - queuedResourceId
+                x-kubernetes-list-type: map
               maxActiveDuration:
                 description: >-
                   Give a replica's TPU back once it has been ACTIVE for this long, summed over
@@ -583,7 +627,7 @@ spec:
                 default: 1
                 description: >-
                   How many to keep; 1 by default. Scaling down drops those that hold nothing
-                  first.
+                  first, and on-demand ones before cheaper ones.
                 format: int32
                 maximum: 1000
                 minimum: 0
@@ -1448,10 +1492,12 @@ spec:
                   type:
                     description: >-
                       OnDelete (the default) leaves them alone. Recreate replaces them, one running
-                      replica at a time.
+                      replica at a time. Surge does too, but the old TPU serves until the new one is
+                      Ready.
                     enum:
                     - OnDelete
                     - Recreate
+                    - Surge
                     type: string
                 type: object
               wait:
@@ -1465,6 +1511,18 @@ spec:
                     - Fail
                     - FallBackToOnDemand
                     type: string
+                  returnAfter:
+                    description: >-
+                      Once a fallback has served this long, the cheaper placements queue again beside
+                      it. The first to be Ready takes over, and the fallback is then deleted. Never by
+                      default.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
                   timeout:
                     description: Counted from when the replica began to wait, or from when its time window opens.
                     maxLength: 40
@@ -1476,6 +1534,9 @@ spec:
                         self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
                 type: object
                 x-kubernetes-validations:
+                - fieldPath: .returnAfter
+                  message: "returnAfter ends a fallback; add \"onTimeout: FallBackToOnDemand\", or leave it out"
+                  rule: "!has(self.returnAfter) || (has(self.onTimeout) && self.onTimeout == 'FallBackToOnDemand')"
                 - fieldPath: .timeout
                   message: "say how long to wait, such as \"timeout: 2h\""
                   rule: has(self.timeout)
@@ -1546,17 +1607,77 @@ spec:
             - fieldPath: .replicas
               message: "a read-write disk attaches to one replica only; give each of dataDisks \"mode: READ_ONLY\", or keep one replica"
               rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
+            - message: >-
+                wait.returnAfter and Surge give a replica two TPUs for a moment, and only one
+                can have a read-write disk; leave returnAfter out, and use Recreate
+              rule: "!((has(self.wait) && has(self.wait.returnAfter)) || (has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge')) || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
             - fieldPath: .replicas
               message: a cidrBlock serves one replica only; leave it out, or keep one replica
               rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))"
+            - message: >-
+                wait.returnAfter and Surge give a replica two TPUs for a moment, and only one
+                can have a cidrBlock; leave returnAfter out, and use Recreate
+              rule: "!((has(self.wait) && has(self.wait.returnAfter)) || (has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge')) || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))"
+            - fieldPath: .adopt
+              message: a TPU that is there already would not run the script; leave adopt or run out
+              rule: "!has(self.adopt) || !has(self.template.spec.run)"
+            - fieldPath: .wait.returnAfter
+              message: >-
+                the script would run twice, and its first TPU be deleted under it; leave
+                returnAfter or run out
+              rule: "!(has(self.wait) && has(self.wait.returnAfter)) || !has(self.template.spec.run)"
+            - fieldPath: .updateStrategy.type
+              message: >-
+                the script would run twice, and its first TPU be deleted under it; use Recreate
+                or OnDelete
+              rule: "!(has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge') || !has(self.template.spec.run)"
             - fieldPath: .template
               message: "this leaves no room for status: metadata, run and parameters may have 1,200,000 characters in all, less 400 for each replica of a set; move large values to a ConfigMap, and name it in metadataFrom"
-              rule: "(has(self.template.spec.tpu) ? self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) + (has(self.template.metadata) ? (has(self.template.metadata.annotations) ? self.template.metadata.annotations.map(k, size(self.template.metadata.annotations[k])).sum() : 0) : 0) + (has(self.placements) ? self.placements.map(p, has(p.node) ? (has(p.node.metadata) ? p.node.metadata.map(k, size(p.node.metadata[k])).sum() : 0) : 0).sum() : 0) + (has(self.template.spec.run) ? (has(self.template.spec.run.script) ? size(self.template.spec.run.script) : 0) + (has(self.template.spec.run.env) ? self.template.spec.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) : 0) + (has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0) + 400 * (has(self.parameters) ? size(self.parameters) : self.replicas) <= 1200000"
+              rule: "(has(self.template.spec.tpu) ? self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) + (has(self.template.metadata) ? (has(self.template.metadata.annotations) ? self.template.metadata.annotations.map(k, size(self.template.metadata.annotations[k])).sum() : 0) : 0) + (has(self.placements) ? self.placements.map(p, has(p.node) ? (has(p.node.metadata) ? p.node.metadata.map(k, size(p.node.metadata[k])).sum() : 0) : 0).sum() : 0) + (has(self.template.spec.run) ? (has(self.template.spec.run.script) ? size(self.template.spec.run.script) : 0) + (has(self.template.spec.run.env) ? self.template.spec.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) : 0) + (has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0) + (has(self.adopt) ? 400 * size(self.adopt) : 0) + 400 * (has(self.parameters) ? size(self.parameters) : self.replicas) <= 1200000"
           status:
             default:
               observedGeneration: -1
             description: What the operator last saw and decided. Only the operator writes it.
             properties:
+              adoptions:
+                description: The entries of spec.adopt that have been given to a replica.
+                items:
+                  properties:
+                    createTime:
+                      description: The entry's createTime.
+                      type: string
+                    queuedResourceId:
+                      description: The entry's ID.
+                      type: string
+                    replica:
+                      description: The replica that it was given to.
+                      format: int32
+                      type: integer
+                    serial:
+                      description: The serial of the QueuedResource that adopts it.
+                      format: int64
+                      type: integer
+                    state:
+                      description: >-
+                        Pending, Adopted, or Skipped if the request was gone or a namesake. The last
+                        two are final.
+                      enum:
+                      - Pending
+                      - Adopted
+                      - Skipped
+                      type: string
+                    zone:
+                      description: The entry's zone.
+                      type: string
+                  required:
+                  - createTime
+                  - queuedResourceId
+                  - replica
+                  - serial
+                  - state
+                  - zone
+                  type: object
+                type: array
               conditions:
                 description: >-
                   Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Synced is
@@ -1599,6 +1720,10 @@ spec:
                 description: With a run, how many of them have stopped without success.
                 format: int32
                 type: integer
+              fallbackReplicas:
+                description: How many of them are served by an on-demand fallback.
+                format: int32
+                type: integer
               lastSerial:
                 description: The last number used in the name of a QueuedResource.
                 format: int64
@@ -1625,6 +1750,17 @@ spec:
                 description: How many of them are Ready.
                 format: int32
                 type: integer
+              rebuild:
+                description: >-
+                  Present until a new set has searched all of its zones for the requests of an
+                  earlier set of its name.
+                properties:
+                  searchedZones:
+                    description: The zones that are done. No request is made in any other.
+                    items:
+                      type: string
+                    type: array
+                type: object
               replicas:
                 description: How many replicas there are.
                 format: int32
@@ -1715,7 +1851,9 @@ spec:
                         waitingSince when it ends.
                       type: string
                     race:
-                      description: The requests that compete while there is no winner.
+                      description: >-
+                        The requests that compete to serve it. Beside a winner, they compete to replace
+                        that.
                       properties:
                         entrants:
                           description: The serial of each placement's QueuedResource, or 0 if it has not joined.
@@ -1789,7 +1927,9 @@ spec:
                       - reason
                       type: object
                     updating:
-                      description: True from when Recreate gives its TPU back until the new one is Ready.
+                      description: >-
+                        True from when Recreate or Surge begins to replace its TPU until the new one is
+                        Ready.
                       type: boolean
                     waitingSince:
                       description: When it began to wait for the TPU that it does not yet have.

@@ -77,7 +77,7 @@ import_images() {
   # containerd expands a short tag in this kind of archive just as it does in a Pod.
   python3 scripts/lib/busybox_image.py "$(command -v busybox)" "$STATE/busybox.tar" busybox:1.37 localhost/pause:local
   "${import[@]}" "$STATE/busybox.tar" >/dev/null
-  "${import[@]}" --index-name localhost/tpuq:local "$1" >/dev/null
+  "${import[@]}" --base-name localhost/tpuq --index-name localhost/tpuq:local "$1" >/dev/null
 }
 
 start_kubelet() {
