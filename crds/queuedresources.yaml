@@ -1262,6 +1262,9 @@ spec:
               releaseTime:
                 description: When the request that ended was confirmed gone from Google Cloud.
                 type: string
+              resetTime:
+                description: When a reboot was requested that is not known to be over.
+                type: string
               run:
                 description: How spec.run is going, from when the request is ACTIVE.
                 properties:
@@ -1373,6 +1376,9 @@ spec:
         required:
         - spec
         type: object
+    selectableFields:
+    - jsonPath: .status.phase
+    - jsonPath: .spec.zone
     served: true
     storage: true
     subresources:

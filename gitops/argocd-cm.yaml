@@ -23,7 +23,8 @@ data:
         return {status = "Degraded", message = conditions[kind].message}
       end
     end
-    if status.phase == "Unhealthy" or (conditions.Ready or {}).reason == "Unhealthy" then
+    local reason = (conditions.Ready or {}).reason
+    if (status.phase == "Unhealthy" and reason ~= "Rebooting") or reason == "Unhealthy" then
       return {status = "Degraded", message = status.message}
     end
     if status.outcome == nil and (status.run or {}).state == "Unknown" then
@@ -51,7 +52,7 @@ data:
   resource.customizations.actions.tpuq.dev_QueuedResourceSet: |
     discovery.lua: |
       local suspended = obj.spec.suspend == true
-      return {suspend = {disabled = suspended}, resume = {disabled = not suspended}}
+      return {suspend = {disabled = suspended}, resume = {disabled = not suspended}, reset = {disabled = suspended}}
     definitions:
       - name: suspend
         action.lua: |
@@ -60,5 +61,10 @@ data:
       - name: resume
         action.lua: |
           obj.spec.suspend = false
+          return obj
+      - name: reset
+        action.lua: |
+          obj.metadata.annotations = obj.metadata.annotations or {}
+          obj.metadata.annotations["tpuq.dev/reset"] = "argocd-" .. obj.metadata.resourceVersion
           return obj
   resource.customizations.health.tpuq.dev_ChipQuota: *health

@@ -1,7 +1,7 @@
 //! Prometheus metrics. No label takes a value that a tenant can choose freely: zones and accelerator types
 //! appear only once Google has accepted a request for them, and namespaces and quotas are an administrator's.
 
-use std::sync::atomic::AtomicU64;
+use std::{sync::atomic::AtomicU64, time::Instant};
 
 use prometheus_client::{
     metrics::{counter::Counter, family::Family, gauge::Gauge, histogram::Histogram},
@@ -37,6 +37,7 @@ pub struct Metrics {
     pub cloud_calls: Family<Labels, Counter>,
     pub zone_read_age: Family<Labels, Gauge<f64, AtomicU64>>,
     pub reconcile_errors: Family<Labels, Counter>,
+    pub reconcile_duration: Family<Labels, Histogram, fn() -> Histogram>,
 }
 
 impl Metrics {
@@ -52,6 +53,7 @@ impl Metrics {
         }
         let waits: fn() -> Histogram =
             || Histogram::new([60.0, 300.0, 900.0, 3600.0, 14_400.0, 43_200.0, 86_400.0, 259_200.0, 604_800.0]);
+        let durations: fn() -> Histogram = || Histogram::new([0.001, 0.005, 0.025, 0.1, 0.5, 2.5, 10.0, 60.0]);
         Self {
             leader: metric!("leader", "1 in the process that runs the controllers"),
             objects: metric!("objects", "Objects by kind and phase"),
@@ -86,8 +88,17 @@ impl Metrics {
             cloud_calls: metric!("cloud_calls", "Calls to the Cloud TPU API, by method and HTTP status"),
             zone_read_age: metric!("zone_read_age_seconds", "Time since a zone in use was last listed in full"),
             reconcile_errors: metric!("reconcile_errors", "Reconciles that failed on the Kubernetes side"),
+            reconcile_duration: metric!(
+                "reconcile_duration_seconds",
+                "Time that a reconcile takes, its calls included",
+                Family::new_with_constructor(durations)
+            ),
             registry,
         }
+    }
+
+    pub fn record_reconcile(&self, kind: &str, began: Instant) {
+        self.reconcile_duration.get_or_create(&vec![("kind", kind.into())]).observe(began.elapsed().as_secs_f64());
     }
 
     pub fn encode(&self) -> String {

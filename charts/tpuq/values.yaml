@@ -83,6 +83,10 @@ serviceMonitor:
 alerts:
   enabled: false
   labels: {}
+# A ConfigMap with a Grafana dashboard. Grafana's sidecar finds it by these labels.
+dashboard:
+  enabled: false
+  labels: {grafana_dashboard: "1"}
 
 # Runs an emulated Cloud TPU API in the cluster, and points the operator at it in place of Google.
 emulator:

@@ -14,7 +14,7 @@ use tokio::sync::Notify;
 
 use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter, survey::Surveys};
 use crate::{
-    api::{key::ObjectKey, resource::QueuedResource, time::earliest},
+    api::{key::ObjectKey, resource::QueuedResource, status::Intent, time::earliest},
     policy::Policy,
 };
 
@@ -45,6 +45,15 @@ impl Admission {
             self.claims.set(&ObjectKey::of(object), Some(intent));
         }
         self.quotas.observe(object);
+    }
+
+    /// A request that exists already leaves the census once it is claimed, so from then on it counts as the object's.
+    pub fn try_claim(&mut self, key: &ObjectKey, id: &Intent, exists: bool) -> bool {
+        let is_taken = self.claims.try_take(key, id);
+        if is_taken && exists {
+            self.quotas.record_found(key);
+        }
+        is_taken
     }
 
     /// The object no longer exists.

@@ -33,6 +33,8 @@ pub const SET_LABEL: &str = "tpuq.dev/set";
 pub const REPLICA_LABEL: &str = "tpuq.dev/replica";
 /// Each new value reboots the VMs once.
 pub const RESET_ANNOTATION: &str = "tpuq.dev/reset";
+/// The same, as a set passes its own on to its children.
+pub const SET_RESET_ANNOTATION: &str = "tpuq.dev/set-reset";
 /// On a set's child that takes over a request which is there already: that request's `createTime`. It never makes one.
 pub const TAKES_OVER_ANNOTATION: &str = "tpuq.dev/takes-over";
 

@@ -48,6 +48,7 @@ pub enum Reason {
     NodeMissing,
     NodeUnhealthy,
     NotActive,
+    Rebooting,
     // It has ended.
     Succeeded,
     RunFailed,
@@ -83,6 +84,7 @@ pub enum Reason {
     // Only in the Events of a QueuedResource.
     Adopted,
     Blocked,
+    Maintenance,
     NotSynced,
     Pending,
     Reset,
@@ -162,7 +164,7 @@ impl Reason {
 
     /// Whether Google runs the request, and only its nodes keep it from being Ready.
     pub fn is_about_nodes(&self) -> bool {
-        matches!(self, Self::WaitingForNodes | Self::NodeMissing | Self::NodeUnhealthy)
+        matches!(self, Self::WaitingForNodes | Self::NodeMissing | Self::NodeUnhealthy | Self::Rebooting)
     }
 }
 

@@ -32,6 +32,8 @@ use super::{
     status = "Status",
     shortname = "qr",
     category = "tpuq",
+    selectable = ".status.phase",
+    selectable = ".spec.zone",
     printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
     printcolumn(name = "Accelerator", type_ = "string", json_path = ".status.acceleratorType"),
     printcolumn(name = "Zone", type_ = "string", json_path = ".spec.zone"),

@@ -31,6 +31,8 @@ use super::{
     status = "SetStatus",
     shortname = "qrset",
     category = "tpuq",
+    selectable = ".status.phase",
+    selectable = ".spec.template.spec.zone",
     scale(
         spec_replicas_path = ".spec.replicas",
         status_replicas_path = ".status.replicas",
@@ -42,6 +44,13 @@ use super::{
     printcolumn(name = "Requeues", type_ = "integer", json_path = ".status.requeues"),
     printcolumn(name = "Succeeded", type_ = "integer", json_path = ".status.succeeded"),
     printcolumn(name = "Failed", type_ = "integer", json_path = ".status.failed"),
+    printcolumn(name = "Up-to-date", type_ = "integer", json_path = ".status.updatedReplicas"),
+    printcolumn(name = "Fallbacks", type_ = "integer", json_path = ".status.fallbackReplicas"),
+    printcolumn(
+        name = "Published",
+        type_ = "string",
+        json_path = ".status.conditions[?(@.type==\"Published\")].status"
+    ),
     printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
     printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
 )]

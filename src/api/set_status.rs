@@ -48,6 +48,8 @@ pub struct SetStatus {
     pub selector: Option<String>,
     /// The last number used in the name of a QueuedResource.
     pub last_serial: Option<i64>,
+    /// A digest of the annotation tpuq.dev/reset as the operator first saw it, or "none". That value reboots nothing.
+    pub initial_reset: Option<String>,
     /// Present until a new set has searched all of its zones for the requests of an earlier set of its name.
     pub rebuild: Option<RebuildStatus>,
     /// The entries of spec.adopt that have been given to a replica.

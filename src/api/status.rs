@@ -75,6 +75,9 @@ pub struct Status {
     /// Digests of the last 64 values of the annotation tpuq.dev/reset, none of which reboots again.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub seen_resets: Vec<String>,
+    /// When a reboot was requested that is not known to be over.
+    #[schemars(with = "Option<String>")]
+    pub reset_time: Option<Timestamp>,
     #[serde(skip)]
     pub unreadable: Option<Box<Unreadable>>,
 }

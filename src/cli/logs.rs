@@ -1,18 +1,17 @@
 //! `tpuq logs`: the end of a run's output. It only reads.
 
-use std::str::FromStr;
-
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
 
-use super::{Exit, google::Google, namespace, output};
+use super::{
+    Exit,
+    cluster::{ClusterFlags, Connection, ObjectName, current_child, replicas},
+    google::Google,
+    output,
+};
 use crate::{
     api::{resource::QueuedResource, set::QueuedResourceSet, status::OutcomeReason},
     cloud::{Location, client::Client, http::Http},
-    kube::{
-        client::{Kind, KubeClient},
-        error::KubeError,
-    },
 };
 
 #[derive(Args)]
@@ -29,9 +28,8 @@ pub struct Logs {
     /// The worker of that slice
     #[arg(long, default_value_t = 0, value_name = "N")]
     worker: u16,
-    /// The object's namespace [default: that of the kubeconfig's context]
-    #[arg(long, short, value_parser = namespace)]
-    namespace: Option<String>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
     /// Call Google as this service account
     #[arg(long, env = "TPUQ_IMPERSONATE", value_name = "EMAIL")]
     impersonate: Option<String>,
@@ -39,48 +37,21 @@ pub struct Logs {
     google: Google,
 }
 
-#[derive(Clone)]
-enum ObjectName {
-    Resource(String),
-    Set(String),
-}
-
-impl FromStr for ObjectName {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let fix = "write qrset/NAME or qr/NAME";
-        let (kind, name) = text.split_once('/').ok_or(fix)?;
-        if name.is_empty() || !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.')) {
-            return Err(fix);
-        }
-        // kubectl takes these spellings, and prints the longest.
-        match kind.to_lowercase().trim_end_matches(".tpuq.dev").trim_end_matches('s') {
-            "qr" | "queuedresource" => Ok(Self::Resource(name.into())),
-            "qrset" | "queuedresourceset" => Ok(Self::Set(name.into())),
-            _ => Err(fix),
-        }
-    }
-}
-
 impl Logs {
     pub async fn run(self) -> Result<Exit> {
-        if self.replica.is_some() && matches!(self.object, ObjectName::Resource(_)) {
-            return Ok(output::fail(
-                &anyhow!("--replica is for a set; write qrset/NAME, or leave it out"),
-                Exit::BadInput,
-            ));
+        if let Err(error) = self.cluster.check(&self.object, self.replica) {
+            return Ok(output::fail(&error, Exit::BadInput));
         }
-        let kube = KubeClient::connect().await?;
+        let cluster = self.cluster.connect().await?;
         let names = match &self.object {
             ObjectName::Resource(name) => vec![name.clone()],
-            ObjectName::Set(name) => self.current_children(&self.get(&kube, name).await?)?,
+            ObjectName::Set(name) => self.current_children(&cluster.get(name).await?)?,
         };
         let mut cloud = None;
         let mut exit = Exit::Done;
         let mut printed = false;
         for name in &names {
-            match self.tail(&kube, &mut cloud, name).await {
+            match self.tail(&cluster, &mut cloud, name).await {
                 Ok(Tail::Known(tail)) => {
                     let heading = if names.len() > 1 { format!("==> {name} <==\n") } else { String::new() };
                     output::print(&format!("{heading}{}\n", tail.trim_end_matches('\n')))?;
@@ -93,38 +64,24 @@ impl Logs {
         Ok(if printed { exit } else { Exit::Failed })
     }
 
-    async fn get<K: Kind>(&self, kube: &KubeClient, name: &str) -> Result<K> {
-        let namespace = self.namespace.as_deref().unwrap_or(kube.client.default_namespace());
-        let kind = K::kind(&());
-        match kube.get(namespace, name).await {
-            Err(KubeError::NotFound) => {
-                bail!("there is no {kind} {name} in the namespace {namespace}; see --namespace")
-            }
-            result => result.with_context(|| format!("cannot read the {kind} {name}")),
-        }
-    }
-
     fn current_children(&self, set: &QueuedResourceSet) -> Result<Vec<String>> {
-        let slots = set.status.as_ref().map(|status| status.slots.as_slice()).unwrap_or_default();
-        let Some(number) = self.replica else {
-            let with_output = slots.iter().filter(|slot| {
-                let has_failed = slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::RunFailed);
-                slot.node.is_some() || slot.winner.is_some() || (slot.stop.is_some() && has_failed)
-            });
-            let names: Vec<_> = with_output.filter_map(|slot| slot.current.clone()).collect();
-            if names.is_empty() {
-                bail!("no replica is running or has failed, and output is kept only of those");
-            }
-            return Ok(names);
-        };
-        let slot = slots.iter().find(|slot| slot.replica == i32::from(number));
-        let slot = slot.with_context(|| format!("there is no replica {number}; the set has {}", slots.len()))?;
-        Ok(vec![slot.current.clone().with_context(|| format!("replica {number} has no request, and so no output"))?])
+        if let Some(number) = self.replica {
+            return Ok(vec![current_child(set, number)?]);
+        }
+        let with_output = replicas(set).iter().filter(|slot| {
+            let has_failed = slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::RunFailed);
+            slot.node.is_some() || slot.winner.is_some() || (slot.stop.is_some() && has_failed)
+        });
+        let names: Vec<_> = with_output.filter_map(|slot| slot.current.clone()).collect();
+        if names.is_empty() {
+            bail!("no replica is running or has failed, and output is kept only of those");
+        }
+        Ok(names)
     }
 
     /// Google is connected to only if it is needed, so that the output of a failed run needs no credentials.
-    async fn tail(&self, kube: &KubeClient, cloud: &mut Option<Client<Http>>, name: &str) -> Result<Tail> {
-        let object: QueuedResource = self.get(kube, name).await?;
+    async fn tail(&self, cluster: &Connection, cloud: &mut Option<Client<Http>>, name: &str) -> Result<Tail> {
+        let object: QueuedResource = cluster.get(name).await?;
         let status = object.status.unwrap_or_default();
         if object.spec.run.is_none() {
             return Ok(Tail::None("it has no spec.run, and tpuq knows the output only of that".into()));

@@ -1,13 +1,19 @@
 //! The command line. Logs go to stderr, and results to stdout.
 
+mod cluster;
 mod doctor;
 mod google;
 mod import;
 mod logging;
 mod logs;
+mod mirror;
 mod orphans;
 mod output;
 mod run;
+mod screen;
+mod ssh;
+mod status;
+mod wait;
 
 use std::{net::SocketAddr, path::PathBuf, process::ExitCode};
 
@@ -26,6 +32,7 @@ use crate::{
 #[command(
     version,
     after_help = "Examples:
+  tpuq status -A
   tpuq doctor --project ml-research --zone us-east5-b
   tpuq import cloud --project ml-research | kubectl apply -f -
 
@@ -33,7 +40,9 @@ Exit codes:
   0  done
   1  it could not be done, for example because Google or the cluster refused
   2  the command line, or what is to be imported, is wrong
-  3  orphans found some, or doctor found a fault"
+  3  orphans found some, or doctor found a fault
+  4  what wait waits for can no longer come
+  5  wait timed out"
 )]
 struct Cli {
     #[command(subcommand)]
@@ -42,6 +51,19 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    /// Show chips, waits, quotas, sets and what needs attention; or each replica of one set
+    #[command(after_help = "Examples:\n  tpuq status -A --watch\n  tpuq status qrset/sweep")]
+    Status(Box<status::ShowStatus>),
+    /// Wait until an object is ready or has succeeded. Ends at once, with the code 4, when that can no longer come
+    #[command(
+        after_help = "Examples:\n  tpuq wait qr/trainer && notify-send ready\n  tpuq wait qrset/sweep --timeout 2d"
+    )]
+    Wait(Box<wait::WaitFor>),
+    /// Run gcloud's SSH on an object's TPU
+    #[command(
+        after_help = "Examples:\n  tpuq ssh qr/trainer\n  tpuq ssh qrset/sweep --replica 3 -- --worker all --command uptime"
+    )]
+    Ssh(Box<ssh::Ssh>),
     /// Run the operator
     #[command(after_help = "Example:\n  tpuq run --installation-id research-prod --project ml-research")]
     Run(Box<run::RunArgs>),
@@ -88,6 +110,8 @@ enum Exit {
     /// As for clap's errors.
     BadInput = 2,
     Findings = 3,
+    GoalLost = 4,
+    TimedOut = 5,
 }
 
 #[derive(Args)]
@@ -118,6 +142,9 @@ pub fn main() -> ExitCode {
 
 async fn execute(command: Command) -> anyhow::Result<Exit> {
     match command {
+        Command::Status(args) => return args.run().await,
+        Command::Wait(args) => return args.run().await,
+        Command::Ssh(args) => return args.run().await,
         Command::Run(args) => args.run().await?,
         Command::Crds => output::print(&output::yaml_documents(&api::crd::all())?)?,
         Command::Emulator(args) => return args.run().await,

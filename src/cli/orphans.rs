@@ -20,7 +20,6 @@ use crate::{
         names::{Installation, Project},
         resource::{Management, QueuedResource},
         status::Phase,
-        time::DurationSpec,
     },
     cloud::wire::{RemoteResource, RequestState},
     kube::{
@@ -226,7 +225,7 @@ fn table(rows: &[OrphanRow]) -> String {
     let unknown = || "?".to_owned();
     let cells = rows.iter().map(|row| {
         let chips = row.chips.map_or_else(unknown, |chips| chips.to_string());
-        let age = row.age_seconds.and_then(age).map_or_else(unknown, |age| age.to_string());
+        let age = row.age_seconds.map(jiff::SignedDuration::from_secs).map_or_else(unknown, output::age);
         [row.zone, row.id, row.state, row.mark, row.accelerator.unwrap_or("?"), &chips, &age].map(String::from)
     });
     let header = ["ZONE", "ID", "STATE", "MARK", "ACCELERATOR", "CHIPS", "AGE"].map(String::from);
@@ -239,14 +238,4 @@ fn table(rows: &[OrphanRow]) -> String {
         lines.push(format!("  delete:  {}\n", row.delete));
     }
     lines.join("\n")
-}
-
-/// In its two largest units.
-fn age(seconds: i64) -> Option<DurationSpec> {
-    let unit = match seconds {
-        86_400.. => 3600,
-        3600.. => 60,
-        _ => 1,
-    };
-    DurationSpec::tidy(jiff::SignedDuration::from_secs(seconds / unit * unit))
 }

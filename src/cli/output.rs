@@ -1,4 +1,4 @@
-//! Files in, text out. All text goes through [`print`] or [`note`], which escape control characters.
+//! Files in, text out. Control characters are escaped in all text that is not tpuq's own.
 
 use std::{
     fmt::Display,
@@ -7,6 +7,8 @@ use std::{
 };
 
 use anyhow::Context;
+use comfy_table::{Table, presets::NOTHING};
+use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Exit;
@@ -14,10 +16,15 @@ use crate::text::error_chain;
 
 /// Writes a result to stdout. A reader that has seen enough, such as `head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
+    write_stdout(&escape_controls(text)).map(drop)
+}
+
+/// For text whose only control characters are tpuq's own. Returns whether anyone still reads.
+pub fn write_stdout(text: &str) -> anyhow::Result<bool> {
     let mut stdout = io::stdout().lock();
-    match stdout.write_all(escape_controls(text).as_bytes()).and_then(|()| stdout.flush()) {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to stdout"),
+    match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        result => result.map(|()| true).context("cannot write to stdout"),
     }
 }
 
@@ -40,20 +47,42 @@ fn escape_controls(text: &str) -> String {
     escaped
 }
 
+/// For a cell or a status line, which text must not break out of.
+pub fn one_line(text: &str) -> String {
+    escape_controls(&text.replace(['\n', '\t'], " "))
+}
+
 pub(super) fn fail(error: &anyhow::Error, exit: Exit) -> Exit {
     note(format_args!("error: {}", error_chain(error.as_ref())));
     exit
 }
 
 /// A table as kubectl prints one.
-pub fn columns<const N: usize>(rows: &[[String; N]]) -> String {
-    let widths: [usize; N] =
-        std::array::from_fn(|at| rows.iter().map(|row| row[at].len() + 3).max().unwrap_or_default());
-    let line = |row: &[String; N]| {
-        let cells: Vec<_> = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}")).collect();
-        cells.concat().trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+pub fn columns(rows: &[impl AsRef<[String]>]) -> String {
+    let mut table = Table::new();
+    table.load_style(NOTHING);
+    for row in rows {
+        table.add_row(row.as_ref().iter().map(|cell| one_line(cell)));
+    }
+    for column in table.column_iter_mut() {
+        column.set_padding((0, 3));
+    }
+    table.trim_fmt() + "\n"
+}
+
+/// A length of time in its two largest units, such as `3d4h`.
+pub fn age(age: SignedDuration) -> String {
+    let seconds = age.as_secs().max(0);
+    let (minutes, hours, days) = (seconds / 60, seconds / 3600, seconds / 86_400);
+    if days > 0 {
+        format!("{days}d{}h", hours % 24)
+    } else if hours > 0 {
+        format!("{hours}h{}m", minutes % 60)
+    } else if minutes > 0 {
+        format!("{minutes}m{}s", seconds % 60)
+    } else {
+        format!("{seconds}s")
+    }
 }
 
 pub fn yaml_documents(documents: &[impl Serialize]) -> anyhow::Result<String> {

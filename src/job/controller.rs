@@ -101,7 +101,9 @@ impl<'a> JobContext<'a> {
 
     async fn reconcile(&self, name: &JobName) -> Result<Option<Timestamp>, KubeError> {
         let mut memory = self.memories.lock().remove(name).unwrap_or_default();
+        let began = std::time::Instant::now();
         let result = shell::reconcile(self, name, &mut memory).await;
+        self.metrics.record_reconcile("Job", began);
         if !memory.is_empty() {
             self.memories.lock().insert(name.clone(), memory);
         }

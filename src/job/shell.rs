@@ -88,6 +88,10 @@ pub async fn reconcile(
                 None => result = Err(error),
             },
         }
+        if done == MOST_ACTIONS {
+            // An eviction wakes nothing, so the rest would otherwise wait for some other change.
+            requeue_at = Some(environment.now());
+        }
         if done == MOST_ACTIONS || result.is_err() {
             break;
         }

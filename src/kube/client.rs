@@ -8,6 +8,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Resource, ResourceExt,
     api::{Patch, PatchParams},
+    config::KubeConfigOptions,
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
@@ -61,7 +62,17 @@ impl KubeClient {
     pub async fn connect() -> anyhow::Result<Self> {
         let fix =
             "cannot load a cluster's configuration; set KUBECONFIG or run in a Pod, and check any proxy variables";
-        let mut config = kube::Config::infer().await.context(fix)?;
+        Self::with_loaded(kube::Config::infer().await.context(fix)?)
+    }
+
+    /// With this context of the kubeconfig, in place of its current one.
+    pub async fn connect_to(context: &str) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions { context: Some(context.into()), ..KubeConfigOptions::default() };
+        let config = kube::Config::from_kubeconfig(&options).await;
+        Self::with_loaded(config.with_context(|| format!("cannot use {context:?}; see `kubectl config get-contexts`"))?)
+    }
+
+    fn with_loaded(mut config: kube::Config) -> anyhow::Result<Self> {
         // To kubectl and curl, a proxy without a scheme speaks HTTP.
         if let Some(proxy) = config.proxy_url.take_if(|proxy| proxy.scheme().is_none()) {
             config.proxy_url = Some(format!("http://{proxy}").parse()?);

@@ -1,7 +1,7 @@
 //! Runs a reconciler on kube-runtime, and adds what that lacks: memory and back-off for each object, a view that
 //! includes our own writes, fairness among tenants, and a panic that ends one reconcile and not the process.
 
-use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc};
+use std::{collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Instant};
 
 use futures::{FutureExt, StreamExt};
 use jiff::Timestamp;
@@ -78,7 +78,9 @@ impl<R: Reconciler> Runner<R> {
         let has_slot = self.limiter.lock().try_acquire(&key, &R::group(&object));
         let mut result = Ok(None);
         if has_slot {
+            let began = Instant::now();
             result = Box::pin(self.reconcile_with_state(&key)).await;
+            self.metrics.record_reconcile(&R::Object::kind(&()), began);
             self.release_slot(&key);
         }
         // If it was deleted meanwhile, what this reconcile has registered would stay for ever.

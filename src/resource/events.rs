@@ -6,7 +6,7 @@ use crate::api::{
     reason::Reason,
     resource::Management,
     run::RunState,
-    status::{Outcome, Phase, Status},
+    status::{NodeStatus, Outcome, Phase, Status},
 };
 
 pub fn for_change(old: &Status, new: &Status) -> Vec<Event> {
@@ -17,6 +17,7 @@ pub fn for_change(old: &Status, new: &Status) -> Vec<Event> {
     }
     events.extend(for_phase(old, new));
     events.extend(for_run(old, new));
+    events.extend(for_maintenance(old, new));
     if let Some(synced) = new.conditions.get(SYNCED)
         && !synced.is_true()
         && !old.conditions.is_false(SYNCED)
@@ -37,7 +38,13 @@ fn for_phase(old: &Status, new: &Status) -> Option<Event> {
         }
         return Some(Event::warning(condition.reason.clone(), &condition.message));
     }
-    if old.phase == new.phase || phase == Phase::Pending {
+    // A reboot has its own Event. So has an adoption, whose TPU is not being set up but only looked at.
+    let is_first_look =
+        new.management.is_some() && condition.reason == Reason::WaitingForNodes && old.phase != Some(Phase::Queued);
+    if phase == Phase::Pending || condition.reason == Reason::Rebooting || is_first_look {
+        return None;
+    }
+    if old.phase == new.phase && old.conditions.reason() != Some(&Reason::Rebooting) {
         return None;
     }
     let summary = new.outcome.as_ref().filter(|_| phase != Phase::Deleting).map_or(phase.summary(), Outcome::summary);
@@ -59,4 +66,16 @@ fn for_run(old: &Status, new: &Status) -> Option<Event> {
         RunState::Unknown => Some(Event::warning(Reason::RunUnknown, run.message.as_ref()?)),
         RunState::Starting | RunState::Succeeded | RunState::Failed => None,
     }
+}
+
+/// One Event, however many slices the announcement covers.
+fn for_maintenance(old: &Status, new: &Status) -> Option<Event> {
+    let is_known = |node: &NodeStatus| {
+        old.nodes.iter().any(|old| old.name == node.name && old.upcoming_maintenance == node.upcoming_maintenance)
+    };
+    let node = new.nodes.iter().find(|node| node.upcoming_maintenance.is_some() && !is_known(node))?;
+    let notice = node.upcoming_maintenance.as_ref()?;
+    let start = notice.window_start_time.as_deref().unwrap_or("a time that it does not name");
+    let text = format!("Google has announced maintenance of the node {}, from {start}. Save a checkpoint.", node.name);
+    Some(Event::warning(Reason::Maintenance, text))
 }

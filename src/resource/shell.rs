@@ -215,7 +215,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         }
         if let Some(intent) = status.claim()
             && old_status.claim().is_none()
-            && !self.environment.with_admission(|admission| admission.claims.try_take(&self.key, intent))
+            && !self.environment.with_admission(|it| it.try_claim(&self.key, intent, status.name.is_some()))
         {
             return Err(KubeError::Conflict);
         }

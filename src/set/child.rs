@@ -11,8 +11,9 @@ use kube::{Resource, ResourceExt};
 
 use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL};
 use crate::api::{
+    RESET_ANNOTATION, SET_RESET_ANNOTATION,
     conditions::{READY, SYNCED},
-    is_deleting,
+    digest, is_deleting,
     names::CloudId,
     reason::Reason,
     request::Tier,
@@ -120,6 +121,8 @@ pub struct Child {
     pub takes_over: Option<Timestamp>,
     /// Whether `keepOnFailure` may be holding its TPU.
     pub keeps_its_tpu: bool,
+    /// The [`reset_digest`] that it was last given.
+    pub reset: Option<String>,
     pub status: Status,
 }
 
@@ -128,6 +131,11 @@ pub fn set_name(object: &QueuedResource) -> Option<&String> {
     let is_a_set = |kind: &str| kind == QueuedResourceSet::kind(&());
     let parent = object.owner_references().iter().find(|it| it.controller == Some(true) && is_a_set(&it.kind));
     parent.map(|owner| &owner.name).or(object.labels().get(SET_LABEL))
+}
+
+/// The set's request for a reboot, as its children get it.
+pub fn reset_digest(set: &QueuedResourceSet) -> Option<String> {
+    Some(digest(set.annotations().get(RESET_ANNOTATION)?, 12))
 }
 
 impl Child {
@@ -151,6 +159,7 @@ impl Child {
             adopts: object.spec.queued_resource_id.clone().filter(|_| object.spec.management() != Management::Create),
             takes_over: object.takes_over(),
             keeps_its_tpu: object.may_keep_its_tpu(),
+            reset: object.annotations().get(SET_RESET_ANNOTATION).cloned(),
             status: object.status.clone().unwrap_or_default(),
         })
     }

@@ -21,8 +21,8 @@ use super::{
 use crate::{
     admission::{Admission, SharedAdmission},
     api::{
-        block_owner_deletion, key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet,
-        set_status::SetPhase,
+        SET_RESET_ANNOTATION, block_owner_deletion, key::ObjectKey, publish::PublishResult, resource::QueuedResource,
+        set::QueuedResourceSet, set_status::SetPhase,
     },
     kube::{
         cache::{Cache, Observer},
@@ -91,6 +91,12 @@ impl SetContext {
         let mut owners = stored.owner_references().to_vec();
         owners.extend(set.controller_owner_ref(&()).map(block_owner_deletion));
         let patch = json!({"metadata": {"resourceVersion": stored.resource_version(), "ownerReferences": owners}});
+        let api = self.child_api(set);
+        self.kube.write(async || api.patch(&child.name, &patch_params(), &Patch::Merge(&patch)).await).await.map(drop)
+    }
+
+    async fn reset(&self, set: &QueuedResourceSet, child: &Child, value: &str) -> Result<(), KubeError> {
+        let patch = json!({"metadata": {"uid": child.uid, "annotations": {SET_RESET_ANNOTATION: value}}});
         let api = self.child_api(set);
         self.kube.write(async || api.patch(&child.name, &patch_params(), &Patch::Merge(&patch)).await).await.map(drop)
     }
@@ -168,6 +174,7 @@ impl SetEnvironment for SetContext {
         match action {
             ChildAction::Create(child) => self.create(set, child.to_object(set)).await,
             ChildAction::Adopt(child) => self.adopt(set, child).await,
+            ChildAction::Reset(child, value) => self.reset(set, child, value).await,
             ChildAction::Delete(child) => self.delete(set, child).await,
         }
     }

@@ -29,6 +29,7 @@ pub struct SetMemory {
 enum Verb {
     Create,
     Adopt,
+    Reset,
     Delete,
 }
 
@@ -36,6 +37,7 @@ fn identify(action: &ChildAction) -> (Verb, Serial) {
     match action {
         ChildAction::Create(child) => (Verb::Create, child.serial),
         ChildAction::Adopt(child) => (Verb::Adopt, child.serial),
+        ChildAction::Reset(child, _) => (Verb::Reset, child.serial),
         ChildAction::Delete(child) => (Verb::Delete, child.serial),
     }
 }

@@ -8,10 +8,10 @@ use serde_json::json;
 
 use super::{
     ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL,
-    child::{Origin, Serial, child_name},
+    child::{Origin, Serial, child_name, reset_digest},
 };
 use crate::api::{
-    FINALIZER, REPLICA_LABEL, TAKES_OVER_ANNOTATION, block_owner_deletion, digest,
+    FINALIZER, REPLICA_LABEL, SET_RESET_ANNOTATION, TAKES_OVER_ANNOTATION, block_owner_deletion, digest,
     names::{CloudId, Zone},
     node::Node,
     request::{ProvisioningModel, Tier, TierFields},
@@ -138,6 +138,10 @@ impl NewChild {
         child.labels_mut().insert(REPLICA_LABEL.into(), self.replica.to_string());
         child.annotations_mut().insert(REVISION_ANNOTATION.into(), self.revision.clone());
         child.annotations_mut().insert(ORIGIN_ANNOTATION.into(), self.variant.origin.as_str().into());
+        // A value that is there before the TPU reboots nothing, and one that came later would.
+        if let Some(value) = reset_digest(set) {
+            child.annotations_mut().insert(SET_RESET_ANNOTATION.into(), value);
+        }
         child.annotations_mut().remove(TAKES_OVER_ANNOTATION);
         if let Some(create_time) = self.takes_over {
             child.annotations_mut().insert(TAKES_OVER_ANNOTATION.into(), create_time.to_string());

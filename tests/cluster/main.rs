@@ -8,6 +8,8 @@ mod chart;
 mod cloud_errors;
 mod commands;
 mod credentials;
+mod daily;
+mod dashboard;
 mod deletion;
 mod docs;
 mod doctor;

@@ -5,7 +5,12 @@
 
 use serde_json::{Value, json};
 
-use crate::{rig::*, sets::name};
+use crate::{
+    jobs::{TEMPLATE, template},
+    quotas::Quota,
+    rig::*,
+    sets::name,
+};
 
 /// It is part of every cloud ID.
 const NAMESPACE: &str = "stored";
@@ -14,6 +19,7 @@ fn zones() -> Value {
     json!({"zones": {
         "pending": {"quotaChips": 1}, "blocked": {"quotaChips": 0}, "queued": {"capacityChips": 0},
         "provisioning": {"holdProvisioning": true}, "nocapacity": {"capacityChips": 0, "whenFull": "fail"},
+        "nospot": {"spotCapacityChips": 0},
     }})
 }
 
@@ -65,12 +71,50 @@ fn populate(rig: &Rig) {
         rig.until(SET, &phase.to_lowercase(), phase, |it| it["status"]["phase"] == phase);
     }
     rig.until_phase("waiting-0-2", "Provisioning");
-    rig.cloud.await_polls(100);
+}
+
+/// Runs, quotas, templates, and what a set remembers of adoptions and fallbacks.
+fn populate_with_work(rig: &Rig) -> Quota {
+    let until_set = |name: &str, phase: &str| rig.until(SET, name, phase, |it| it["status"]["phase"] == phase);
+    let run = json!({"script": "train", "env": [{"name": "LR", "value": "1"}]});
+    let end_run = |name: &str, exit_code: u8, phase: &str| {
+        rig.cloud.plan_run(cloud_id(&rig.until_phase(name, "Ready")), json!({"seconds": 0, "exitCode": exit_code}));
+        rig.until_phase(name, phase);
+    };
+    rig.reach("Ready", "running", json!({"run": run}));
+    rig.apply(&qr("kept", json!({"run": {"script": "train", "keepOnFailure": "9999d"}})));
+    end_run("kept", 3, "RunFailed");
+    let parameters = json!([{"LR": "2"}, {"LR": "3"}]);
+    rig.apply(&set("sweep", json!({"parameters": parameters, "parallelism": 2, "template": {"run": run}})));
+    end_run("sweep-0-1", 0, "Succeeded");
+    end_run("sweep-1-2", 1, "RunFailed");
+    until_set("sweep", "Degraded");
+
+    let wait = json!({"timeout": "0.5s", "onTimeout": "FallBackToOnDemand", "returnAfter": "1s"});
+    rig.apply(&set(
+        "returning",
+        json!({"wait": wait, "updateStrategy": {"type": "Surge"}, "template": {"zone": "nospot"}}),
+    ));
+    rig.until_phase("returning-0-3", "Queued");
+    rig.cloud.create("inherited", json!({}));
+    let created = rig.cloud.until_state("inherited", "ACTIVE")["createTime"].take();
+    let created = time(&created).to_string();
+    rig.apply(&set("heir", json!({"adopt": [{"zone": ZONE, "queuedResourceId": "inherited", "createTime": created}]})));
+    until_set("heir", "Ready");
+    rig.apply(&template(json!({"priority": 1})));
+
+    let quota = rig.quota(16, json!({"zones": ["capped"], "families": ["v6e"], "tiers": ["Spot"]}));
+    rig.reach("Ready", "admitted", json!({"zone": "capped"}));
+    rig.apply(&qr("in-line", json!({"zone": "capped", "priority": 5})));
+    quota.until(16, 1);
+    quota
 }
 
 fn record(rig: &mut Rig, release: &str) {
     rig.start(&["--allow-adoption"]);
     populate(rig);
+    let quota = populate_with_work(rig);
+    rig.cloud.await_polls(100);
     rig.kill();
     let creates = rig.cloud.changes("create");
     let made = |request: &Value| {
@@ -78,7 +122,7 @@ fn record(rig: &mut Rig, release: &str) {
         json!({"version": it["version"], "zone": it["zone"], "id": it["id"], "body": it["body"], "state": request["state"]})
     })
     };
-    let mut objects = [rig.list(SET), rig.list(QR)].concat();
+    let mut objects = [vec![quota.get()], rig.list(TEMPLATE), rig.list(SET), rig.list(QR)].concat();
     for object in &mut objects {
         json_patch::merge(object, &json!({"metadata": {"managedFields": null, "resourceVersion": null}}));
     }
@@ -89,23 +133,29 @@ fn record(rig: &mut Rig, release: &str) {
 }
 
 /// Puts both sides back as they were. Only what the two servers assign is new: UIDs and `createTime`.
-fn restore(rig: &Rig, lines: &[Value]) {
+fn restore(rig: &Rig, lines: &[Value]) -> Vec<Quota> {
+    let mut quotas = Vec::new();
     for request in lines.iter().filter_map(|line| line.get("request")) {
         let [version, zone, id] = ["version", "zone", "id"].map(|key| text(&request[key]));
         let path = format!("{version}/projects/{PROJECT}/locations/{zone}/queuedResources?queuedResourceId={id}");
         assert_eq!(rig.cloud.call("POST", &path, &request["body"]).0, 200);
         rig.cloud.until_state(id, text(&request["state"]));
     }
+    let lines = with_new_create_times(rig, lines);
     for stored in lines.iter().filter(|line| line.get("kind").is_some()) {
-        let (kind, mut object, mut status) = (text(&stored["kind"]), stored.clone(), stored["status"].clone());
+        let (kind, mut object, status) = (text(&stored["kind"]), stored.clone(), stored["status"].clone());
         let assigned = json!({"uid": null, "creationTimestamp": null, "deletionTimestamp": null, "deletionGracePeriodSeconds": null, "generation": null});
         json_patch::merge(&mut object, &json!({"metadata": assigned, "status": null}));
         if let Some(owner) = object["metadata"].get_mut("ownerReferences").map(|owners| &mut owners[0]) {
             owner["uid"] = rig.get(SET, text(&owner["name"])).unwrap()["metadata"]["uid"].clone();
         }
-        rig.apply(&object);
-        if let Some(request) = rig.cloud.request(cloud_id(stored)) {
-            status["createTime"] = request["createTime"].clone();
+        if kind == "ChipQuota" {
+            quotas.push(Quota::restore(&object, &status));
+            continue;
+        }
+        assert_eq!(rig.apply(&object)["spec"], stored["spec"], "the CRD has lost a field");
+        if kind == TEMPLATE {
+            continue;
         }
         let written = rig.patch(kind, &format!("{}/status", name(stored)), json!({"status": status}));
         assert_eq!(written["status"], status, "the CRD has lost a field");
@@ -116,10 +166,24 @@ fn restore(rig: &Rig, lines: &[Value]) {
             rig.cloud.set_node(cloud_id(stored), json!({"health": "TIMEOUT"}));
         }
     }
+    quotas
 }
 
-fn assert_taken_over(rig: &mut Rig, lines: &[Value]) {
-    restore(rig, lines);
+/// The lines, with each request's old `createTime` replaced wherever it stands.
+fn with_new_create_times(rig: &Rig, lines: &[Value]) -> Vec<Value> {
+    let mut all = json!(lines).to_string();
+    for stored in lines.iter().filter(|line| line["status"].get("createTime").is_some()) {
+        if let Some(request) = rig.cloud.request(cloud_id(stored)) {
+            all = all.replace(text(&stored["status"]["createTime"]), &time(&request["createTime"]).to_string());
+        }
+    }
+    serde_json::from_str(&all).unwrap()
+}
+
+/// Returns how many sets were rebuilt.
+fn assert_taken_over(rig: &mut Rig, lines: &[Value]) -> usize {
+    let _quotas = restore(rig, lines);
+    let lines = &with_new_create_times(rig, lines);
     let accepted = |rig: &Rig| rig.cloud.changes("").iter().filter(|it| it["status"] == 200).count();
     let summary = |rig: &Rig| -> Vec<Value> {
         let each = [rig.list(SET), rig.list(QR)].concat().into_iter();
@@ -161,26 +225,27 @@ fn assert_taken_over(rig: &mut Rig, lines: &[Value]) {
         rig.cloud.changes("delete").iter().all(|it| text(&it["id"]).starts_with("deleting-")),
         "refused ones count too"
     );
-    assert_sets_are_rebuilt(rig, lines);
+    let rebuilt = assert_sets_are_rebuilt(rig, lines);
     assert_eq!(accepted(rig), before.1);
+    rebuilt
 }
 
-/// From their manifests, with no child.
-fn assert_sets_are_rebuilt(rig: &mut Rig, lines: &[Value]) {
+/// From their manifests, with no child. Returns how many there were.
+fn assert_sets_are_rebuilt(rig: &mut Rig, lines: &[Value]) -> usize {
     let is_live = |it: &&Value| it["kind"] == SET && ["Ready", "Waiting"].contains(&text(&it["status"]["phase"]));
     let sets: Vec<_> = lines.iter().filter(is_live).collect();
-    assert!(!sets.is_empty());
     rig.lose_cluster();
     rig.start(&["--allow-adoption"]);
-    for stored in sets {
+    for stored in &sets {
         rig.apply(&json!({"apiVersion": stored["apiVersion"], "kind": SET, "metadata": {"name": name(stored)}, "spec": stored["spec"]}));
         let current =
             |set: &Value| items(&set["status"]["slots"]).iter().map(|slot| slot["current"].clone()).collect::<Vec<_>>();
         rig.until(SET, name(stored), "rebuilt", |it| {
             it["status"]["phase"] == stored["status"]["phase"] && current(it) == current(stored)
         });
+        rig.cloud.await_polls(5);
     }
-    rig.cloud.await_polls(20);
+    sets.len()
 }
 
 #[test]
@@ -189,18 +254,20 @@ fn what_each_release_stored_is_taken_over_with_no_cloud_change() {
     let fresh = || {
         let rig = Rig { operator: None, cloud: Cloud::start(), namespace: Namespace { name: NAMESPACE.into() } };
         rig.cloud.set(zones());
+        rig.cloud.set(json!({"reports": {"seconds": 86_400}}));
         rig
     };
     if let Ok(release) = std::env::var("TPUQ_TEST_RELEASE") {
         record(&mut fresh(), &release);
     }
     let files: Vec<_> = std::fs::read_dir(repository("tests/cluster/fixtures/stored")).unwrap().collect();
-    assert!(!files.is_empty());
+    let mut rebuilt = 0;
     for file in files {
         let content = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        assert_taken_over(
+        rebuilt += assert_taken_over(
             &mut fresh(),
             &content.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<_>>(),
         );
     }
+    assert!(rebuilt > 0);
 }

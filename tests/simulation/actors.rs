@@ -229,7 +229,14 @@ impl World {
 
     fn edit_set(&self) {
         let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
-        let patch = match self.up_to(14) {
+        let patch = match self.up_to(15) {
+            15 => {
+                self.log(|| "user: reset s".into());
+                let mut set = QueuedResourceSet::clone(&set);
+                set.annotations_mut().insert(RESET_ANNOTATION.into(), self.up_to(2).to_string());
+                self.store(set);
+                return;
+            }
             0 => {
                 self.log(|| "user: delete s".into());
                 return self.delete(&*set);

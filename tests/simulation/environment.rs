@@ -161,6 +161,11 @@ fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result
             stored.metadata.owner_references.get_or_insert_with(|| set.controller_owner_ref(&()).into_iter().collect());
             world.store(stored);
         }
+        ChildAction::Reset(child, value) => {
+            let mut stored = Arc::unwrap_or_clone(find(child)?);
+            stored.annotations_mut().insert(crate::api::SET_RESET_ANNOTATION.into(), value.clone());
+            world.store(stored);
+        }
         ChildAction::Delete(child) => {
             let stored = find(child)?;
             world.judge_child_deletion(&stored);

@@ -18,6 +18,7 @@ use super::{
 };
 use crate::{
     api::{
+        RESET_ANNOTATION, SET_RESET_ANNOTATION,
         conditions::Conditions,
         has_finalizer, is_deleting,
         resource::{Management, QueuedResource},
@@ -173,7 +174,7 @@ impl World {
             self.require(asked, || format!("no harm: nothing asked for the request of {name} to be deleted"));
             self.judge_keep(&object, &status);
         } else {
-            let value = object.annotations().get(crate::api::RESET_ANNOTATION);
+            let value = object.annotations().get(RESET_ANNOTATION).or(object.annotations().get(SET_RESET_ANNOTATION));
             self.require(value.is_some() && !deleting && !ended, || {
                 format!("no harm: nothing asked for {name} to reboot")
             });

@@ -37,3 +37,16 @@ spec:
   {{- $release := printf "namespace=%q, job=%q" .Release.Namespace (include "tpuq.name" .) }}
   {{- .Files.Get "files/alerts.yaml" | replace "job=\"tpuq\"" $release | nindent 2 }}
 {{- end }}
+{{- if (.Values.dashboard).enabled }}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ include "tpuq.name" . }}-dashboard
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "tpuq.labels" . | nindent 4 }}
+    {{- with .Values.dashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+data:
+  tpuq.json: {{ .Files.Get "files/dashboard.json" | toJson }}
+{{- end }}

@@ -164,6 +164,11 @@ impl Ledger {
         }
     }
 
+    /// A GET has found the object's request, which status does not show yet.
+    pub(super) fn record_found(&mut self, key: &ObjectKey) {
+        self.change_holds(key, Holds::Nothing, Holds::Perhaps);
+    }
+
     /// A GET has proved that the object has made no request, and that none can still appear.
     pub fn record_absent(&mut self, key: &ObjectKey) {
         self.change_holds(key, Holds::Perhaps, Holds::Nothing);

@@ -1,6 +1,6 @@
 //! The nodes of a request that Google runs, and whether they make it Ready.
 
-use super::{inputs::Inputs, stage::is_owner, status::set_phase};
+use super::{inputs::Inputs, reset, stage::is_owner, status::set_phase};
 use crate::{
     api::{
         RESET_ANNOTATION,
@@ -93,10 +93,15 @@ pub fn set_readiness(inputs: &Inputs, status: &mut Status, wanted: usize) {
     let count = status.nodes.len();
     let unusable = status.nodes.iter().find(|node| !is_usable(node));
     let (phase, reason, message) = if count > 0 && count >= wanted && unusable.is_none() {
+        if status.phase != Some(Phase::Ready) {
+            status.reset_time = None;
+        }
         (Phase::Ready, Reason::Ready, describe_ready(&status.nodes))
     } else if !status.has_been_ready() {
         let message = "The request is ACTIVE, and tpuq waits for every node to be READY and healthy.";
         (Phase::Provisioning, Reason::WaitingForNodes, message.into())
+    } else if reset::reboot_deadline(inputs, status).is_some() {
+        (Phase::Unhealthy, Reason::Rebooting, "The VMs are rebooting, as requested.".into())
     } else if let Some(node) = unusable {
         (Phase::Unhealthy, Reason::NodeUnhealthy, describe_unusable(inputs, status, node))
     } else {

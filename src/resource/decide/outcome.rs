@@ -1,10 +1,12 @@
 //! Telling how a request ended from the little that Google says. Nothing here changes status.
 
 use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
 
 use super::inputs::Inputs;
 use crate::{
     api::{
+        SET_LABEL,
         conditions::SYNCED,
         status::{CloudState, OutcomeReason, Status},
         time::after,
@@ -43,7 +45,7 @@ pub fn from_state(inputs: &Inputs, status: &Status, remote: &RemoteResource) -> 
         RequestState::Deleting => Some(vanished(inputs, status)),
         RequestState::Suspending if !cause_is_known => None,
         RequestState::Suspending | RequestState::Suspended => {
-            Some(run_duration_over(inputs, status).unwrap_or_else(|| suspended(&remote.state)))
+            Some(run_duration_over(inputs, status).unwrap_or_else(|| suspended(inputs, &remote.state)))
         }
         _ => None,
     }
@@ -55,7 +57,7 @@ pub fn vanished(inputs: &Inputs, status: &Status) -> Verdict {
         return verdict;
     }
     match inputs.stored_state() {
-        Some(state) if is_suspending(state) && EndedBy::of(state) == Some(EndedBy::Google) => suspended(state),
+        Some(state) if is_suspending(state) && EndedBy::of(state) == Some(EndedBy::Google) => suspended(inputs, state),
         _ => Verdict::new(OutcomeReason::Released, "Someone else deleted the request, as jobs do when they end."),
     }
 }
@@ -98,10 +100,12 @@ pub fn was_seen_queued(inputs: &Inputs, status: &Status) -> bool {
     queued && status.active_time.is_none() && !status_may_be_old(inputs, status)
 }
 
-fn suspended(state: &CloudState) -> Verdict {
+fn suspended(inputs: &Inputs, state: &CloudState) -> Verdict {
     if EndedBy::of(state) == Some(EndedBy::User) {
         let message = "Someone else deleted the request or its nodes, as jobs do when they end.";
         Verdict::new(OutcomeReason::Released, message)
+    } else if inputs.object.labels().contains_key(SET_LABEL) {
+        Verdict::new(OutcomeReason::Preempted, "Google took the TPU back.")
     } else {
         Verdict::new(OutcomeReason::Preempted, "Google took the TPU back. Only a QueuedResourceSet asks again.")
     }

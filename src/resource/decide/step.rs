@@ -4,7 +4,7 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use jiff::Timestamp;
 
-use super::{inputs::Inputs, stage::is_owner};
+use super::{inputs::Inputs, reset, stage::is_owner};
 use crate::{
     admission::rate_limiter::PacedCall,
     api::{
@@ -81,7 +81,7 @@ pub enum Next {
 pub struct Requeue {
     /// When to call Google again.
     pub retry_at: Option<Timestamp>,
-    /// When a limit in the spec runs out, or a run needs attention.
+    /// When a limit in the spec runs out, or a run or a reboot needs attention.
     pub deadline: Option<Timestamp>,
     /// Whether the zone's poller should wake the object.
     pub watch_zone: bool,
@@ -121,10 +121,11 @@ impl Step {
 
 fn watching(inputs: &Inputs, status: &Status) -> Requeue {
     let can_still_end = !status.has_ended() && !is_deleting(inputs.object);
+    let limit = inputs.deadline(status).filter(|deadline| *deadline > inputs.now);
     let follows_a_request = status.name.is_some() && (is_owner(inputs.object, status) || status.state.is_some());
     Requeue {
         retry_at: None,
-        deadline: inputs.deadline(status).filter(|deadline| can_still_end && *deadline > inputs.now),
+        deadline: earliest([limit, reset::reboot_deadline(inputs, status)]).filter(|_| can_still_end),
         watch_zone: follows_a_request,
     }
 }

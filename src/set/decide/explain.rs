@@ -121,13 +121,19 @@ fn child_and_cause(child: &Child) -> String {
 pub fn remarks(inputs: &SetInputs, adoptions: &Adoptions, replicas: &Replicas) -> Vec<String> {
     let mut remarks = Vec::new();
     remarks.extend(replicas.values().find_map(|replica| renewal(inputs, replica)));
-    if let Some((_, entry)) = adoptions.unassigned(inputs).first() {
-        remarks.push(format!("No replica is free to adopt {}; raise replicas.", entry.queued_resource_id));
-    }
+    remarks.extend(unassigned_adoption(inputs, adoptions));
     if let Some((zone, obstacle)) = inputs.rebuild.unreadable_zones().next() {
         remarks.push(format!("The zone {zone} cannot be read, and is not used: {}", obstacle.message));
     }
     remarks
+}
+
+pub fn unassigned_adoption(inputs: &SetInputs, adoptions: &Adoptions) -> Option<String> {
+    let id =
+        &adoptions.unassigned(inputs).first().filter(|_| !inputs.rebuild.forbids_all_requests())?.1.queued_resource_id;
+    Some(format!(
+        "No replica is free to adopt {id}. If that request still exists, raise replicas; if not, remove its entry."
+    ))
 }
 
 fn renewal(inputs: &SetInputs, replica: &Replica) -> Option<String> {

@@ -15,6 +15,7 @@ mod rebuild;
 mod renewal;
 mod replica;
 mod requeue;
+mod reset;
 mod scale;
 mod serving;
 mod stop;
@@ -85,6 +86,8 @@ pub struct SetDecision {
 pub enum ChildAction {
     Create(NewChild),
     Adopt(Arc<Child>),
+    /// Gives it this value of `tpuq.dev/set-reset`.
+    Reset(Arc<Child>, String),
     Delete(Arc<Child>),
 }
 
@@ -142,7 +145,7 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
     // A child of an earlier set of this name may still be there, and its name with it.
     let last_serial = view.children.iter().map(|child| child.serial).max().max(last_recorded);
     let mut effects = Effects::new(last_serial, status.requeues.unwrap_or_default());
-    effects.lowest_serial = inputs.rebuild.lowest_safe_serial(inputs.now);
+    effects.lowest_serial = inputs.rebuild.lowest_safe_serial(inputs.set, inputs.now);
     let ownerless = children.iter().filter(|child| child.owner.is_none() && !child.deleting);
     let mut actions: Vec<_> = ownerless.cloned().map(ChildAction::Adopt).collect();
 
@@ -165,6 +168,7 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
         actions.extend(takeovers.map(ChildAction::Create));
         actions.extend(creations(inputs, &replicas));
         actions.extend(deletions(&replicas, &children));
+        actions.extend(reset::pass_on(inputs.set, &replicas, &mut status));
     }
 
     summary::summarize(inputs, &replicas, &adoptions, &children, &mut status, &mut effects);
@@ -191,7 +195,7 @@ fn advance_all(
     for replica in replicas.values_mut() {
         advance(inputs, replica, effects);
     }
-    if inputs.spec.is_suspended() || inputs.rebuild.is_searching {
+    if inputs.spec.is_suspended() || inputs.rebuild.is_searching || inputs.rebuild.is_blind() {
         return;
     }
     adoptions.assign(inputs, replicas, effects);

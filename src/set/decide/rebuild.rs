@@ -14,10 +14,13 @@ use kube::ResourceExt;
 use super::SetView;
 use crate::{
     admission::survey::{Obstacle, Survey, UnheldRequest},
-    api::{is_deleting, names::Zone, reason::Reason, set::QueuedResourceSet, set_status::RebuildStatus},
+    api::{
+        cloud_id::id_prefix, is_deleting, names::Zone, reason::Reason, set::QueuedResourceSet,
+        set_status::RebuildStatus,
+    },
     set::{
         IGNORE_LEFTOVERS_ANNOTATION,
-        child::{Child, Serial},
+        child::{Child, Serial, child_name},
         leftovers::Leftover,
         template::NewChild,
     },
@@ -25,6 +28,8 @@ use crate::{
 
 /// 2026-01-01, in Unix time.
 const SERIAL_EPOCH: i64 = 1_767_225_600;
+/// Above what most sets reach, and within what the next rebuild tries for a name that was cut.
+const SEARCHABLE_SERIAL: i64 = 5000;
 
 #[derive(Default)]
 pub struct Rebuild {
@@ -104,7 +109,7 @@ impl Rebuild {
         let Leftover { request, maker } = leftover;
         let zone = request.id.zone.to_string();
         match maker.as_ref().map(|maker| (maker, children.get(&(maker.replica, maker.serial)))) {
-            Some((_, Some(child))) if child.zone == zone => {}
+            Some((_, Some(child))) if child.zone == zone && child.adopts.is_none() => {}
             Some((maker, None)) => {
                 self.creations.push(maker.clone());
                 self.unfinished_zones.insert(zone.clone());
@@ -118,7 +123,7 @@ impl Rebuild {
                     }
                 }
             }
-            // No name proves it, or a child in another zone has that name.
+            // No name proves it, or the child of that name has another request.
             None | Some((_, Some(_))) => {
                 let is_ignored = set.annotations().get(IGNORE_LEFTOVERS_ANNOTATION).is_some_and(|it| it == "true");
                 if !request.is_dead && !is_ignored {
@@ -137,10 +142,10 @@ impl Rebuild {
         }
     }
 
-    /// Whether the child takes over a request in a zone that is not done.
+    /// Whether the child takes back a leftover in a zone that is not done.
     pub fn covers(&self, child: &Child) -> bool {
         let is_unsearched = self.searched.as_ref().is_some_and(|searched| !searched.contains(&child.zone));
-        is_unsearched && child.takes_over.is_some() && !child.deleting
+        is_unsearched && child.takes_over.is_some() && child.adopts.is_none() && !child.deleting
     }
 
     pub fn is_open(&self) -> bool {
@@ -152,9 +157,21 @@ impl Rebuild {
         self.is_searching || self.is_blind || !self.unproven.is_empty()
     }
 
-    /// Why the replica may not ask in this zone.
+    /// Whether no zone can be read, so that any name may turn out to be a leftover's.
+    pub fn is_blind(&self) -> bool {
+        self.is_blind
+    }
+
+    /// Why the replica may not ask in this zone. One that will soon have its leftover back asks in none.
     pub fn obstacle(&self, replica: i32, zone: &str) -> Option<&Obstacle> {
-        self.unreadable_zones.get(zone).or_else(|| self.held_up.get(&(replica, zone.into())))
+        let mut held_up = self.held_up.iter().filter(|((number, _), _)| *number == replica);
+        let own = held_up.find(|((_, held_up_in), obstacle)| held_up_in == zone || !obstacle.needs_a_person);
+        self.unreadable_zones.get(zone).or(own.map(|(_, obstacle)| obstacle))
+    }
+
+    /// The replicas that have a leftover which cannot be taken back for now.
+    pub fn held_up_replicas(&self) -> impl Iterator<Item = i32> {
+        self.held_up.keys().map(|(replica, _)| *replica)
     }
 
     /// The first zone in which the replica may not ask.
@@ -168,11 +185,14 @@ impl Rebuild {
     }
 
     /// A leftover that is still unseen needs its name, and so new children take serials that no earlier set has reached.
-    pub fn lowest_safe_serial(&self, now: Timestamp) -> Option<Serial> {
+    pub fn lowest_safe_serial(&self, set: &QueuedResourceSet, now: Timestamp) -> Option<Serial> {
         if self.forbids_all_requests() || self.unfinished_zones.is_empty() {
             return None;
         }
-        Serial::from_stored(now.as_second() - SERIAL_EPOCH)
+        let from_clock = Serial::from_stored(now.as_second() - SERIAL_EPOCH)?;
+        let longest_name = child_name(&set.name_any(), 9999, from_clock);
+        let id_shows_it = id_prefix(&longest_name).len() >= longest_name.len();
+        if id_shows_it { Some(from_clock) } else { Serial::from_stored(SEARCHABLE_SERIAL) }
     }
 
     pub fn next_status(&self, set: &QueuedResourceSet) -> Option<RebuildStatus> {

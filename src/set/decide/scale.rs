@@ -20,13 +20,15 @@ pub fn scale(inputs: &SetInputs, replicas: &mut Replicas, children: &[Arc<Child>
     } else if present > wanted {
         remove_surplus(replicas, present - wanted);
     }
-    let mut number = 0;
-    while replicas.len() < wanted {
+    // A replica that is about to have its TPU back must not find its place taken.
+    let mut numbers = inputs.rebuild.held_up_replicas().filter(|_| !inputs.spec.has_run()).chain(0..);
+    while replicas.len() < wanted
+        && let Some(number) = numbers.next()
+    {
         replicas.entry(number).or_insert_with(|| Replica {
             children: children.iter().filter(|child| child.replica == number).cloned().collect(),
             ..Replica::new(inputs, number)
         });
-        number += 1;
     }
     if present != wanted && !inputs.rebuild.is_open() {
         effects.events.push(Event::normal(Reason::Scaled, format!("Scaled from {present} to {wanted} replicas.")));

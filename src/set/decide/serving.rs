@@ -25,6 +25,10 @@ pub fn replace_unhealthy(inputs: &SetInputs, replica: &mut Replica, effects: &mu
         let due = after(since, patience.get()).max(inputs.policy.informed_at());
         if due > inputs.now {
             effects.requeue_at(due);
+        } else if replica.serving().is_some_and(|serving| serving != child.serial) {
+            replica.let_go(inputs, child.serial);
+            let what = format!("keeps its TPU and gives up {}, which was not Ready for {patience}.", child.name);
+            effects.warning(replica.number, Reason::RenewalCancelled, &what);
         } else if requeue::exhausted(inputs, replica).is_none() {
             replica.let_go(inputs, child.serial);
             requeue::count(replica, effects);

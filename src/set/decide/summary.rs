@@ -90,7 +90,9 @@ fn judge(
         let message = format!("{count} Replica {} is unhealthy ({}): {why}", child.replica, child.name);
         (SetPhase::Waiting, Reason::Unhealthy, message)
     } else if let Some(replica) = first_in(SetPhase::Waiting) {
-        (SetPhase::Waiting, Reason::Waiting, format!("{count} {}", explain::wait(inputs, adoptions, replica)))
+        let mut sentences = vec![count, explain::wait(inputs, adoptions, replica)];
+        sentences.extend(explain::unassigned_adoption(inputs, adoptions));
+        (SetPhase::Waiting, Reason::Waiting, sentences.join(" "))
     } else if is_scaling_down {
         (SetPhase::Waiting, Reason::Waiting, format!("{count} Replicas that were scaled away are being given back."))
     } else if first_in(SetPhase::Ready).is_some() {
@@ -122,7 +124,8 @@ fn count_replicas(inputs: &SetInputs, replicas: &Replicas, status: &mut SetStatu
 }
 
 fn unhealthy_child(replicas: &Replicas) -> Option<Arc<Child>> {
-    replicas.values().filter_map(Replica::serving_child).find(|child| child.progress() == Progress::Unhealthy)
+    let mut serving = replicas.values().filter_map(Replica::serving_child);
+    serving.find(|child| child.progress() == Progress::Unhealthy && child.reason() != Some(&Reason::Rebooting))
 }
 
 /// An outage is written once, however many children come to report it.

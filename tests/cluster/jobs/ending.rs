@@ -128,3 +128,12 @@ fn a_job_waits_behind_a_quota_for_the_one_before_it() {
     rig.end_pod(&pod, "Succeeded");
     rig.run_pod("second");
 }
+
+#[test]
+fn every_pod_of_a_large_job_is_evicted_when_it_is_orphaned() {
+    let rig = rig_with_a_template();
+    rig.apply(&job("many", json!({"parallelism": 70, "completions": 70})));
+    eventually("every Pod to get the TPU", || rig.pending_pods("many", true).len() == 70);
+    rig.kubectl(&["delete", "job", "many", "--cascade=orphan"], "").ok();
+    eventually("every Pod to be evicted", || rig.pending_pods("many", true).is_empty());
+}

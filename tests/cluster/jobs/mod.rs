@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::{rig::*, sets::name};
 
-const TEMPLATE: &str = "QueuedResourceSetTemplate";
+pub const TEMPLATE: &str = "QueuedResourceSetTemplate";
 
 /// The template `t`, with the arguments of [`set`].
 pub fn template(fields: Value) -> Value {

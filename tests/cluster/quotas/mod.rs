@@ -25,12 +25,21 @@ impl Quota {
         Ok(Self { name })
     }
 
+    pub fn restore(object: &Value, status: &Value) -> Self {
+        let quota = Self { name: text(&object["metadata"]["name"]).into() };
+        assert_eq!(call("POST", PATH, "application/json", object).unwrap()["spec"], object["spec"]);
+        let path = format!("{PATH}/{}/status", quota.name);
+        let written = call("PATCH", &path, "application/merge-patch+json", &json!({"status": status})).unwrap();
+        assert_eq!(&written["status"], status, "the CRD has lost a field");
+        quota
+    }
+
     fn edit(&self, spec: &Value) {
         call("PATCH", &format!("{PATH}/{}", self.name), "application/merge-patch+json", &json!({"spec": spec}))
             .unwrap();
     }
 
-    fn get(&self) -> Value {
+    pub fn get(&self) -> Value {
         call("GET", &format!("{PATH}/{}", self.name), "", &Value::Null).unwrap()
     }
 

@@ -70,8 +70,8 @@ fn a_race_goes_on_with_its_places_in_the_queue_and_a_dead_request_is_removed() {
     rig.apply(&manifest);
     let queued = ["s-0-1", "s-0-2", "s-0-3"].map(|child| rig.until_phase(child, "Queued"));
     rig.kill();
-    rig.cloud.preempt(cloud_id(&queued[0]));
-    rig.cloud.until_state(cloud_id(&queued[0]), "SUSPENDED");
+    rig.cloud.act(cloud_id(&queued[0]), "fail", json!({}));
+    rig.cloud.until_state(cloud_id(&queued[0]), "FAILED");
 
     rig.rebuild(&manifest);
     eventually("a new request in place of the dead one", || rig.cloud.changes("create").len() == 4);
@@ -136,6 +136,42 @@ fn a_zone_that_cannot_be_read_waits_and_buys_nothing() {
     rig.cloud.clear_faults();
     rig.until_only(&[&old]);
     assert_eq!(condition(&rig.set_phase("Ready"), "Synced")["status"], "True");
+}
+
+#[test]
+fn a_leftover_that_is_listed_and_cannot_be_read_keeps_its_replicas_place() {
+    let mut rig = Rig::new();
+    let spec = |replicas: u32| json!({"replicas": replicas, "placements": placements(&["a", "b"]), "stagger": "1h"});
+    rig.cloud.set(json!({"zones": {"*": {"capacityChips": 0}}}));
+    rig.apply(&set("s", spec(2)));
+    let [first, second] = [0, 1].map(|replica| rig.next_child(replica, "Queued", &[]));
+    rig.kill();
+    let path = format!("v2/projects/{PROJECT}/locations/a/queuedResources/{}", cloud_id(&first));
+    rig.cloud.call("DELETE", &path, &json!({}));
+    eventually("only the request of replica 1", || rig.cloud_ids() == [cloud_id(&second)]);
+    rig.cloud.fault("queuedResources.get", None, json!({"error": {"code": 14, "message": "try again"}}));
+
+    let changes = rig.rebuild(&set("s", spec(1)));
+    rig.until_reason(name(&second), "CloudUnavailable");
+    rig.until(SET, "s", "waiting for its leftover", |it| message(it).contains("Replica 1 does not ask"));
+    assert_eq!(rig.list(QR).len(), 1);
+    rig.cloud.clear_faults();
+    assert_eq!(cloud_id(&rig.next_child(0, "Queued", &[])), cloud_id(&second));
+    assert_eq!(rig.cloud.changes("").len(), changes);
+}
+
+#[test]
+fn a_long_named_set_that_began_beside_an_unreadable_zone_can_be_rebuilt() {
+    let mut rig = Rig::new();
+    let set_name = "long".repeat(15);
+    let manifest = set(&set_name, json!({"placements": placements(&["a", "b"]), "stagger": "1h"}));
+    rig.cloud.control("POST", "faults", json!({"zone": "a", "effect": {"error": {"code": 14, "message": "down"}}}));
+    rig.apply(&manifest);
+    rig.until_ready_replicas(&set_name, 1);
+    rig.cloud.clear_faults();
+    let changes = rig.rebuild(&manifest);
+    rig.until_ready_replicas(&set_name, 1);
+    assert_eq!(rig.cloud.changes("").len(), changes);
 }
 
 fn with_a_leftover_of_another_template() -> (Rig, Value) {

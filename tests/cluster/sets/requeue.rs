@@ -22,11 +22,8 @@ fn ten_preemptions_leave_one_request_and_nothing_else() {
     assert_eq!(child["metadata"]["labels"], json!({"tpuq.dev/set": "s", "tpuq.dev/replica": "0"}));
 
     let table = rig.kubectl(&["get", "qrset"], "").ok();
-    let words: Vec<_> = table.split_whitespace().take(13).collect();
-    assert_eq!(
-        words,
-        ["NAME", "READY", "WANTED", "PHASE", "REQUEUES", "SUCCEEDED", "FAILED", "AGE", "s", "1", "1", "Ready", "10"]
-    );
+    let cells: Vec<Vec<_>> = table.lines().map(|line| line.split_whitespace().take(5).collect()).collect();
+    assert_eq!(cells, [["NAME", "READY", "WANTED", "PHASE", "REQUEUES"], ["s", "1", "1", "Ready", "10"]]);
     assert_contains(&rig.kubectl(&["describe", "qrset/s"], "").ok(), "Replica 0 asks again (requeue 10)");
 }
 

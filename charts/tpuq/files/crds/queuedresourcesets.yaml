@@ -40,6 +40,15 @@ spec:
     - jsonPath: .status.failed
       name: Failed
       type: integer
+    - jsonPath: .status.updatedReplicas
+      name: Up-to-date
+      type: integer
+    - jsonPath: .status.fallbackReplicas
+      name: Fallbacks
+      type: integer
+    - jsonPath: .status.conditions[?(@.type=="Published")].status
+      name: Published
+      type: string
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
@@ -1724,6 +1733,11 @@ spec:
                 description: How many of them are served by an on-demand fallback.
                 format: int32
                 type: integer
+              initialReset:
+                description: >-
+                  A digest of the annotation tpuq.dev/reset as the operator first saw it, or
+                  "none". That value reboots nothing.
+                type: string
               lastSerial:
                 description: The last number used in the name of a QueuedResource.
                 format: int64
@@ -1960,6 +1974,9 @@ spec:
         x-kubernetes-validations:
         - message: a set's name is a label on its QueuedResources; use at most 63 characters
           rule: size(self.metadata.name) <= 63
+    selectableFields:
+    - jsonPath: .status.phase
+    - jsonPath: .spec.template.spec.zone
     served: true
     storage: true
     subresources:

@@ -119,6 +119,7 @@ impl Story {
             }
             ChildAction::Create(new) => Child::of(&new.to_object(set)).unwrap(),
             ChildAction::Adopt(child) => Child { owner: Some("u".into()), ..Child::clone(&child) },
+            ChildAction::Reset(child, value) => Child { reset: Some(value), ..Child::clone(&child) },
             ChildAction::Delete(child) => Child { deleting: true, ..Child::clone(&child) },
         };
         self.children.insert(child.serial.to_stored(), child);

@@ -83,3 +83,10 @@ fn scaling_down_drops_the_on_demand_replica() {
     story.edit(&json!({"replicas": 2})).child_becomes(3, Phase::Ready).finish_deletions();
     story.edit(&json!({"replicas": 1})).finish_deletions().has(Ready, &[spot(3, "a")]);
 }
+
+#[test]
+fn a_successor_that_never_becomes_ready_costs_no_requeue() {
+    let mut story = surging(1);
+    story.edit(&json!({"requeue": {"unhealthyAfter": "60s"}})).child_becomes(2, Phase::Unhealthy).advance_to(100);
+    story.has(Ready, &[spot(1, "a"), spot(3, "a")]).status_has("/requeues", 0);
+}

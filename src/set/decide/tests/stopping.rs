@@ -101,7 +101,7 @@ fn the_budget_is_summed_over_attempts() {
         .advance_to(130)
         .finish_deletions()
         .has(Completed, &[])
-        .message_contains("No replica")
+        .message_contains("maxActiveDuration")
         .edit_template()
         .has(Completed, &[]);
     story.edit(&json!({"maxActiveDuration": "101s"})).has(Waiting, &[spot(4, "a")]);

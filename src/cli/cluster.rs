@@ -1,0 +1,112 @@
+//! How a command names a cluster, a namespace and an object: as kubectl does.
+
+use std::{fmt, str::FromStr};
+
+use anyhow::{Context, Result, bail};
+use clap::Args;
+
+use super::namespace;
+use crate::{
+    api::{set::QueuedResourceSet, set_status::ReplicaStatus},
+    kube::{
+        client::{Kind, KubeClient},
+        error::KubeError,
+    },
+};
+
+#[derive(Args)]
+pub struct ClusterFlags {
+    /// The namespace [default: that of the kubeconfig's context]
+    #[arg(long, short, value_parser = namespace)]
+    namespace: Option<String>,
+    /// Every namespace. As for kubectl, an object cannot be named then
+    #[arg(long, short = 'A')]
+    pub all_namespaces: bool,
+    /// The kubeconfig's context [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+}
+
+pub struct Connection {
+    pub kube: KubeClient,
+    pub namespace: String,
+}
+
+impl ClusterFlags {
+    pub async fn connect(&self) -> Result<Connection> {
+        let kube = match &self.context {
+            Some(context) => KubeClient::connect_to(context).await?,
+            None => KubeClient::connect().await?,
+        };
+        let namespace = self.namespace.clone().unwrap_or_else(|| kube.client.default_namespace().into());
+        Ok(Connection { kube, namespace })
+    }
+
+    /// Whether the flags can go with this object.
+    pub fn check(&self, object: &ObjectName, replica: Option<u16>) -> Result<()> {
+        if self.all_namespaces {
+            bail!("{object} cannot be looked up in all namespaces; name its namespace with -n");
+        }
+        if replica.is_some() && matches!(object, ObjectName::Resource(_)) {
+            bail!("--replica is for a set; write qrset/NAME, or leave it out");
+        }
+        Ok(())
+    }
+}
+
+impl Connection {
+    pub async fn get<K: Kind>(&self, name: &str) -> Result<K> {
+        match self.kube.get(&self.namespace, name).await {
+            Err(KubeError::NotFound) => Err(self.not_found::<K>(name)),
+            result => result.with_context(|| format!("cannot read the {} {name}", K::kind(&()))),
+        }
+    }
+
+    pub fn not_found<K: Kind>(&self, name: &str) -> anyhow::Error {
+        anyhow::anyhow!("there is no {} {name} in the namespace {}; see --namespace", K::kind(&()), self.namespace)
+    }
+}
+
+#[derive(Clone)]
+pub enum ObjectName {
+    Resource(String),
+    Set(String),
+}
+
+impl FromStr for ObjectName {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let fix = "write qrset/NAME or qr/NAME";
+        let (kind, name) = text.split_once('/').ok_or(fix)?;
+        if name.is_empty() || !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.')) {
+            return Err(fix);
+        }
+        // kubectl takes these spellings, and prints the longest.
+        match kind.to_lowercase().trim_end_matches(".tpuq.dev").trim_end_matches('s') {
+            "qr" | "queuedresource" => Ok(Self::Resource(name.into())),
+            "qrset" | "queuedresourceset" => Ok(Self::Set(name.into())),
+            _ => Err(fix),
+        }
+    }
+}
+
+impl fmt::Display for ObjectName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Resource(name) => write!(f, "qr/{name}"),
+            Self::Set(name) => write!(f, "qrset/{name}"),
+        }
+    }
+}
+
+pub fn replicas(set: &QueuedResourceSet) -> &[ReplicaStatus] {
+    set.status.as_ref().map(|status| status.slots.as_slice()).unwrap_or_default()
+}
+
+/// The name of the replica's `QueuedResource`.
+pub fn current_child(set: &QueuedResourceSet, number: u16) -> Result<String> {
+    let slot = replicas(set).iter().find(|slot| slot.replica == i32::from(number));
+    let slot = slot.with_context(|| format!("there is no replica {number}; the set has {}", replicas(set).len()))?;
+    slot.current.clone().with_context(|| format!("replica {number} has no request; see `tpuq status`"))
+}

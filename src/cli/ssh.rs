@@ -1,0 +1,86 @@
+//! `tpuq ssh`: gcloud's own SSH, pointed at an object's TPU.
+
+use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use kube::ResourceExt;
+
+use super::{
+    Exit,
+    cluster::{ClusterFlags, ObjectName, current_child, replicas},
+    output,
+};
+use crate::api::{resource::QueuedResource, set::QueuedResourceSet};
+
+#[derive(Args)]
+pub struct Ssh {
+    /// qrset/NAME or qr/NAME
+    #[arg(value_name = "KIND/NAME")]
+    object: ObjectName,
+    /// The replica of a set that has several
+    #[arg(long, value_name = "N")]
+    replica: Option<u16>,
+    /// The slice of a multislice request
+    #[arg(long, default_value_t = 0, value_name = "N")]
+    slice: usize,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+    /// For `gcloud compute tpus tpu-vm ssh`, such as --worker all --command uptime
+    #[arg(last = true, value_name = "GCLOUD_ARGS")]
+    gcloud_arguments: Vec<OsString>,
+}
+
+impl Ssh {
+    /// This process becomes gcloud, so that signals and the exit code are gcloud's.
+    pub async fn run(self) -> Result<Exit> {
+        if let Err(error) = self.cluster.check(&self.object, self.replica) {
+            return Ok(output::fail(&error, Exit::BadInput));
+        }
+        let cluster = self.cluster.connect().await?;
+        let name = match &self.object {
+            ObjectName::Resource(name) => name.clone(),
+            ObjectName::Set(name) => self.choose_child(&cluster.get(name).await?)?,
+        };
+        let object: QueuedResource = cluster.get(&name).await?;
+        let nodes = node_ids(&object);
+        let (Some(intent), false) = (object.intent(), nodes.is_empty()) else {
+            let why = object.status.as_ref().and_then(|status| status.message.as_deref()).unwrap_or_default();
+            bail!("qr/{name} has no TPU. {why}");
+        };
+        let node = nodes.get(self.slice).with_context(|| format!("{name} has {} slices; see --slice", nodes.len()))?;
+        let error = Command::new("gcloud")
+            .args(["compute", "tpus", "tpu-vm", "ssh", node])
+            .args([format!("--zone={}", intent.zone), format!("--project={}", intent.project)])
+            .args(self.gcloud_arguments)
+            .exec();
+        Err(error).context("cannot run gcloud; install the Google Cloud CLI, and put it on PATH")
+    }
+
+    fn choose_child(&self, set: &QueuedResourceSet) -> Result<String> {
+        if let Some(number) = self.replica {
+            return current_child(set, number);
+        }
+        let (name, slots) = (set.name_any(), replicas(set));
+        ensure!(
+            slots.len() <= 1,
+            "the set has {} replicas; choose one with --replica, from `tpuq status qrset/{name}`",
+            slots.len()
+        );
+        slots.first().and_then(|slot| slot.current.clone()).with_context(|| format!("qrset/{name} has no TPU"))
+    }
+}
+
+/// Status drops the nodes of a run that has failed, so those that `keepOnFailure` holds are named as Google names them.
+fn node_ids(object: &QueuedResource) -> Vec<String> {
+    let (true, Some(intent), Some(spec)) =
+        (object.may_keep_its_tpu(), object.intent(), object.spec.request.node_spec())
+    else {
+        return object.status.iter().flat_map(|status| &status.nodes).map(|node| node.name.clone()).collect();
+    };
+    let Some(multislice) = spec.multislice() else {
+        return vec![spec.node_id.as_ref().unwrap_or(&intent.queued_resource_id).to_string()];
+    };
+    let prefix = multislice.node_id_prefix.as_ref().unwrap_or(&intent.queued_resource_id);
+    (0..object.spec.request.slices().unwrap_or_default()).map(|slice| format!("{prefix}-{slice}")).collect()
+}

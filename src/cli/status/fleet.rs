@@ -1,0 +1,181 @@
+//! The report on a namespace, or on all of them. Its JSON is public.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+use serde::Serialize;
+
+use super::{
+    problems::{self, Finding},
+    source::ClusterObjects,
+};
+use crate::{
+    admission::quota::class::covers_namespace,
+    api::{
+        chips::Family, is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, set::QueuedResourceSet,
+        set_status::SetPhase, status::Status,
+    },
+};
+
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Fleet {
+    /// `None` for all of them.
+    pub namespace: Option<String>,
+    pub chips: Vec<ChipRow>,
+    pub longest_wait: Option<LongestWait>,
+    pub quotas: Vec<QuotaRow>,
+    pub sets: Vec<SetRow>,
+    pub problems: Vec<Finding>,
+}
+
+#[derive(Serialize)]
+pub struct ChipRow {
+    pub zone: String,
+    pub family: Family,
+    pub tier: Option<Tier>,
+    pub held: u64,
+    pub waiting: u64,
+}
+
+#[derive(Serialize)]
+pub struct LongestWait {
+    pub namespace: String,
+    pub object: String,
+    pub since: Timestamp,
+    pub message: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct QuotaRow {
+    pub name: String,
+    pub chips: u64,
+    pub used: u64,
+    /// Requests, not chips.
+    pub waiting: u64,
+}
+
+#[derive(Serialize)]
+pub struct SetRow {
+    pub namespace: String,
+    pub object: String,
+    pub phase: Option<SetPhase>,
+    pub replicas: u32,
+    pub ready: u32,
+    pub fallbacks: u32,
+    pub outdated: u32,
+    /// Both only with a run.
+    pub succeeded: Option<u32>,
+    pub failed: Option<u32>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum ChipUse {
+    Held,
+    Waiting,
+}
+
+impl Fleet {
+    pub fn of(objects: &ClusterObjects, namespace: Option<&str>, now: Timestamp) -> Self {
+        let applies = |quota: &ChipQuota| namespace.is_none_or(|namespace| covers_namespace(&quota.spec, namespace));
+        let quotas: Vec<_> = objects.quotas.iter().map(AsRef::as_ref).filter(|quota| applies(quota)).collect();
+        let mut sets: Vec<_> = objects.sets.iter().map(|set| SetRow::of(set)).collect();
+        sets.sort_by_key(|set| matches!(set.phase, Some(SetPhase::Completed | SetPhase::Suspended)));
+        let mut problems = problems::of_all(&objects.sets, &objects.resources, now);
+        problems.extend(quotas.iter().filter_map(|quota| problems::of_quota(quota)));
+        Self {
+            namespace: namespace.map(Into::into),
+            chips: count_chips(objects),
+            longest_wait: longest_wait(objects),
+            quotas: quotas.into_iter().map(QuotaRow::of).collect(),
+            sets,
+            problems,
+        }
+    }
+}
+
+/// A TPU is held, and may bill, until it is confirmed gone. One that is only observed is someone else's.
+fn chip_use(object: &QueuedResource) -> Option<ChipUse> {
+    let unseen = Status::default();
+    let status = object.status.as_ref().unwrap_or(&unseen);
+    if status.is_observer() || status.release_time.is_some() {
+        None
+    } else if status.active_time.is_some() {
+        Some(ChipUse::Held)
+    } else if status.has_ended() || is_deleting(object) {
+        None
+    } else {
+        Some(ChipUse::Waiting)
+    }
+}
+
+fn count_chips(objects: &ClusterObjects) -> Vec<ChipRow> {
+    let mut rows = BTreeMap::new();
+    for object in &objects.resources {
+        let family = object.accelerator().and_then(|accelerator| Family::of(&accelerator));
+        let (Some(chip_use), Some(chips), Some(zone), Some(family)) =
+            (chip_use(object), object.chips(), &object.spec.zone, family)
+        else {
+            continue;
+        };
+        let tier = object.tier();
+        let empty = || ChipRow { zone: zone.to_string(), family, tier, held: 0, waiting: 0 };
+        let row = rows.entry((zone, family, tier)).or_insert_with(empty);
+        match chip_use {
+            ChipUse::Held => row.held += chips,
+            ChipUse::Waiting => row.waiting += chips,
+        }
+    }
+    rows.into_values().collect()
+}
+
+fn longest_wait(objects: &ClusterObjects) -> Option<LongestWait> {
+    let waiting = objects.resources.iter().filter(|object| chip_use(object) == Some(ChipUse::Waiting));
+    let (since, object) =
+        waiting.filter_map(|object| Some((waiting_since(object)?, object))).min_by_key(|(since, _)| *since)?;
+    Some(LongestWait {
+        namespace: object.namespace().unwrap_or_default(),
+        object: format!("qr/{}", object.name_any()),
+        since,
+        message: object.status.as_ref().and_then(|status| status.message.clone()),
+    })
+}
+
+/// An adopted request is older than its object.
+fn waiting_since(object: &QueuedResource) -> Option<Timestamp> {
+    let requested = object.status.as_ref().and_then(|status| status.create_time);
+    requested.into_iter().chain(object.creation_timestamp().map(|time| time.0)).min()
+}
+
+impl QuotaRow {
+    fn of(quota: &ChipQuota) -> Self {
+        let status = quota.status.clone().unwrap_or_default();
+        let count = |value: Option<i64>| value.unwrap_or_default().unsigned_abs();
+        Self {
+            name: quota.name_any(),
+            chips: quota.spec.limit(),
+            used: count(status.used),
+            waiting: count(status.waiting),
+        }
+    }
+}
+
+impl SetRow {
+    pub fn of(set: &QueuedResourceSet) -> Self {
+        let status = set.status.clone().unwrap_or_default();
+        let count = |value: Option<i32>| value.unwrap_or_default().unsigned_abs();
+        let up_to_date = status.updated_replicas.map_or(0, i32::unsigned_abs);
+        Self {
+            namespace: set.namespace().unwrap_or_default(),
+            object: format!("qrset/{}", set.name_any()),
+            phase: status.phase,
+            replicas: count(status.replicas),
+            ready: count(status.ready_replicas),
+            fallbacks: count(status.fallback_replicas),
+            outdated: u32::try_from(status.slots.len()).unwrap_or_default().saturating_sub(up_to_date),
+            succeeded: status.succeeded.map(i32::unsigned_abs),
+            failed: status.failed.map(i32::unsigned_abs),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! `tpuq status`: the fleet, or one object, on one screen. It reads only the cluster.
+
+mod detail;
+mod fleet;
+mod problems;
+mod render;
+mod source;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::{Args, ValueEnum};
+use jiff::Timestamp;
+use serde::Serialize;
+
+use self::{detail::Detail, fleet::Fleet, source::Source};
+use super::{
+    Exit,
+    cluster::{ClusterFlags, Connection, ObjectName},
+    output,
+    screen::Screen,
+};
+use crate::api::{resource::QueuedResource, set::QueuedResourceSet};
+
+const REFRESH: Duration = Duration::from_secs(1);
+
+#[derive(Args)]
+pub struct ShowStatus {
+    /// qrset/NAME or qr/NAME, for a line on each replica [default: the whole namespace]
+    #[arg(value_name = "KIND/NAME")]
+    object: Option<ObjectName>,
+    /// Keep the screen current, or print again after each change
+    #[arg(long, short)]
+    watch: bool,
+    /// json prints one line for each report, and leaves out no row
+    #[arg(long, short, default_value = "text", value_name = "FORMAT")]
+    output: StatusFormat,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum StatusFormat {
+    Text,
+    Json,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum StatusReport {
+    Fleet(Fleet),
+    Detail(Detail),
+}
+
+impl ShowStatus {
+    pub async fn run(self) -> Result<Exit> {
+        if let Some(Err(error)) = self.object.as_ref().map(|object| self.cluster.check(object, None)) {
+            return Ok(output::fail(&error, Exit::BadInput));
+        }
+        let cluster = self.cluster.connect().await?;
+        let namespace = (!self.cluster.all_namespaces).then_some(cluster.namespace.as_str());
+        let mut source = Source::load(&cluster.kube, namespace, self.object.as_ref()).await?;
+        let mut last_printed = String::new();
+        let mut outage = None;
+        loop {
+            let report = self.report(&cluster, &source, namespace)?;
+            let json = serde_json::to_string(&report)?;
+            let mut screen = Screen::for_stdout();
+            if self.output == StatusFormat::Text && screen.is_terminal() && self.watch {
+                render::report(&mut screen, &report, Timestamp::now());
+                screen.redraw(outage.as_deref())?;
+            } else if json != last_printed {
+                match self.output {
+                    StatusFormat::Text => render::report(&mut screen, &report, Timestamp::now()),
+                    StatusFormat::Json => screen.line(&json),
+                }
+                if !screen.print(self.output == StatusFormat::Text && !last_printed.is_empty())? {
+                    return Ok(Exit::Done);
+                }
+                last_printed = json;
+            }
+            if !self.watch {
+                return Ok(Exit::Done);
+            }
+            let was_out = outage.is_some();
+            outage = source.follow(REFRESH).await;
+            if let Some(outage) = outage.as_ref().filter(|_| !was_out && !screen.is_terminal()) {
+                output::note(outage);
+            }
+        }
+    }
+
+    fn report(&self, cluster: &Connection, source: &Source, namespace: Option<&str>) -> Result<StatusReport> {
+        let objects = source.objects();
+        Ok(match &self.object {
+            None => StatusReport::Fleet(Fleet::of(&objects, namespace, Timestamp::now())),
+            Some(ObjectName::Set(name)) => {
+                let set = objects.sets.first().ok_or_else(|| cluster.not_found::<QueuedResourceSet>(name))?;
+                StatusReport::Detail(Detail::of_set(set, &objects.resources, Timestamp::now()))
+            }
+            Some(ObjectName::Resource(name)) => {
+                let object = objects.resources.first().ok_or_else(|| cluster.not_found::<QueuedResource>(name))?;
+                StatusReport::Detail(Detail::of_resource(object, Timestamp::now()))
+            }
+        })
+    }
+}

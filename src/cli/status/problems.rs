@@ -1,0 +1,128 @@
+//! What needs a person. The operator's messages name the fix, and this adds one only where they cannot.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+use serde::Serialize;
+
+use crate::{
+    api::{
+        conditions::{Condition, Conditions, PUBLISHED, STALLED, SYNCED},
+        quota::ChipQuota,
+        reason::Reason,
+        resource::QueuedResource,
+        run::RunState,
+        set::QueuedResourceSet,
+        status::{OutcomeReason, Phase},
+    },
+    set::child::set_name,
+};
+
+/// An operator that runs has looked at a new object by then.
+const LONGEST_UNSEEN: SignedDuration = SignedDuration::from_mins(1);
+
+#[derive(Serialize)]
+pub struct Finding {
+    /// `None` for a quota.
+    pub namespace: Option<String>,
+    pub object: String,
+    pub reason: String,
+    pub message: String,
+}
+
+impl Finding {
+    fn new(kind: &str, object: &impl ResourceExt, reason: &impl ToString, message: &str) -> Self {
+        let (namespace, object) = (object.namespace(), format!("{kind}/{}", object.name_any()));
+        Self { namespace, object, reason: reason.to_string(), message: message.into() }
+    }
+
+    fn with_advice(self, advice: &str) -> Self {
+        Self { message: format!("{} {advice}", self.message), ..self }
+    }
+}
+
+/// At most one for each set, so that a set of a thousand does not hide the others.
+pub fn of_all(sets: &[Arc<QueuedResourceSet>], resources: &[Arc<QueuedResource>], now: Timestamp) -> Vec<Finding> {
+    let mut by_set: BTreeMap<_, _> =
+        sets.iter().map(|set| ((set.namespace(), set.name_any()), of_set(set, now))).collect();
+    let mut of_others = Vec::new();
+    for object in resources {
+        match set_name(object).and_then(|name| by_set.get_mut(&(object.namespace(), name.clone()))) {
+            Some(Some(_)) => {}
+            Some(none) => *none = of_child(object),
+            None => of_others.extend(of_resource(object, now)),
+        }
+    }
+    by_set.into_values().flatten().chain(of_others).collect()
+}
+
+fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Finding> {
+    let Some(status) = set.status.as_ref().filter(|status| status.phase.is_some()) else {
+        return if_long_unseen("qrset", set, now);
+    };
+    let unhealthy = status.conditions.primary().filter(|condition| condition.reason == Reason::Unhealthy);
+    let condition = alarming(&status.conditions).or(unhealthy)?;
+    let finding = Finding::new("qrset", set, &condition.reason, &condition.message);
+    let failed_run = status.slots.iter().find(|slot| {
+        slot.stop.is_some() && slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::RunFailed)
+    });
+    match failed_run.and_then(|slot| slot.current.as_ref()) {
+        Some(record) if condition.reason == Reason::RunFailed => {
+            let namespace = set.namespace().unwrap_or_default();
+            Some(finding.with_advice(&format!(
+                "See `tpuq logs -n {namespace} qr/{record}`. To run it again, mend the set or delete qr/{record}."
+            )))
+        }
+        _ => Some(finding),
+    }
+}
+
+/// How a child ended is its set's to judge.
+fn of_child(child: &QueuedResource) -> Option<Finding> {
+    let status = child.status.as_ref()?;
+    if status.has_ended() && !status.conditions.is_false(SYNCED) && status.phase != Some(Phase::Deleting) {
+        return None;
+    }
+    of_seen_resource(child)
+}
+
+pub fn of_resource(object: &QueuedResource, now: Timestamp) -> Option<Finding> {
+    if object.is_unreconciled() { if_long_unseen("qr", object, now) } else { of_seen_resource(object) }
+}
+
+fn of_seen_resource(object: &QueuedResource) -> Option<Finding> {
+    let status = object.status.as_ref()?;
+    if let Some(run) = status.run.as_ref().filter(|run| run.state == RunState::Unknown && !status.has_ended()) {
+        return Some(Finding::new("qr", object, &Reason::RunUnknown, run.message.as_deref()?));
+    }
+    let is_stuck = |condition: &&Condition| match status.phase {
+        Some(Phase::Unhealthy) => condition.reason != Reason::Rebooting,
+        Some(Phase::Deleting) => condition.reason.is_cloud_error() || condition.reason == Reason::OwnerUnknown,
+        _ => false,
+    };
+    let condition = alarming(&status.conditions).or(status.conditions.primary().filter(is_stuck))?;
+    let finding = Finding::new("qr", object, &condition.reason, &condition.message);
+    if condition.reason == Reason::RunFailed {
+        let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
+        return Some(finding.with_advice(&format!("See `tpuq logs -n {namespace} qr/{name}`.")));
+    }
+    Some(finding)
+}
+
+pub fn of_quota(quota: &ChipQuota) -> Option<Finding> {
+    let condition = alarming(&quota.status.as_ref()?.conditions)?;
+    Some(Finding::new("chipquota", quota, &condition.reason, &condition.message))
+}
+
+/// What may cost money comes first.
+fn alarming(conditions: &Conditions) -> Option<&Condition> {
+    let if_false = |kind| conditions.get(kind).filter(|condition| !condition.is_true());
+    if_false(SYNCED).or(conditions.get(STALLED)).or(if_false(PUBLISHED))
+}
+
+fn if_long_unseen(kind: &str, object: &impl ResourceExt, now: Timestamp) -> Option<Finding> {
+    let is_overdue = now.duration_since(object.creation_timestamp()?.0) > LONGEST_UNSEEN;
+    let message = "No operator has seen it. Check that tpuq is running, and that it serves this namespace.";
+    is_overdue.then(|| Finding::new(kind, object, &"Unseen", message))
+}

@@ -1,0 +1,173 @@
+//! Reports as text.
+
+use std::fmt::Debug;
+
+use anstyle::{AnsiColor, Style};
+use jiff::Timestamp;
+
+use super::{
+    StatusReport,
+    detail::{Detail, ReplicaRow},
+    fleet::{ChipRow, Fleet, QuotaRow, SetRow},
+    problems::Finding,
+};
+use crate::cli::{
+    output,
+    screen::{Screen, bar},
+};
+
+/// In each part of the fleet's report, so that it stays one screen.
+const MOST_ROWS: usize = 8;
+const PLAIN: Style = Style::new();
+const GOOD: Style = AnsiColor::Green.on_default();
+const COSTLY: Style = AnsiColor::Yellow.on_default();
+const BAD: Style = AnsiColor::Red.on_default();
+
+pub fn report(screen: &mut Screen, report: &StatusReport, now: Timestamp) {
+    match report {
+        StatusReport::Fleet(it) => fleet(screen, it, now),
+        StatusReport::Detail(it) => detail(screen, it),
+    }
+}
+
+fn fleet(screen: &mut Screen, fleet: &Fleet, now: Timestamp) {
+    let name = |namespace: &str, object: &str| match fleet.namespace {
+        Some(_) => object.to_owned(),
+        None => format!("{namespace} {object}"),
+    };
+    let place = fleet.namespace.as_ref().map_or_else(|| "all namespaces".into(), |it| format!("the namespace {it}"));
+    let held: u64 = fleet.chips.iter().map(|row| row.held).sum();
+    let waiting: u64 = fleet.chips.iter().map(|row| row.waiting).sum();
+    screen.heading(&format!("{held} chips held and {waiting} waiting in {place}"));
+    abridged_table(screen, ["ZONE", "FAMILY", "TIER", "HELD", "WAITING"], &fleet.chips, chip_row);
+    if let Some(wait) = &fleet.longest_wait {
+        let (age, name) = (output::age(now.duration_since(wait.since)), name(&wait.namespace, &wait.object));
+        screen.blank_line();
+        screen
+            .paragraph(PLAIN, &format!("Longest wait: {age}, {name}. {}", wait.message.as_deref().unwrap_or_default()));
+    }
+    abridged_table(screen, ["QUOTA", "USED", "CHIPS", "IN LINE"], &fleet.quotas, quota_row);
+    abridged_table(screen, ["SET", "PHASE", "PROGRESS", "REPLICAS"], &fleet.sets, |set| {
+        let (progress, counts) = progress(set);
+        let phase = word(set.phase);
+        (set_style(set), [name(&set.namespace, &set.object), phase, progress, counts])
+    });
+    problems(screen, &fleet.problems, |problem| match &problem.namespace {
+        Some(namespace) => name(namespace, &problem.object),
+        None => problem.object.clone(),
+    });
+}
+
+fn detail(screen: &mut Screen, detail: &Detail) {
+    match &detail.set {
+        Some(set) => {
+            let (progress, counts) = progress(set);
+            screen.heading(&format!("{}   {}   {progress}   {counts}", detail.object, word(set.phase)));
+        }
+        None => screen.heading(&detail.object),
+    }
+    if detail.problems.is_empty() {
+        screen.paragraph(PLAIN, detail.message.as_deref().unwrap_or("The operator has not seen it yet."));
+    }
+    let header = ["REPLICA", "PHASE", "RESOURCE", "ZONE", "TYPE", "TIER", "REQUEUES", "RUN", "PARAMETERS"];
+    screen.table(header, detail.replicas.iter().map(replica_row).collect());
+    problems(screen, &detail.problems, |problem| problem.object.clone());
+}
+
+fn problems(screen: &mut Screen, problems: &[Finding], name: impl Fn(&Finding) -> String) {
+    screen.blank_line();
+    if problems.is_empty() {
+        return screen.paragraph(GOOD, "Nothing needs attention.");
+    }
+    screen.heading("Needs attention");
+    for problem in problems.iter().take(MOST_ROWS) {
+        screen.paragraph(BAD, &format!("{}: {}", name(problem), problem.reason));
+        screen.indented(&problem.message);
+    }
+    note_the_rest(screen, problems.len());
+}
+
+fn abridged_table<T, const N: usize>(
+    screen: &mut Screen,
+    header: [&str; N],
+    items: &[T],
+    row: impl Fn(&T) -> (Style, [String; N]),
+) {
+    screen.table(header, items.iter().take(MOST_ROWS).map(row).collect());
+    note_the_rest(screen, items.len());
+}
+
+fn note_the_rest(screen: &mut Screen, count: usize) {
+    if count > MOST_ROWS {
+        screen.line(&format!("and {} more; see -o json", count - MOST_ROWS));
+    }
+}
+
+fn chip_row(row: &ChipRow) -> (Style, [String; 5]) {
+    (PLAIN, [row.zone.clone(), row.family.to_string(), word(row.tier), row.held.to_string(), row.waiting.to_string()])
+}
+
+fn quota_row(quota: &QuotaRow) -> (Style, [String; 4]) {
+    let used = if quota.chips == 0 { "forbidden".into() } else { bar(quota.used, quota.chips) };
+    (PLAIN, [quota.name.clone(), used, format!("{} of {}", quota.used, quota.chips), quota.waiting.to_string()])
+}
+
+/// A bar, and the counts behind it. A sweep's bar fills as its runs end, and any other as its replicas become ready.
+fn progress(set: &SetRow) -> (String, String) {
+    let (all, ready) = (set.replicas, set.ready);
+    let (done, mut counts) = match set.succeeded.zip(set.failed) {
+        Some((succeeded, failed)) => (succeeded + failed, vec![format!("{succeeded} of {all} succeeded")]),
+        None => (ready, vec![format!("{ready} of {all} ready")]),
+    };
+    let running = if set.succeeded.is_some() { ready } else { 0 };
+    for (count, what) in [
+        (set.failed.unwrap_or_default(), "failed"),
+        (running, "running"),
+        (set.fallbacks, "on the on-demand fallback"),
+        (set.outdated, "out of date"),
+    ] {
+        if count > 0 {
+            counts.push(format!("{count} {what}"));
+        }
+    }
+    (bar(done.into(), all.into()), counts.join(", "))
+}
+
+fn set_style(set: &SetRow) -> Style {
+    match phase_style(&word(set.phase)) {
+        BAD => BAD,
+        _ if set.fallbacks > 0 => COSTLY,
+        style => style,
+    }
+}
+
+fn phase_style(phase: &str) -> Style {
+    match phase {
+        "Ready" | "Succeeded" | "Completed" => GOOD,
+        "Degraded" | "Blocked" | "Unhealthy" | "RunFailed" | "Rejected" | "Failed" | "Expired" => BAD,
+        _ => PLAIN,
+    }
+}
+
+fn replica_row(row: &ReplicaRow) -> (Style, [String; 9]) {
+    let text = |value: &Option<String>| value.clone().unwrap_or_default();
+    let run = row.exit_code.map_or_else(|| word(row.run), |code| format!("exit {code}"));
+    let parameters: Vec<_> = row.parameters.iter().flatten().map(|(name, value)| format!("{name}={value}")).collect();
+    let cells = [
+        row.replica.to_string(),
+        text(&row.phase),
+        text(&row.queued_resource),
+        text(&row.zone),
+        text(&row.accelerator_type),
+        word(row.tier),
+        row.requeues.to_string(),
+        run,
+        crate::api::conditions::clip(&parameters.join(" "), 60),
+    ];
+    (phase_style(&cells[1]), cells)
+}
+
+/// The name of an enum's value, as in status.
+fn word(value: Option<impl Debug>) -> String {
+    value.map(|value| format!("{value:?}")).unwrap_or_default()
+}

@@ -1,0 +1,110 @@
+//! `tpuq wait`: ends as soon as an object has reached a goal, or no longer can.
+
+mod goal;
+
+use std::time::Duration;
+
+use anyhow::Result;
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use kube::ResourceExt;
+
+use self::goal::{Awaitable, Goal, Prospect};
+use super::{
+    Exit,
+    cluster::{ClusterFlags, Connection, ObjectName},
+    mirror::{Mirror, named},
+    output,
+};
+use crate::api::{resource::QueuedResource, set::QueuedResourceSet, time::DurationSpec};
+
+#[derive(Args)]
+pub struct WaitFor {
+    /// qrset/NAME or qr/NAME
+    #[arg(value_name = "KIND/NAME")]
+    object: ObjectName,
+    /// What to wait for [default: finished if it has a run, and otherwise ready]
+    #[arg(long = "for", value_name = "GOAL")]
+    goal: Option<Goal>,
+    /// Give up after this long, such as 90s or 2d [default: never]
+    #[arg(long, value_name = "DURATION")]
+    timeout: Option<DurationSpec>,
+    #[command(flatten)]
+    cluster: ClusterFlags,
+}
+
+impl WaitFor {
+    pub async fn run(self) -> Result<Exit> {
+        if let Err(error) = self.cluster.check(&self.object, None) {
+            return Ok(output::fail(&error, Exit::BadInput));
+        }
+        let cluster = self.cluster.connect().await?;
+        match &self.object {
+            ObjectName::Resource(name) => self.wait_for::<QueuedResource>(&cluster, name).await,
+            ObjectName::Set(name) => self.wait_for::<QueuedResourceSet>(&cluster, name).await,
+        }
+    }
+
+    async fn wait_for<K: Awaitable>(&self, cluster: &Connection, name: &str) -> Result<Exit> {
+        let mut mirror = Mirror::<K>::load(cluster.kube.api(&cluster.namespace), named(name)).await?;
+        let first = mirror.objects().pop().ok_or_else(|| cluster.not_found::<K>(name))?;
+        let goal = self.goal.unwrap_or(if first.has_run() { Goal::Finished } else { Goal::Ready });
+        let timeout = self.timeout.as_ref().map_or(Duration::MAX, |timeout| timeout.get().unsigned_abs());
+        let mut progress = ProgressReport::new()?;
+
+        let follow = async {
+            loop {
+                let Some(object) = mirror.objects().pop().filter(|object| object.uid() == first.uid()) else {
+                    return (Prospect::Lost, "It was deleted.".into());
+                };
+                match object.prospect(goal) {
+                    Prospect::Open => progress.show(&object.summary(), object.counts(goal)),
+                    decided => return (decided, object.summary()),
+                }
+                while let Err(error) = mirror.changed().await {
+                    progress.show(&format!("{error}. Trying again."), None);
+                }
+            }
+        };
+        let ending = tokio::time::timeout(timeout, follow).await;
+        progress.bar.finish_and_clear();
+
+        let object = &self.object;
+        let (exit, error) = match ending {
+            Ok((Prospect::Reached, summary)) => {
+                output::print(&format!("{object} is {goal}. {summary}\n"))?;
+                return Ok(Exit::Done);
+            }
+            Ok((_, summary)) => (Exit::GoalLost, format!("{object} {}. {summary}", goal.when_lost())),
+            Err(_) => (Exit::TimedOut, format!("{object} was not {goal} within --timeout. {}", progress.last)),
+        };
+        Ok(output::fail(&anyhow::Error::msg(error), exit))
+    }
+}
+
+/// On stderr: one line that is redrawn on a terminal, and otherwise a line for each change.
+struct ProgressReport {
+    bar: ProgressBar,
+    last: String,
+}
+
+impl ProgressReport {
+    fn new() -> Result<Self> {
+        let style = ProgressStyle::with_template("{elapsed:>4} {bar:20} {wide_msg}")?;
+        let bar = ProgressBar::new(1).with_style(style);
+        bar.enable_steady_tick(Duration::from_secs(1));
+        Ok(Self { bar, last: String::new() })
+    }
+
+    fn show(&mut self, message: &str, counts: Option<(u64, u64)>) {
+        if let Some((done, all)) = counts {
+            self.bar.set_length(all);
+            self.bar.set_position(done);
+        }
+        if self.bar.is_hidden() && message != self.last {
+            output::note(message);
+        }
+        self.bar.set_message(output::one_line(message));
+        self.last = message.into();
+    }
+}

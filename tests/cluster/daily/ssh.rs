@@ -1,0 +1,67 @@
+use std::os::unix::fs::PermissionsExt;
+
+use super::*;
+
+/// Runs `tpuq ssh` with a gcloud that prints its arguments and exits with 7.
+fn ssh(rig: &Rig, line: &str, gcloud_arguments: &[&str]) -> Ran {
+    let directory = tempfile::TempDir::new().unwrap();
+    let gcloud = directory.path().join("gcloud");
+    // Another test's child may inherit a file that is open for writing here, which could then not be run.
+    run(Command::new("tee").arg(&gcloud), "#!/bin/sh\nprintf '%s|' \"$@\"\nexit 7\n").ok();
+    std::fs::set_permissions(&gcloud, std::fs::Permissions::from_mode(0o755)).unwrap();
+    run(rig.command(&format!("ssh {line} --")).args(gcloud_arguments).env("PATH", directory.path()), "")
+}
+
+fn expected(node: &str, zone: &str) -> String {
+    format!("compute|tpus|tpu-vm|ssh|{node}|--zone={zone}|--project={PROJECT}|")
+}
+
+#[test]
+fn gcloud_gets_the_node_and_each_argument_as_it_is() {
+    let rig = Rig::new();
+    let object = rig.reach("Ready", "a", json!({"entry": {"multisliceParams": {"nodeCount": 2}}}));
+    let ran = ssh(&rig, "qr/a --slice 1", &["--command", "echo $(id) 'a  b'; *"]);
+    let node = format!("{}-1", cloud_id(&object));
+    assert_eq!((ran.code, ran.stdout), (Some(7), expected(&node, ZONE) + "--command|echo $(id) 'a  b'; *|"));
+
+    rig.apply(&set("s", json!({"template": {"zone": "other"}})));
+    assert_eq!(ssh_to_set(&rig, 0, "qrset/s"), expected(cloud_id(&rig.next_child(0, "Ready", &[])), "other"));
+    rig.edit_set(json!({"replicas": 2}));
+    assert_eq!(
+        ssh_to_set(&rig, 1, "qrset/s --replica 1"),
+        expected(cloud_id(&rig.next_child(1, "Ready", &[])), "other")
+    );
+    assert_contains(&ssh(&rig, "qrset/s", &[]).failed(), "choose one with --replica");
+}
+
+fn ssh_to_set(rig: &Rig, replica: usize, line: &str) -> String {
+    rig.next_child(replica, "Ready", &[]);
+    ssh(rig, line, &[]).stdout
+}
+
+#[test]
+fn a_tpu_that_is_kept_after_a_failure_can_be_reached() {
+    let rig = Rig::new();
+    for (name, entry, slice) in [("one", json!({}), 0), ("two", json!({"multisliceParams": {"nodeCount": 2}}), 1)] {
+        let ready =
+            rig.reach("Ready", name, json!({"entry": entry, "run": {"script": "train", "keepOnFailure": "1h"}}));
+        rig.cloud.plan_run(cloud_id(&ready), json!({"seconds": 0, "exitCode": 1}));
+        rig.until_phase(name, "RunFailed");
+        let node = text(&ready["status"]["nodes"][slice]["name"]);
+        assert_eq!(ssh(&rig, &format!("qr/{name} --slice {slice}"), &[]).stdout, expected(node, ZONE));
+    }
+}
+
+#[test]
+fn what_it_cannot_reach_is_explained() {
+    let rig = Rig::new();
+    rig.cloud.set(json!({"zones": {"full": {"capacityChips": 0}}}));
+    rig.reach("Queued", "queued", json!({"zone": "full"}));
+    rig.reach("Ready", "a", json!({}));
+    assert_contains(&ssh(&rig, "qr/queued", &[]).failed(), "has no TPU. The request is in Google's queue");
+    assert_contains(&ssh(&rig, "qr/a --slice 1", &[]).failed(), "see --slice");
+    assert_contains(
+        &run(rig.command("ssh qr/a").env("PATH", "/nonexistent"), "").failed(),
+        "install the Google Cloud CLI",
+    );
+}
