@@ -83,7 +83,7 @@ serviceMonitor:
 alerts:
   enabled: false
   labels: {}
-# A ConfigMap with a Grafana dashboard. Grafana's sidecar finds it by these labels.
+# A ConfigMap with a Grafana dashboard. Grafana's sidecar finds it by these labels. See docs/operating.md.
 dashboard:
   enabled: false
   labels: {grafana_dashboard: "1"}

@@ -276,7 +276,7 @@ mod alone {
 
     /// Goes from CRDs that kubectl applied to a Helm release, and then to a chart whose CRDs differ.
     fn move_to_helm_as_documented(rig: &Rig, release: &Release, changed_chart: &str) {
-        let page = std::fs::read_to_string(repository("docs/getting-started.md")).unwrap();
+        let page = std::fs::read_to_string(repository("docs/install.md")).unwrap();
         let section = page.split_once("## Moving to Helm").unwrap().1;
         let documented = |verb: &'static str, chart| {
             let line = section.lines().find(|line| line.starts_with(&format!("helm {verb} "))).unwrap();

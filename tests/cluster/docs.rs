@@ -34,7 +34,7 @@ fn every_manifest_applies_and_every_config_loads() {
 
 #[test]
 fn the_imported_example_is_what_the_command_prints() {
-    let page = std::fs::read_to_string(repository("docs/coming-from-gcloud.md")).unwrap();
+    let page = std::fs::read_to_string(repository("docs/moving-in.md")).unwrap();
     let section = page.split_once("## Commands in scripts").unwrap().1;
     let line = blocks(section, "sh\n").next().unwrap().replace("\\\n", "");
     let arguments: Vec<_> = line.split_whitespace().skip(1).collect();
