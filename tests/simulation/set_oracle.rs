@@ -117,6 +117,8 @@ struct Transition<'a> {
     spec: &'a QueuedResourceSetSpec,
     /// Whether the spec has changed since the last write.
     edited: bool,
+    /// Whether this write gives the replica an entry of `adopt`.
+    begins_adoption: bool,
     before: &'a ReplicaStatus,
     after: &'a ReplicaStatus,
 }
@@ -208,8 +210,10 @@ impl Transition<'_> {
         let active_time = child.status.as_ref().and_then(|status| status.active_time);
         let unhealthy = patience.is_some_and(|patience| self.has_lasted(active_time, patience.get()))
             && (phase(child) != Some(Phase::Ready) || self.is_recent(history.became_ready_at));
-        // An edit, or the end of an attempt, drops what Google has not accepted. The set may not know that it has.
-        let restarted = self.before.revision != self.after.revision || self.before.requeues < self.after.requeues;
+        // An edit, an adoption or the end of an attempt drops what Google has not accepted. The set may not know that it has.
+        let restarted = self.before.revision != self.after.revision
+            || self.before.requeues < self.after.requeues
+            || self.begins_adoption;
         let unnoticed = restarted && self.is_recent(history.accepted_at) && !self.was_winner(&name);
 
         let not_begun = active_time.is_none() || self.is_recent(active_time);
@@ -317,7 +321,9 @@ impl World {
         }
         for before in &old.slots {
             if let Some(after) = new.slots.iter().find(|slot| slot.replica == before.replica) {
-                Transition { world: self, spec, edited, before, after }.judge();
+                let is_new = |serial| old.adoptions.iter().all(|old| old.serial != serial);
+                let begins_adoption = new.adoptions.iter().any(|it| it.replica == after.replica && is_new(it.serial));
+                Transition { world: self, spec, edited, begins_adoption, before, after }.judge();
             } else {
                 let scaled_down = new.slots.len() == spec.wanted();
                 self.require(scaled_down, || format!("no harm: nothing asked for replica {} to go", before.replica));

@@ -48,16 +48,22 @@ impl Adoptions {
     }
 
     /// Records the results. An adoption that is under way outlasts its entry, or the child might be deleted just as
-    /// the request has become its own.
-    pub fn conclude(&mut self, inputs: &SetInputs, effects: &mut Effects) {
+    /// the request has become its own. One that is blocked lasts only while its entry and its replica call for it.
+    pub fn conclude(&mut self, inputs: &SetInputs, replicas: &Replicas, effects: &mut Effects) {
         for mut record in std::mem::take(&mut self.records) {
             let child = self.child(&record).filter(|child| child.has_been_looked_up() || child.deleting);
             if let (AdoptionState::Pending, Some(child)) = (record.state, child) {
                 record.state = report(&record, child, effects);
             }
-            let is_under_way = record.state == AdoptionState::Pending
-                && self.obstacle_of(inputs, &record).is_none_or(|obstacle| !obstacle.needs_a_person);
-            if is_under_way || inputs.spec.adoptees().iter().any(|entry| describes(&record, entry)) {
+            let is_listed = inputs.spec.adoptees().iter().any(|entry| describes(&record, entry));
+            let is_needed = !inputs.spec.is_suspended()
+                && replicas.get(&record.replica).is_some_and(|replica| replica.stop().is_none());
+            let is_blocked = self.obstacle_of(inputs, &record).is_some_and(|obstacle| obstacle.needs_a_person);
+            let stays = match record.state {
+                AdoptionState::Pending => !is_blocked || (is_listed && is_needed),
+                AdoptionState::Adopted | AdoptionState::Skipped => is_listed,
+            };
+            if stays {
                 self.records.push(record);
             }
         }

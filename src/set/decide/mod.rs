@@ -152,7 +152,7 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
     let mut replicas: Replicas = status.slots.drain(..).map(|slot| (slot.replica, stored::read(slot))).collect();
     let mut adoptions = Adoptions::read(inputs, std::mem::take(&mut status.adoptions), &children);
     let handover = takeover::hand_over(inputs, &adoptions, &mut replicas, children, &mut effects);
-    adoptions.conclude(inputs, &mut effects);
+    adoptions.conclude(inputs, &replicas, &mut effects);
     let children = group_children(inputs, &mut replicas, last_recorded, handover);
 
     // Nothing else happens until the cache shows every child owned. Otherwise one that is let go of would be taken

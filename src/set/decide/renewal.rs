@@ -45,7 +45,8 @@ pub fn return_time(inputs: &SetInputs, serving: &Child) -> Option<Timestamp> {
 
 /// Lets go of the candidates that the spec no longer calls for.
 pub fn cancel_unwanted(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
-    if replica.serving_child().is_none_or(|child| !child.is_live()) {
+    // One that was restored without its status does not show yet how long it has served.
+    if replica.serving_child().is_none_or(|child| !child.is_running()) {
         return;
     }
     let cause = cause(inputs, replica);
