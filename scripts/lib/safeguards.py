@@ -1,4 +1,7 @@
-"""Takes each safeguard out of a copy of the source, and fails unless the simulation notices."""
+"""Takes each safeguard out of a copy of the source, and fails unless the simulation notices.
+
+The copy is built once, with a switch around every safeguard.
+"""
 
 import os
 import re
@@ -12,7 +15,7 @@ class Safeguard(NamedTuple):
     name: str
     file: str
     code: str
-    without: str
+    switched: str  # The code again, in which REMOVED is true while this safeguard is out.
 
 
 SAFEGUARDS = [
@@ -20,123 +23,146 @@ SAFEGUARDS = [
         "intent before create",
         "src/resource/decide/acquire.rs",
         "status.intent = Some(inputs.identity.intent());\n    // A refusal",
-        "// A refusal",
+        "if !REMOVED { status.intent = Some(inputs.identity.intent()); }\n// A refusal",
     ),
-    Safeguard("the uncached read", "src/resource/shell.rs", "environment.kube().confirm(self.object).await?;", ""),
+    Safeguard(
+        "the uncached read",
+        "src/resource/shell.rs",
+        "environment.kube().confirm(self.object).await?;",
+        "if !REMOVED { environment.kube().confirm(self.object).await?; }",
+    ),
     Safeguard(
         "settle time",
         "src/resource/decide/settle.rs",
         "after(last_doubt, inputs.policy.settle_time)",
-        "last_doubt",
+        "(if REMOVED { last_doubt } else { after(last_doubt, inputs.policy.settle_time) })",
     ),
     Safeguard(
         "confirming absence",
         "src/resource/decide/release.rs",
         "status.nodes.clear();",
-        "status.nodes.clear(); if inputs.memory.delete.is_some() { return record_released(inputs, status); }",
+        "status.nodes.clear();\n"
+        "if REMOVED && inputs.memory.delete.is_some() { return record_released(inputs, status); }",
     ),
     Safeguard(
         "the ownership check",
         "src/resource/decide/release.rs",
         "match ownership(inputs, status, remote) {",
-        "match Ownership::Ours {",
+        "match if REMOVED { Ownership::Ours } else { ownership(inputs, status, remote) } {",
     ),
     Safeguard(
         "one holder for each cloud ID",
         "src/admission/claims.rs",
         "find(|holder| *holder != asker)",
-        "find(|holder| *holder != asker && false)",
+        "find(|holder| *holder != asker && !REMOVED)",
     ),
     Safeguard(
         "that an observer owns nothing",
         "src/resource/decide/stage.rs",
         "Management::Observe => false,",
-        "Management::Observe => status.name.is_some(),",
+        "Management::Observe => REMOVED && status.name.is_some(),",
     ),
     Safeguard(
         "the final outcome",
         "src/resource/decide/mod.rs",
         "let (next, requeue, quota) = match identity {",
-        "if status.release_time.is_some() { status = Status::default(); }\n"
+        "if REMOVED && status.release_time.is_some() { status = Status::default(); }\n"
         "let (next, requeue, quota) = match identity {",
     ),
     Safeguard(
         "recording a race's winner",
         "src/set/shell.rs",
         "if set.status.as_ref() != Some(&status) {",
-        "if set.status.as_ref() != Some(&status) && !actions.iter().any(|it| matches!(it, ChildAction::Delete(_))) {",
+        "if set.status.as_ref() != Some(&status)"
+        " && !(REMOVED && actions.iter().any(|it| matches!(it, ChildAction::Delete(_)))) {",
     ),
     Safeguard(
         "that a refusal affects only its child",
         "src/set/memory.rs",
         "_ if self.recent.contains_key(&(verb, serial))",
-        "_ if !refused.is_empty() || self.recent.contains_key(&(verb, serial))",
+        "_ if (REMOVED && !refused.is_empty()) || self.recent.contains_key(&(verb, serial))",
     ),
     Safeguard(
         "cancelling an unwanted fallback",
         "src/set/decide/mod.rs",
         "fallback::cancel_unwanted(inputs, replica, effects);\n    // Before the limits",
-        "// Before the limits",
+        "if !REMOVED { fallback::cancel_unwanted(inputs, replica, effects); }\n// Before the limits",
     ),
     Safeguard(
         "searching for an earlier set's requests",
         "src/set/decide/rebuild.rs",
         "None => Some(BTreeSet::new()),",
-        "None => None,",
+        "None => (!REMOVED).then(BTreeSet::new),",
     ),
     Safeguard(
         "that a TPU serves until its successor is Ready",
         "src/set/decide/renewal.rs",
         "if !candidate.is_ready() || candidate.is_out_of_sync() {",
-        "if !candidate.is_accepted() {",
+        "if !(REMOVED && candidate.is_accepted()) && (!candidate.is_ready() || candidate.is_out_of_sync()) {",
     ),
     Safeguard(
         "waiting to see whether a preemption killed the script",
         "src/resource/decide/run/failure.rs",
         "after(self.failure.seen_at, inputs.policy.settle_time)",
-        "self.failure.seen_at.min(inputs.now)",
+        "(if REMOVED { self.failure.seen_at.min(inputs.now) }"
+        " else { after(self.failure.seen_at, inputs.policy.settle_time) })",
     ),
     Safeguard(
         "that a replica which has succeeded stays stopped",
         "src/set/decide/stop.rs",
         "if replica.has_succeeded() {",
-        "if false {",
+        "if !REMOVED && replica.has_succeeded() {",
     ),
     Safeguard(
         "counting the creates that an earlier leader may have sent",
         "src/admission/quota/plan.rs",
         "self.matching(class).next().is_none()\n",
-        "true\n",
+        "REMOVED || self.matching(class).next().is_none()\n",
     ),
     Safeguard(
         "deleting the set of a Job that has ended",
         "src/job/decide.rs",
         "view.job.as_ref().filter(|job| !workload::has_ended(job));",
-        "view.job.as_ref();",
+        "view.job.as_ref().filter(|job| REMOVED || !workload::has_ended(job));",
     ),
 ]
 
 
-def first_failure(copy: Path, safeguard: Safeguard) -> str | None:
-    file = copy / safeguard.file
-    source = file.read_text()
-    if source.count(safeguard.code) != 1:
-        sys.exit(f"{safeguard.file} has changed; update the safeguard {safeguard.name!r} in {__file__}")
-    file.write_text(source.replace(safeguard.code, safeguard.without))
+SWITCH = """
+static REMOVED_SAFEGUARD: std::sync::LazyLock<String> =
+    std::sync::LazyLock::new(|| std::env::var("REMOVED_SAFEGUARD").unwrap());
+"""
+
+
+def add_switches(copy: Path) -> None:
+    with (copy / "src/main.rs").open("a") as main_file:
+        main_file.write(SWITCH)
+    for safeguard in SAFEGUARDS:
+        file = copy / safeguard.file
+        source = file.read_text()
+        if source.count(safeguard.code) != 1:
+            sys.exit(f"{safeguard.file} has changed; update the safeguard {safeguard.name!r} in {__file__}")
+        switched = safeguard.switched.replace("REMOVED", f'(*crate::REMOVED_SAFEGUARD == "{safeguard.name}")')
+        file.write_text(source.replace(safeguard.code, switched))
+
+
+def first_failure(copy: Path, removed: str) -> str | None:
     command = ["cargo", "test", "--locked", "--bin", "tpuq", "the_promises_hold"]
-    environment = os.environ | {"TPUQ_TEST_SEEDS": "0..2000"}
+    environment = os.environ | {"TPUQ_TEST_SEEDS": "0..2000", "REMOVED_SAFEGUARD": removed}
     result = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True, check=False)
-    file.write_text(source)
     if "test result:" not in result.stdout:
-        sys.exit(f"the source does not build without {safeguard.name}:\n{result.stderr}")
+        sys.exit(f"the source does not build with its switches:\n{result.stderr}")
     failure = re.search(r"^seed \d+ broke a promise: .*", result.stdout, re.MULTILINE)
     return failure.group() if failure else None
 
 
 def main(copy: Path) -> None:
+    add_switches(copy)
+    if failure := first_failure(copy, "none"):
+        sys.exit(f"the simulation fails with every safeguard in place: {failure}")
     unnoticed = []
     for safeguard in SAFEGUARDS:
-        failure = first_failure(copy, safeguard)
+        failure = first_failure(copy, safeguard.name)
         print(f"Without {safeguard.name}: {failure or 'NOT NOTICED'}", flush=True)
         if not failure:
             unnoticed.append(safeguard.name)

@@ -13,7 +13,9 @@ WIDTH = 880
 def main(prompt: str) -> None:
     lines = [prompt, *sys.stdin.read().splitlines()]
     height = LINE_HEIGHT * len(lines) + 24
-    print(f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" xml:space="preserve">')
+    print(
+        f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {height}" width="{WIDTH}" xml:space="preserve">'
+    )
     print('<rect width="100%" height="100%" rx="8" fill="#161b22"/>')
     print('<g font-family="DejaVu Sans Mono, Menlo, Consolas, monospace" font-size="14" fill="#e6edf3">')
     for number, line in enumerate(lines, start=1):
