@@ -4,7 +4,6 @@
 source scripts/lib/node.sh
 
 OPERATOR_PODS=(--namespace tpuq-system --selector app.kubernetes.io/component=operator)
-EMULATOR_PODS=(--namespace tpuq-system --selector app.kubernetes.io/component=emulator)
 EMULATOR=/api/v1/namespaces/tpuq-system/services/tpuq-emulator:http/proxy/emulator
 
 passed() { printf '  ok %4d s  %s\n' "$SECONDS" "$*"; }

@@ -224,11 +224,24 @@ impl Transition<'_> {
             || lost
             || recreated
             || unwanted_fallback
+            || self.is_a_second_fallback(child)
             || stopped
             || unhealthy
             || unnoticed
             || self.is_renewed(child)
             || self.is_a_needless_renewal(child)
+    }
+
+    /// A restore can bring back a fallback beside its successor. One of the two is enough.
+    fn is_a_second_fallback(&self, child: &QueuedResource) -> bool {
+        let is_its_like = |name: &String| {
+            self.world
+                .stored::<QueuedResource>(name)
+                .is_some_and(|it| is_fallback(&it) && it.spec.zone == child.spec.zone)
+        };
+        let name = child.name_any();
+        let is_restored = self.history(&name).restored && !self.was_winner(&name);
+        is_fallback(child) && is_restored && named(self.after).iter().any(is_its_like)
     }
 
     fn winner(&self, slot: &ReplicaStatus) -> Option<Arc<QueuedResource>> {

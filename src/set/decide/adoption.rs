@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Replicas, SetInputs, effects::Effects, replica::Replica, takeover};
+use super::{Replicas, SetInputs, effects::Effects, is_unrecorded, replica::Replica, takeover};
 use crate::{
     admission::survey::Obstacle,
     api::{
@@ -24,19 +24,22 @@ pub struct Adoptions {
 }
 
 impl Adoptions {
-    pub fn read(inputs: &SetInputs, records: Vec<AdoptionStatus>, children: &[Arc<Child>]) -> Self {
+    pub fn read(
+        inputs: &SetInputs,
+        records: Vec<AdoptionStatus>,
+        children: &[Arc<Child>],
+        last_recorded: Option<Serial>,
+    ) -> Self {
         let adopters: Vec<_> = children.iter().filter(|child| child.adopts.is_some()).collect();
         let children = adopters.iter().map(|&child| ((child.replica, child.serial.to_stored()), child.clone()));
         let mut adoptions = Self { records, children: children.collect() };
         // After a restore the children are there, and status is not.
-        for (_, entry) in adoptions.unassigned(inputs) {
-            let adopts_it = |child: &&&Arc<Child>| {
-                let is_this_request =
-                    child.adopts.as_ref() == Some(&entry.queued_resource_id) && child.zone == entry.zone.as_str();
-                is_this_request && child.takes_over == Some(entry.create_time.get()) && !child.deleting
-            };
-            if let Some(child) = adopters.iter().find(adopts_it) {
-                adoptions.records.push(pending(entry, child.replica, child.serial));
+        for child in adopters.into_iter().filter(|child| is_unrecorded(child, last_recorded)) {
+            let Some(record) = pending_for(child) else { continue };
+            let is_listed = inputs.spec.adoptees().iter().any(|entry| describes(&record, entry));
+            let is_recorded = adoptions.records.iter().any(|other| is_same_request(other, &record));
+            if !is_recorded && (is_listed || !child.has_been_looked_up()) {
+                adoptions.records.push(record);
             }
         }
         adoptions
@@ -57,7 +60,9 @@ impl Adoptions {
             }
             let is_listed = inputs.spec.adoptees().iter().any(|entry| describes(&record, entry));
             let is_needed = !inputs.spec.is_suspended()
-                && replicas.get(&record.replica).is_some_and(|replica| replica.stop().is_none());
+                && replicas
+                    .get(&record.replica)
+                    .is_some_and(|replica| replica.stop().is_none() && replica.serving().is_none());
             let is_blocked = self.obstacle_of(inputs, &record).is_some_and(|obstacle| obstacle.needs_a_person);
             let stays = match record.state {
                 AdoptionState::Pending => !is_blocked || (is_listed && is_needed),
@@ -73,7 +78,7 @@ impl Adoptions {
     pub fn assign(&mut self, inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effects) {
         for takes_any_replica in [false, true] {
             for (number, entry) in self.unassigned(inputs) {
-                let is_vacant = |replica: &&mut Replica| self.is_vacant(replica);
+                let is_vacant = |replica: &&mut Replica| self.is_vacant(inputs, replica);
                 let replica = if takes_any_replica {
                     replicas.values_mut().find(is_vacant)
                 } else {
@@ -123,9 +128,10 @@ impl Adoptions {
     }
 
     /// A request of the replica's own could win first, and the adopted TPU would then be deleted as the loser.
-    fn is_vacant(&self, replica: &Replica) -> bool {
+    fn is_vacant(&self, inputs: &SetInputs, replica: &Replica) -> bool {
         let has_a_request = replica.serving().is_some() || replica.wanted_children().iter().any(|it| it.is_accepted());
-        replica.stop().is_none() && !has_a_request && self.of_replica(replica.number).is_none()
+        let has_a_leftover = inputs.rebuild.held_up_replicas().any(|number| number == replica.number);
+        replica.stop().is_none() && !has_a_request && !has_a_leftover && self.of_replica(replica.number).is_none()
     }
 
     fn pending(&self) -> impl Iterator<Item = &AdoptionStatus> {
@@ -146,6 +152,21 @@ fn pending(entry: &Adoptee, replica: i32, serial: Serial) -> AdoptionStatus {
         serial: serial.to_stored(),
         state: AdoptionState::Pending,
     }
+}
+
+fn pending_for(child: &Child) -> Option<AdoptionStatus> {
+    Some(AdoptionStatus {
+        zone: child.zone.clone(),
+        queued_resource_id: child.adopts.as_ref()?.to_string(),
+        create_time: child.takes_over?,
+        replica: child.replica,
+        serial: child.serial.to_stored(),
+        state: AdoptionState::Pending,
+    })
+}
+
+fn is_same_request(one: &AdoptionStatus, other: &AdoptionStatus) -> bool {
+    one.queued_resource_id == other.queued_resource_id && one.zone == other.zone && one.create_time == other.create_time
 }
 
 fn describes(record: &AdoptionStatus, entry: &Adoptee) -> bool {

@@ -69,8 +69,10 @@ pub fn seek(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     if recreates && replica.candidates().is_empty() && replica.may_hold_a_request() {
         return;
     }
-    // A TPU that was taken over has most likely won before, and only its nodes are yet to be read.
-    if candidate_children(replica).iter().any(|child| child.takes_over.is_some() && child.is_running()) {
+    // A TPU that was taken over has most likely won before, and only its nodes are yet to be read. The same may
+    // be true of one in a state that this version does not know.
+    let may_serve = |child: &Child| child.is_running() || child.reason() == Some(&Reason::UnknownState);
+    if candidate_children(replica).iter().any(|child| child.takes_over.is_some() && may_serve(child)) {
         return;
     }
     let Some(attempt) = replica.open_attempt() else { return };

@@ -150,7 +150,7 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
     let mut actions: Vec<_> = ownerless.cloned().map(ChildAction::Adopt).collect();
 
     let mut replicas: Replicas = status.slots.drain(..).map(|slot| (slot.replica, stored::read(slot))).collect();
-    let mut adoptions = Adoptions::read(inputs, std::mem::take(&mut status.adoptions), &children);
+    let mut adoptions = Adoptions::read(inputs, std::mem::take(&mut status.adoptions), &children, last_recorded);
     let handover = takeover::hand_over(inputs, &adoptions, &mut replicas, children, &mut effects);
     adoptions.conclude(inputs, &replicas, &mut effects);
     let children = group_children(inputs, &mut replicas, last_recorded, handover);
@@ -262,6 +262,11 @@ fn last_recorded_serial(status: &SetStatus) -> Option<Serial> {
     Serial::from_stored(status.last_serial?)
 }
 
+/// Whether status may never have known the child, as opposed to having let go of it.
+fn is_unrecorded(child: &Child, last_recorded: Option<Serial>) -> bool {
+    !child.deleting && (child.owner.is_none() || Some(child.serial) > last_recorded)
+}
+
 /// Gives each replica its children, and takes back children that status does not know, as after a restore.
 fn group_children(
     inputs: &SetInputs,
@@ -270,8 +275,7 @@ fn group_children(
     handover: Handover,
 ) -> Vec<Arc<Child>> {
     let Handover { arrived, others: mut children } = handover;
-    let is_unknown = |child: &Child| !child.deleting && (child.owner.is_none() || Some(child.serial) > last_recorded);
-    let mut unknown: Vec<_> = children.iter().filter(|child| is_unknown(child)).collect();
+    let mut unknown: Vec<_> = children.iter().filter(|child| is_unrecorded(child, last_recorded)).collect();
     unknown.sort_by_key(|child| !placement::matches_exactly(inputs, child));
     for child in unknown {
         let replica = replicas.entry(child.replica).or_insert_with(|| Replica::new(inputs, child.replica));

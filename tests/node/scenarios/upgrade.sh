@@ -5,6 +5,7 @@ source tests/node/lib.sh
 
 # Made from a checkout of commit 52f5844, with: helm package charts/tpuq
 OLD_CHART=tests/node/fixtures/tpuq-0.1.0.tgz
+EMULATOR_PODS=(--namespace tpuq-system --selector app.kubernetes.io/component=emulator)
 
 operator_pods() { query '.items[].metadata.name' pods "${OPERATOR_PODS[@]}"; }
 
