@@ -98,5 +98,6 @@ YAML
     --leader-elect=false --kube-api-qps 200 --kube-api-burst 400 \
     --controllers namespace,resourcequota,garbagecollector,serviceaccount,clusterrole-aggregation \
     --controllers deployment,replicaset,job,ttl-after-finished
+  echo "${STARTED[-1]}" >"$STATE/kube-controller-manager.pid"
   await kube-controller-manager kubectl get serviceaccount default
 }

@@ -8,13 +8,14 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
+    digest,
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
     node::Node,
     publish::Publish,
     request::{Request, TierFields},
     run::Run,
-    set_status::SetStatus,
+    set_status::{ReplicaStatus, SetStatus},
     status::OutcomeReason,
     time::{DurationSpec, TimeSpec},
 };
@@ -224,6 +225,26 @@ impl QueuedResourceSetSpec {
 
     pub fn entry(&self, replica: i32) -> Option<&Parameters> {
         self.parameters.as_ref()?.get(usize::try_from(replica).ok()?)
+    }
+
+    /// A stored format: a change to how it is computed would run every failed replica again.
+    pub fn entry_digest(&self, replica: i32) -> Option<String> {
+        Some(digest(&serde_json::json!(self.entry(replica)?).to_string(), 8))
+    }
+
+    /// A warning, if a replica's entry was edited too late: it has succeeded with the earlier one.
+    pub fn explain_unrun_entry(&self, status: &SetStatus) -> Option<String> {
+        let has_succeeded = |slot: &ReplicaStatus| {
+            slot.stop.is_some() && slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::Succeeded)
+        };
+        let is_edited = |slot: &ReplicaStatus| {
+            self.entry_digest(slot.replica).is_some_and(|digest| Some(digest) != slot.parameters)
+        };
+        let number = status.slots.iter().find(|slot| has_succeeded(slot) && is_edited(slot))?.replica;
+        Some(format!(
+            "Replica {number} succeeded with other parameters than its entry has now, so that entry will not run. \
+             Undo the edit and append the entry, or give the set a new name."
+        ))
     }
 
     pub fn has_run(&self) -> bool {

@@ -107,6 +107,8 @@ pub fn replicas(set: &QueuedResourceSet) -> &[ReplicaStatus] {
 /// The name of the replica's `QueuedResource`.
 pub fn current_child(set: &QueuedResourceSet, number: u16) -> Result<String> {
     let slot = replicas(set).iter().find(|slot| slot.replica == i32::from(number));
-    let slot = slot.with_context(|| format!("there is no replica {number}; the set has {}", replicas(set).len()))?;
+    let slot = slot.with_context(|| {
+        format!("there is no replica {number}; the set has {}, numbered from 0", replicas(set).len())
+    })?;
     slot.current.clone().with_context(|| format!("replica {number} has no request; see `tpuq status`"))
 }

@@ -2,6 +2,7 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use clap::Args;
+use kube::ResourceExt;
 
 use super::{
     Exit,
@@ -52,6 +53,10 @@ impl Logs {
         let mut printed = false;
         for name in &names {
             match self.tail(&cluster, &mut cloud, name).await {
+                Ok(Tail::Known(tail)) if tail.is_empty() => {
+                    output::note(format_args!("{name}: no output has been reported"));
+                    printed = true;
+                }
                 Ok(Tail::Known(tail)) => {
                     let heading = if names.len() > 1 { format!("==> {name} <==\n") } else { String::new() };
                     output::print(&format!("{heading}{}\n", tail.trim_end_matches('\n')))?;
@@ -74,7 +79,10 @@ impl Logs {
         });
         let names: Vec<_> = with_output.filter_map(|slot| slot.current.clone()).collect();
         if names.is_empty() {
-            bail!("no replica is running or has failed, and output is kept only of those");
+            bail!(
+                "no script is running or has failed, and output is kept only of those; see `tpuq status qrset/{}`",
+                set.name_any()
+            );
         }
         Ok(names)
     }

@@ -13,6 +13,7 @@ use serde_json::json;
 use super::{
     child::Child,
     decide::ChildAction,
+    garbage,
     index::ChildIndex,
     memory::SetMemory,
     metrics::SetMetrics,
@@ -127,7 +128,9 @@ impl Reconciler for SetContext {
         if !self.resources.is_listed(&set.namespace().unwrap_or_default()) {
             return Err(KubeError::Failed("the namespace's QueuedResources have not been listed".into()));
         }
-        shell::reconcile(self, set, memory).await
+        let requeue_at = shell::reconcile(self, set, memory).await?;
+        garbage::collect(&self.kube, set, &self.children.children(set)).await?;
+        Ok(requeue_at)
     }
 }
 

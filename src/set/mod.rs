@@ -4,6 +4,7 @@
 pub mod child;
 pub mod controller;
 pub mod decide;
+mod garbage;
 pub mod index;
 pub mod leftovers;
 pub mod memory;

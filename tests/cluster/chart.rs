@@ -136,6 +136,7 @@ fn values_that_are_missing_or_wrong_are_named() {
         (json!({"installationId": null}), "set installationId"),
         (json!({"project": null}), "set project"),
         (json!({"installationId": "My Cluster"}), "installationId"),
+        (json!({"image": {"repository": "localhost:5000/tpuq:0.1.0"}}), "move that to image.tag"),
         (json!({"pollIntervall": "1s"}), "pollIntervall"),
         (json!({"grants": [{"project": "p"}]}), "namespaces"),
     ];

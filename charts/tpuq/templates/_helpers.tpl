@@ -53,6 +53,9 @@ enableServiceLinks: false
 {{- end }}
 
 {{- define "tpuq.container" -}}
+{{- if regexMatch ":[^/]*$" .Values.image.repository -}}
+{{- fail "image.repository has a tag; move that to image.tag" -}}
+{{- end -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 securityContext:

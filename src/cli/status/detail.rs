@@ -14,7 +14,7 @@ use crate::{
     api::{
         request::Tier,
         resource::QueuedResource,
-        run::RunState,
+        run::{Run, RunState},
         set::{Parameters, QueuedResourceSet},
         set_status::ReplicaStatus,
     },
@@ -45,6 +45,7 @@ pub struct ReplicaRow {
     pub requeues: i64,
     pub run: Option<RunState>,
     pub exit_code: Option<i32>,
+    /// Those that it was started with, even if its entry has been edited since.
     pub parameters: Option<Parameters>,
     pub message: Option<String>,
 }
@@ -55,7 +56,11 @@ impl Detail {
         let row = |slot: &ReplicaStatus| {
             let child = slot.current.as_ref().and_then(|name| by_name.get(name));
             let row = child.map_or_else(|| ReplicaRow::without_a_request(slot), |child| ReplicaRow::of(child));
-            let parameters = set.spec.entry(slot.replica).cloned();
+            let parameters = if slot.parameters == set.spec.entry_digest(slot.replica) {
+                set.spec.entry(slot.replica).cloned()
+            } else {
+                child.map(|child| earlier_parameters(set, child))
+            };
             ReplicaRow { replica: slot.replica, requeues: slot.requeues, parameters, ..row }
         };
         Self {
@@ -79,6 +84,14 @@ impl Detail {
             problems: problems::of_resource(object, now).into_iter().collect(),
         }
     }
+}
+
+/// The child's variables that are not the template's.
+fn earlier_parameters(set: &QueuedResourceSet, child: &QueuedResource) -> Parameters {
+    let variables = |run: Option<&Run>| run.and_then(|run| run.env.clone()).unwrap_or_default();
+    let shared = variables(set.spec.template.spec.run.as_deref());
+    let own = variables(child.spec.run.as_deref()).into_iter().filter(|variable| !shared.contains(variable));
+    own.filter_map(|variable| Some((variable.name, variable.value?))).collect()
 }
 
 impl ReplicaRow {

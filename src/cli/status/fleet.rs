@@ -13,8 +13,14 @@ use super::{
 use crate::{
     admission::quota::class::covers_namespace,
     api::{
-        chips::Family, is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, set::QueuedResourceSet,
-        set_status::SetPhase, status::Status,
+        chips::Family,
+        is_deleting,
+        quota::{ChipQuota, NamespaceUse, PlaceInLine},
+        request::Tier,
+        resource::QueuedResource,
+        set::QueuedResourceSet,
+        set_status::SetPhase,
+        status::Status,
     },
 };
 
@@ -54,6 +60,9 @@ pub struct QuotaRow {
     pub used: u64,
     /// Requests, not chips.
     pub waiting: u64,
+    /// The namespaces that hold chips or wait for them.
+    pub namespaces: Vec<NamespaceUse>,
+    pub next: Option<PlaceInLine>,
 }
 
 #[derive(Serialize)]
@@ -157,6 +166,8 @@ impl QuotaRow {
             chips: quota.spec.limit(),
             used: count(status.used),
             waiting: count(status.waiting),
+            namespaces: status.namespaces,
+            next: status.line.into_iter().next(),
         }
     }
 }

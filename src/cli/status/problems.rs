@@ -62,7 +62,9 @@ fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Finding> {
         return if_long_unseen("qrset", set, now);
     };
     let unhealthy = status.conditions.primary().filter(|condition| condition.reason == Reason::Unhealthy);
-    let condition = alarming(&status.conditions).or(unhealthy)?;
+    let Some(condition) = alarming(&status.conditions).or(unhealthy) else {
+        return Some(Finding::new("qrset", set, &"EditedTooLate", &set.spec.explain_unrun_entry(status)?));
+    };
     let finding = Finding::new("qrset", set, &condition.reason, &condition.message);
     let failed_run = status.slots.iter().find(|slot| {
         slot.stop.is_some() && slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::RunFailed)
@@ -71,7 +73,7 @@ fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Finding> {
         Some(record) if condition.reason == Reason::RunFailed => {
             let namespace = set.namespace().unwrap_or_default();
             Some(finding.with_advice(&format!(
-                "See `tpuq logs -n {namespace} qr/{record}`. To run it again, mend the set or delete qr/{record}."
+                "See `tpuq logs -n {namespace} qr/{record}`. To run it again, edit its script or parameters, or delete qr/{record}."
             )))
         }
         _ => Some(finding),

@@ -1,6 +1,6 @@
 //! Reports as text.
 
-use std::fmt::Debug;
+use std::{cmp::Reverse, fmt::Debug};
 
 use anstyle::{AnsiColor, Style};
 use jiff::Timestamp;
@@ -11,13 +11,17 @@ use super::{
     fleet::{ChipRow, Fleet, QuotaRow, SetRow},
     problems::Finding,
 };
-use crate::cli::{
-    output,
-    screen::{Screen, bar},
+use crate::{
+    api::conditions::clip,
+    cli::{
+        output,
+        screen::{Screen, bar},
+    },
 };
 
 /// In each part of the fleet's report, so that it stays one screen.
 const MOST_ROWS: usize = 8;
+const WIDEST_LIST: usize = 60;
 const PLAIN: Style = Style::new();
 const GOOD: Style = AnsiColor::Green.on_default();
 const COSTLY: Style = AnsiColor::Yellow.on_default();
@@ -46,7 +50,7 @@ fn fleet(screen: &mut Screen, fleet: &Fleet, now: Timestamp) {
         screen
             .paragraph(PLAIN, &format!("Longest wait: {age}, {name}. {}", wait.message.as_deref().unwrap_or_default()));
     }
-    abridged_table(screen, ["QUOTA", "USED", "CHIPS", "IN LINE"], &fleet.quotas, quota_row);
+    abridged_table(screen, ["QUOTA", "USED", "CHIPS", "IN LINE", "NEXT", "HELD BY"], &fleet.quotas, quota_row);
     abridged_table(screen, ["SET", "PHASE", "PROGRESS", "REPLICAS"], &fleet.sets, |set| {
         let (progress, counts) = progress(set);
         let phase = word(set.phase);
@@ -107,9 +111,14 @@ fn chip_row(row: &ChipRow) -> (Style, [String; 5]) {
     (PLAIN, [row.zone.clone(), row.family.to_string(), word(row.tier), row.held.to_string(), row.waiting.to_string()])
 }
 
-fn quota_row(quota: &QuotaRow) -> (Style, [String; 4]) {
+fn quota_row(quota: &QuotaRow) -> (Style, [String; 6]) {
     let used = if quota.chips == 0 { "forbidden".into() } else { bar(quota.used, quota.chips) };
-    (PLAIN, [quota.name.clone(), used, format!("{} of {}", quota.used, quota.chips), quota.waiting.to_string()])
+    let chips = format!("{} of {}", quota.used, quota.chips);
+    let next = quota.next.as_ref().map(|next| format!("{} qr/{}", next.namespace, next.name)).unwrap_or_default();
+    let mut holders: Vec<_> = quota.namespaces.iter().filter(|it| it.used > 0).collect();
+    holders.sort_by_key(|it| Reverse(it.used));
+    let holders: Vec<_> = holders.iter().map(|it| format!("{} {}", it.name, it.used).trim_start().to_owned()).collect();
+    (PLAIN, [quota.name.clone(), used, chips, quota.waiting.to_string(), next, clip(&holders.join(", "), WIDEST_LIST)])
 }
 
 /// A bar, and the counts behind it. A sweep's bar fills as its runs end, and any other as its replicas become ready.
@@ -162,7 +171,7 @@ fn replica_row(row: &ReplicaRow) -> (Style, [String; 9]) {
         word(row.tier),
         row.requeues.to_string(),
         run,
-        crate::api::conditions::clip(&parameters.join(" "), 60),
+        clip(&parameters.join(" "), WIDEST_LIST),
     ];
     (phase_style(&cells[1]), cells)
 }

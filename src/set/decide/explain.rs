@@ -19,9 +19,7 @@ use crate::{
 pub fn counts(status: &SetStatus) -> String {
     let (all, ready) = (status.replicas.unwrap_or_default(), status.ready_replicas.unwrap_or_default());
     match status.succeeded.zip(status.failed) {
-        Some((succeeded, failed)) => {
-            format!("Of {all} runs, {succeeded} have succeeded, {failed} have failed and {ready} are going.")
-        }
+        Some((succeeded, failed)) => format!("Runs: {succeeded} of {all} succeeded, {failed} failed, {ready} running."),
         None => format!("{ready} of {all} replicas are ready."),
     }
 }
@@ -45,7 +43,10 @@ pub fn halt(inputs: &SetInputs) -> Option<(Reason, String)> {
 pub fn problem(inputs: &SetInputs, adoptions: &Adoptions, replica: &Replica) -> Option<(Reason, String)> {
     let number = replica.number;
     if let Some((reason, why)) = stop::explain(replica) {
-        return Some((reason, format!("Replica {number} {why}")));
+        let is_kept = replica.record().and_then(|serial| replica.child(serial)).is_some_and(|it| it.keeps_its_tpu);
+        let holds_a_turn = is_kept && inputs.spec.parallelism.is_some();
+        let remark = if holds_a_turn { " Until then it counts towards parallelism." } else { "" };
+        return Some((reason, format!("Replica {number} {why}{remark}")));
     }
     let can_still_win = replica.candidates().iter().any(|candidate| match replica.child(candidate.serial) {
         Some(child) => child.is_live() && !child.is_blocked(),

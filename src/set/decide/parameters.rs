@@ -1,16 +1,11 @@
 //! What an edit of one entry of `parameters` does to its replica.
 
 use super::{SetInputs, effects::Effects, replica::Replica, usage::Usage};
-use crate::api::{digest, reason::Reason};
-
-/// A stored format: a change to how it is computed would run every failed replica again.
-pub fn entry_digest(inputs: &SetInputs, replica: i32) -> Option<String> {
-    Some(digest(&serde_json::json!(inputs.spec.entry(replica)?).to_string(), 8))
-}
+use crate::api::reason::Reason;
 
 /// A run that is going is left to end. If it then fails or is preempted, the edit takes effect.
 pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
-    let digest = entry_digest(inputs, replica.number);
+    let digest = inputs.spec.entry_digest(replica.number);
     if replica.parameters == digest || replica.has_finished() || may_have_begun(inputs, replica, effects) {
         return;
     }

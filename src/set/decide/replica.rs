@@ -4,7 +4,7 @@ use std::{cmp::Reverse, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::{SetInputs, parameters, usage};
+use super::{SetInputs, usage};
 use crate::{
     api::{
         conditions::clip,
@@ -142,7 +142,7 @@ impl Replica {
             // Time that the children of an earlier replica of this number used is not this one's.
             usage: usage::Usage { counted_until: Some(inputs.now), ..usage::Usage::default() },
             revision: inputs.variants.revision.clone(),
-            parameters: parameters::entry_digest(inputs, number),
+            parameters: inputs.spec.entry_digest(number),
             updating: false,
             unknown: UnknownFields::new(),
         }

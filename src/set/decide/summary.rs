@@ -99,7 +99,8 @@ fn judge(
         let sentences: Vec<_> = [count].into_iter().chain(explain::remarks(inputs, adoptions, replicas)).collect();
         (SetPhase::Ready, Reason::Ready, sentences.join(" "))
     } else if inputs.spec.has_run() {
-        (SetPhase::Completed, Reason::Completed, count)
+        let sentences: Vec<_> = [count].into_iter().chain(inputs.spec.explain_unrun_entry(status)).collect();
+        (SetPhase::Completed, Reason::Completed, sentences.join(" "))
     } else {
         (SetPhase::Completed, Reason::Completed, explain::completion(replicas))
     }

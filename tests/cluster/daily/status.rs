@@ -33,7 +33,7 @@ fn the_fleet_is_one_screen_of_chips_waits_quotas_sweeps_and_problems() {
         &format!("32 chips held and 8 waiting in the namespace {}\n", rig.name),
         "\ncapped v5p Spot 0 8\ncapped v6e Spot 16 0\nus-east5-b v6e Spot 16 0\n",
         "s, qr/in-line. ",
-        &format!("\n{} ████████████████ 16 of 16 1\n", quota.name),
+        &format!("\n{0} ████████████████ 16 of 16 1 {1} qr/in-line {1} 16\n", quota.name, rig.name),
         "\nqrset/s Degraded ████████░░░░░░░░ 1 of 4 succeeded, 1 failed, 1 running\n",
         "\nNeeds attention\nqrset/s: RunFailed\n",
         &format!("`tpuq logs -n {} qr/s-1-2`", rig.name),
@@ -57,6 +57,32 @@ fn the_fleet_is_one_screen_of_chips_waits_quotas_sweeps_and_problems() {
         assert_contains(&replicas, line);
     }
     assert_contains(&rig.run("status qr/held").ok(), "The TPU is ready.");
+}
+
+#[test]
+fn a_run_is_shown_with_the_parameters_that_it_had_and_an_entry_that_will_not_run_is_reported() {
+    let rig = Rig::new();
+    rig.start_sweep(json!({"parameters": [{"LR": "1"}]}));
+    rig.end_replica(0, 0);
+    rig.set_phase("Completed");
+    assert_contains(&rig.run("status qrset/s").ok(), "Nothing needs attention");
+
+    let edit = json!({"spec": {"parameters": [{"SEED": "7"}]}}).to_string();
+    rig.kubectl(&["patch", "qrset/s", "--type=merge", "--patch", &edit], "").ok();
+    rig.until(SET, "s", "warning", |it| message(it).contains("that entry will not run"));
+    let screen = squeezed(&rig.run("status qrset/s").ok());
+    assert_contains(&screen, " Succeeded LR=1\n");
+    assert_contains(&screen, "qrset/s: EditedTooLate\n");
+}
+
+#[test]
+fn a_kept_tpu_that_holds_up_a_sweep_says_so() {
+    let rig = Rig::new();
+    let template = json!({"run": {"script": "train", "keepOnFailure": "30m"}});
+    rig.start_sweep(json!({"parameters": [{"LR": "1"}, {"LR": "2"}], "parallelism": 1, "template": template}));
+    rig.end_replica(0, 3);
+    rig.set_phase("Degraded");
+    assert_contains(&rig.run("status qrset/s").ok(), "`. Until then it counts towards parallelism. See `tpuq logs");
 }
 
 #[test]

@@ -41,7 +41,7 @@ fn a_sweep_gives_each_script_its_entry_and_counts_the_results() {
     let finished = rig.until_counts(2, 1);
     assert_contains(
         message(&finished),
-        "2 have succeeded, 1 have failed and 0 are going. Replica 1 has stopped as RunFailed",
+        "Runs: 2 of 3 succeeded, 1 failed, 0 running. Replica 1 has stopped as RunFailed",
     );
     assert_health("Degraded", &finished);
     assert_eq!(rig.next_child(1, "RunFailed", &[])["status"]["run"]["logTail"], "s/1: 3e-4 8\n");

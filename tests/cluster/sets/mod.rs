@@ -3,6 +3,7 @@
 mod adopt;
 mod changes;
 mod fallback;
+mod garbage;
 mod limits;
 mod race;
 mod rebuild;

@@ -30,7 +30,7 @@ fn with(mut object: Value, patch: &Value) -> Value {
     object
 }
 
-struct Fleet {
+struct Lab {
     ledger: Ledger,
     quotas: Vec<ChipQuota>,
     /// By NAMESPACE/NAME.
@@ -38,7 +38,7 @@ struct Fleet {
     now: i64,
 }
 
-impl Fleet {
+impl Lab {
     fn under(quotas: Vec<ChipQuota>) -> Self {
         Self { ledger: Self::new_ledger(&quotas, []), quotas, objects: BTreeMap::new(), now: 0 }
     }

@@ -49,7 +49,7 @@ fn counts_against(object: &QueuedResource, quota: &ChipQuota) -> bool {
         && allows("tiers", json!(object.tier()))
 }
 
-impl Fleet {
+impl Lab {
     fn change(&mut self, change: &Change) -> Vec<String> {
         match change {
             Change::Apply(object) => {
@@ -80,30 +80,30 @@ impl Fleet {
 proptest! {
     #[test]
     fn no_quota_is_ever_passed(quotas in any_quotas(), changes in any_changes()) {
-        let mut fleet = Fleet::under(quotas);
+        let mut lab = Lab::under(quotas);
         for change in &changes {
-            fleet.change(change);
-            for quota in &fleet.quotas {
-                prop_assert!(fleet.used(quota) <= quota.spec.limit());
+            lab.change(change);
+            for quota in &lab.quotas {
+                prop_assert!(lab.used(quota) <= quota.spec.limit());
             }
         }
     }
 
     #[test]
     fn no_request_waits_that_fits_and_is_first_in_all_of_its_lines(quotas in any_quotas(), changes in any_changes()) {
-        let mut fleet = Fleet::under(quotas);
+        let mut lab = Lab::under(quotas);
         for change in &changes {
-            fleet.change(change);
-            for object in fleet.objects.values().filter(|object| object.intent().is_none() && fleet.fits(object)) {
-                let is_first = |quota: &ChipQuota| fleet.ledger.report(&quota.name_any()).unwrap().line[0].name == object.name_any();
-                prop_assert!(!fleet.quotas.iter().filter(|quota| counts_against(object, quota)).all(is_first));
+            lab.change(change);
+            for object in lab.objects.values().filter(|object| object.intent().is_none() && lab.fits(object)) {
+                let is_first = |quota: &ChipQuota| lab.ledger.report(&quota.name_any()).unwrap().line[0].name == object.name_any();
+                prop_assert!(!lab.quotas.iter().filter(|quota| counts_against(object, quota)).all(is_first));
             }
         }
     }
 
     #[test]
     fn a_restart_at_any_time_changes_no_answer(quotas in any_quotas(), changes in any_changes()) {
-        let (mut steady, mut restarted) = (Fleet::under(quotas.clone()), Fleet::under(quotas));
+        let (mut steady, mut restarted) = (Lab::under(quotas.clone()), Lab::under(quotas));
         for change in &changes {
             restarted.restart();
             prop_assert_eq!(restarted.create(), Vec::<String>::new());
@@ -118,17 +118,17 @@ proptest! {
         later in vec(any_request(), 1..8),
         weight in 1..5,
     ) {
-        let mut fleet = Fleet::under(vec![quota("q", &json!({"chips": 16, "weights": {"y": weight}}))]);
+        let mut lab = Lab::under(vec![quota("q", &json!({"chips": 16, "weights": {"y": weight}}))]);
         let apply = |object: &Value| Change::Apply(with(object.clone(), &json!({"spec": {"priority": 0}})));
-        let mut running: std::collections::VecDeque<_> = first.iter().flat_map(|it| fleet.change(&apply(it))).collect();
-        let watched: Vec<_> = fleet.objects.keys().cloned().collect();
+        let mut running: std::collections::VecDeque<_> = first.iter().flat_map(|it| lab.change(&apply(it))).collect();
+        let watched: Vec<_> = lab.objects.keys().cloned().collect();
         for newcomer in later.iter().cycle().take(1000) {
-            if !watched.iter().any(|name| fleet.objects.contains_key(name)) {
+            if !watched.iter().any(|name| lab.objects.contains_key(name)) {
                 return Ok(());
             }
-            running.extend(fleet.change(&apply(newcomer)));
+            running.extend(lab.change(&apply(newcomer)));
             let oldest = running.pop_front().unwrap();
-            running.extend(fleet.end(&oldest).create());
+            running.extend(lab.end(&oldest).create());
         }
         prop_assert!(false, "a request is still waiting");
     }

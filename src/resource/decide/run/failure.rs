@@ -126,7 +126,7 @@ fn what_follows(inputs: &Inputs, status: &Status, first: &FirstFailure) -> Strin
     };
     let (node, worker, location) = (&first.node.name, first.failure.worker, &inputs.identity.target.location);
     format!(
-        "The TPU is kept until {}: gcloud compute tpus tpu-vm ssh {node} --worker {worker} --zone {} --project {}",
+        "The TPU is kept until {}: `gcloud compute tpus tpu-vm ssh {node} --worker {worker} --zone {} --project {}`.",
         whole_seconds(until),
         location.zone,
         location.project

@@ -1,0 +1,49 @@
+//! The children of a deleted set that Kubernetes' garbage collector has missed.
+//!
+//! If a set is deleted and made again while the collector's watch is down, as after a restart of the API server,
+//! the collector sees only an update. The old set's children would then keep their TPUs until it restarts.
+
+use std::sync::Arc;
+
+use kube::{
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, Preconditions},
+};
+
+use super::child::Child;
+use crate::{
+    api::{resource::QueuedResource, set::QueuedResourceSet},
+    kube::{client::KubeClient, error::KubeError, object_api::ObjectApi},
+};
+
+/// Deletes those of `children` whose controller was an earlier set of this name.
+pub async fn collect(kube: &KubeClient, set: &QueuedResourceSet, children: &[Arc<Child>]) -> Result<(), KubeError> {
+    let is_anothers = |child: &&Arc<Child>| child.owner.is_some() && child.owner != set.metadata.uid && !child.deleting;
+    let suspects: Vec<_> = children.iter().filter(is_anothers).collect();
+    if suspects.is_empty() {
+        return Ok(());
+    }
+    // If this set has the name now, then any other that was seen to have it is gone.
+    kube.confirm(set).await?;
+    for child in suspects {
+        match delete_if_still_owned(kube, set, child).await {
+            Ok(()) | Err(KubeError::Conflict | KubeError::NotFound) => {}
+            Err(error) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+/// The cache may not yet show that the earlier set was deleted with its dependents orphaned.
+async fn delete_if_still_owned(kube: &KubeClient, set: &QueuedResourceSet, child: &Child) -> Result<(), KubeError> {
+    let namespace = set.namespace().unwrap_or_default();
+    let stored: QueuedResource = kube.get(&namespace, &child.name).await?;
+    let [only_owner] = stored.owner_references() else { return Ok(()) };
+    if only_owner.kind != QueuedResourceSet::kind(&()) || Some(&only_owner.uid) != child.owner.as_ref() {
+        return Ok(());
+    }
+    let unchanged = Preconditions { uid: stored.uid(), resource_version: stored.resource_version() };
+    let options = DeleteParams::default().preconditions(unchanged);
+    let api: Api<QueuedResource> = kube.api(&namespace);
+    kube.write(async || api.delete(&child.name, &options).await).await.map(drop)
+}
