@@ -146,26 +146,25 @@ def add_switches(copy: Path) -> None:
         file.write_text(source.replace(safeguard.code, switched))
 
 
-def first_failure(copy: Path, removed: str) -> str | None:
+def first_failure(copy: Path, removed: str, seeds: str) -> re.Match[str] | None:
     command = ["cargo", "test", "--locked", "--bin", "tpuq", "the_promises_hold"]
-    environment = os.environ | {"TPUQ_TEST_SEEDS": "0..2000", "REMOVED_SAFEGUARD": removed}
+    environment = os.environ | {"TPUQ_TEST_SEEDS": seeds, "REMOVED_SAFEGUARD": removed}
     result = subprocess.run(command, cwd=copy, env=environment, capture_output=True, text=True, check=False)
     if "test result:" not in result.stdout:
         sys.exit(f"the source does not build with its switches:\n{result.stderr}")
-    failure = re.search(r"^seed \d+ broke a promise: .*", result.stdout, re.MULTILINE)
-    return failure.group() if failure else None
+    return re.search(r"^seed (?P<seed>\d+) broke a promise: .*", result.stdout, re.MULTILINE)
 
 
 def main(copy: Path) -> None:
     add_switches(copy)
-    if failure := first_failure(copy, "none"):
-        sys.exit(f"the simulation fails with every safeguard in place: {failure}")
     unnoticed = []
     for safeguard in SAFEGUARDS:
-        failure = first_failure(copy, safeguard.name)
-        print(f"Without {safeguard.name}: {failure or 'NOT NOTICED'}", flush=True)
+        failure = first_failure(copy, safeguard.name, "0..2000")
+        print(f"Without {safeguard.name}: {failure.group() if failure else 'NOT NOTICED'}", flush=True)
         if not failure:
             unnoticed.append(safeguard.name)
+        elif first_failure(copy, "none", failure["seed"]):
+            sys.exit("that seed also fails with every safeguard in place")
     if unnoticed:
         sys.exit(f"the simulation passes without {', '.join(unnoticed)}")
 
