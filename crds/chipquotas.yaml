@@ -32,6 +32,10 @@ spec:
     - jsonPath: .metadata.creationTimestamp
       name: Age
       type: date
+    - jsonPath: .status.line[0].namespace
+      name: Next-Namespace
+      priority: 1
+      type: string
     - jsonPath: .status.line[0].name
       name: Next
       priority: 1

@@ -14,6 +14,7 @@ use crate::{
         quota::ChipQuota,
         resource::{DeletionPolicy, Management, QueuedResource},
         set::QueuedResourceSet,
+        status::Phase,
     },
     emulator::{
         route::ApiCall,
@@ -219,11 +220,25 @@ impl World {
             (1..=6, Workload::Set) => self.edit_set(),
             (..=8, Workload::Job) => self.job_acts(),
             (7 | 8 | 11 | 12, _) if self.has_runs() => self.script_acts(),
+            (9 | 10 | 16 | 18, Workload::Set) if !self.successes().is_empty() => self.delete_successes(),
             (..=10, _) => self.touch_resource(),
             (11..=15, _) => self.google_acts(),
             (17, _) if self.stored::<ChipQuota>("q").is_some() => self.edit_quota(),
             (16 | 17, _) => self.change_a_zone(),
             _ => self.stranger_creates(),
+        }
+    }
+
+    fn successes(&self) -> Vec<std::sync::Arc<QueuedResource>> {
+        let mut objects = self.all::<QueuedResource>();
+        objects.retain(|object| object.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Succeeded)));
+        objects
+    }
+
+    fn delete_successes(&self) {
+        self.log(|| "user: delete what has succeeded".into());
+        for object in self.successes() {
+            self.delete(&*object);
         }
     }
 

@@ -15,7 +15,7 @@ use crate::{
         request::Tier,
         resource::QueuedResource,
         set::{QueuedResourceSet, UpdateType},
-        set_status::{ReplicaStatus, SetPhase},
+        set_status::{AdoptionState, ReplicaStatus, SetPhase},
         status::Phase,
     },
     set::child::{Child, Origin},
@@ -96,7 +96,13 @@ impl World {
         let has_failed_for_good = |child: &Child| {
             !child.may_hold_a_request() && child.outcome().is_some_and(|it| !set.spec.requeues_on(it.reason))
         };
-        let a_renewal_is_stuck = children.iter().any(has_failed_for_good);
+        let is_renewing = |replica| {
+            let slot = status.slots.iter().find(|slot| slot.replica == replica);
+            slot.is_some_and(|slot| slot.updating == Some(true) || (slot.winner.is_some() && slot.race.is_some()))
+        };
+        let a_renewal_is_stuck = children.iter().any(|child| has_failed_for_good(child) && is_renewing(child.replica));
+        let awaits_a_takeover =
+            status.rebuild.is_some() || status.adoptions.iter().any(|it| it.state == AdoptionState::Pending);
         let should_be_renewed = |child: &Child, slot: &ReplicaStatus| {
             let returns = set.spec.return_after().is_some() && tier != Some(Tier::OnDemand);
             let surges = set.spec.update_type() == UpdateType::Surge;
@@ -117,12 +123,7 @@ impl World {
                     status.phase == Some(SetPhase::Degraded)
                 }
                 // A request to take over waits for its child, and its replica with it.
-                _ if is_refused
-                    && slot.stop.is_none()
-                    && (status.rebuild.is_some() || !status.adoptions.is_empty()) =>
-                {
-                    status.phase == Some(SetPhase::Degraded)
-                }
+                _ if is_refused && slot.stop.is_none() && awaits_a_takeover => status.phase == Some(SetPhase::Degraded),
                 // Those that are refused keep their turns.
                 Some(SetPhase::Waiting) if slot.waiting_since.is_none() && slot.stop.is_none() => {
                     let seekers = status.slots.iter().filter(|slot| slot.waiting_since.is_some()).count();

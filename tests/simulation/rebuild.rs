@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     api::{
+        is_deleting,
         reason::Reason,
         resource::QueuedResource,
         set::{QueuedResourceSet, UpdateType},
@@ -96,6 +97,13 @@ impl World {
             let is_its_replicas = name.id.starts_with(&format!("s-{}-", buyer.replica));
             let is_adopted = set.spec.adoptees().iter().any(|entry| entry.queued_resource_id.as_str() == name.id);
             if !name.id.starts_with("s-") || is_adopted || !is_live(request) || !loss.zones.contains(&name.zone) {
+                return false;
+            }
+            // Whether its child was deleted for a cause is judged at that deletion.
+            let is_given_up = |child: &Arc<QueuedResource>| {
+                is_deleting(&**child) && name.id.starts_with(&format!("{}-tq", child.name_any()))
+            };
+            if self.all::<QueuedResource>().iter().any(is_given_up) {
                 return false;
             }
             let owner = &oracle.owners[*name];

@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use super::{
     fleet::SetRow,
-    problems::{self, Finding},
+    problems::{self, Concern},
 };
 use crate::{
     api::{
@@ -29,7 +29,7 @@ pub struct Detail {
     /// `None` for a `QueuedResource`.
     pub set: Option<SetRow>,
     pub replicas: Vec<ReplicaRow>,
-    pub problems: Vec<Finding>,
+    pub problems: Vec<Concern>,
 }
 
 #[derive(Default, Serialize)]

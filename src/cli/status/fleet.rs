@@ -7,7 +7,7 @@ use kube::ResourceExt;
 use serde::Serialize;
 
 use super::{
-    problems::{self, Finding},
+    problems::{self, Concern},
     source::ClusterObjects,
 };
 use crate::{
@@ -33,7 +33,7 @@ pub struct Fleet {
     pub longest_wait: Option<LongestWait>,
     pub quotas: Vec<QuotaRow>,
     pub sets: Vec<SetRow>,
-    pub problems: Vec<Finding>,
+    pub problems: Vec<Concern>,
 }
 
 #[derive(Serialize)]

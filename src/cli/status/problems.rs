@@ -23,7 +23,7 @@ use crate::{
 const LONGEST_UNSEEN: SignedDuration = SignedDuration::from_mins(1);
 
 #[derive(Serialize)]
-pub struct Finding {
+pub struct Concern {
     /// `None` for a quota.
     pub namespace: Option<String>,
     pub object: String,
@@ -31,7 +31,7 @@ pub struct Finding {
     pub message: String,
 }
 
-impl Finding {
+impl Concern {
     fn new(kind: &str, object: &impl ResourceExt, reason: &impl ToString, message: &str) -> Self {
         let (namespace, object) = (object.namespace(), format!("{kind}/{}", object.name_any()));
         Self { namespace, object, reason: reason.to_string(), message: message.into() }
@@ -43,7 +43,7 @@ impl Finding {
 }
 
 /// At most one for each set, so that a set of a thousand does not hide the others.
-pub fn of_all(sets: &[Arc<QueuedResourceSet>], resources: &[Arc<QueuedResource>], now: Timestamp) -> Vec<Finding> {
+pub fn of_all(sets: &[Arc<QueuedResourceSet>], resources: &[Arc<QueuedResource>], now: Timestamp) -> Vec<Concern> {
     let mut by_set: BTreeMap<_, _> =
         sets.iter().map(|set| ((set.namespace(), set.name_any()), of_set(set, now))).collect();
     let mut of_others = Vec::new();
@@ -57,31 +57,31 @@ pub fn of_all(sets: &[Arc<QueuedResourceSet>], resources: &[Arc<QueuedResource>]
     by_set.into_values().flatten().chain(of_others).collect()
 }
 
-fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Finding> {
+fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Concern> {
     let Some(status) = set.status.as_ref().filter(|status| status.phase.is_some()) else {
         return if_long_unseen("qrset", set, now);
     };
     let unhealthy = status.conditions.primary().filter(|condition| condition.reason == Reason::Unhealthy);
     let Some(condition) = alarming(&status.conditions).or(unhealthy) else {
-        return Some(Finding::new("qrset", set, &"EditedTooLate", &set.spec.explain_unrun_entry(status)?));
+        return Some(Concern::new("qrset", set, &"EditedTooLate", &set.spec.explain_unrun_entry(status)?));
     };
-    let finding = Finding::new("qrset", set, &condition.reason, &condition.message);
+    let problem = Concern::new("qrset", set, &condition.reason, &condition.message);
     let failed_run = status.slots.iter().find(|slot| {
         slot.stop.is_some() && slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::RunFailed)
     });
     match failed_run.and_then(|slot| slot.current.as_ref()) {
         Some(record) if condition.reason == Reason::RunFailed => {
             let namespace = set.namespace().unwrap_or_default();
-            Some(finding.with_advice(&format!(
+            Some(problem.with_advice(&format!(
                 "See `tpuq logs -n {namespace} qr/{record}`. To run it again, edit its script or parameters, or delete qr/{record}."
             )))
         }
-        _ => Some(finding),
+        _ => Some(problem),
     }
 }
 
 /// How a child ended is its set's to judge.
-fn of_child(child: &QueuedResource) -> Option<Finding> {
+fn of_child(child: &QueuedResource) -> Option<Concern> {
     let status = child.status.as_ref()?;
     if status.has_ended() && !status.conditions.is_false(SYNCED) && status.phase != Some(Phase::Deleting) {
         return None;
@@ -89,14 +89,14 @@ fn of_child(child: &QueuedResource) -> Option<Finding> {
     of_seen_resource(child)
 }
 
-pub fn of_resource(object: &QueuedResource, now: Timestamp) -> Option<Finding> {
+pub fn of_resource(object: &QueuedResource, now: Timestamp) -> Option<Concern> {
     if object.is_unreconciled() { if_long_unseen("qr", object, now) } else { of_seen_resource(object) }
 }
 
-fn of_seen_resource(object: &QueuedResource) -> Option<Finding> {
+fn of_seen_resource(object: &QueuedResource) -> Option<Concern> {
     let status = object.status.as_ref()?;
     if let Some(run) = status.run.as_ref().filter(|run| run.state == RunState::Unknown && !status.has_ended()) {
-        return Some(Finding::new("qr", object, &Reason::RunUnknown, run.message.as_deref()?));
+        return Some(Concern::new("qr", object, &Reason::RunUnknown, run.message.as_deref()?));
     }
     let is_stuck = |condition: &&Condition| match status.phase {
         Some(Phase::Unhealthy) => condition.reason != Reason::Rebooting,
@@ -104,17 +104,17 @@ fn of_seen_resource(object: &QueuedResource) -> Option<Finding> {
         _ => false,
     };
     let condition = alarming(&status.conditions).or(status.conditions.primary().filter(is_stuck))?;
-    let finding = Finding::new("qr", object, &condition.reason, &condition.message);
+    let problem = Concern::new("qr", object, &condition.reason, &condition.message);
     if condition.reason == Reason::RunFailed {
         let (namespace, name) = (object.namespace().unwrap_or_default(), object.name_any());
-        return Some(finding.with_advice(&format!("See `tpuq logs -n {namespace} qr/{name}`.")));
+        return Some(problem.with_advice(&format!("See `tpuq logs -n {namespace} qr/{name}`.")));
     }
-    Some(finding)
+    Some(problem)
 }
 
-pub fn of_quota(quota: &ChipQuota) -> Option<Finding> {
+pub fn of_quota(quota: &ChipQuota) -> Option<Concern> {
     let condition = alarming(&quota.status.as_ref()?.conditions)?;
-    Some(Finding::new("chipquota", quota, &condition.reason, &condition.message))
+    Some(Concern::new("chipquota", quota, &condition.reason, &condition.message))
 }
 
 /// What may cost money comes first.
@@ -123,8 +123,8 @@ fn alarming(conditions: &Conditions) -> Option<&Condition> {
     if_false(SYNCED).or(conditions.get(STALLED)).or(if_false(PUBLISHED))
 }
 
-fn if_long_unseen(kind: &str, object: &impl ResourceExt, now: Timestamp) -> Option<Finding> {
+fn if_long_unseen(kind: &str, object: &impl ResourceExt, now: Timestamp) -> Option<Concern> {
     let is_overdue = now.duration_since(object.creation_timestamp()?.0) > LONGEST_UNSEEN;
     let message = "No operator has seen it. Check that tpuq is running, and that it serves this namespace.";
-    is_overdue.then(|| Finding::new(kind, object, &"Unseen", message))
+    is_overdue.then(|| Concern::new(kind, object, &"Unseen", message))
 }

@@ -9,7 +9,7 @@ use super::{
     StatusReport,
     detail::{Detail, ReplicaRow},
     fleet::{ChipRow, Fleet, QuotaRow, SetRow},
-    problems::Finding,
+    problems::Concern,
 };
 use crate::{
     api::conditions::clip,
@@ -78,7 +78,7 @@ fn detail(screen: &mut Screen, detail: &Detail) {
     problems(screen, &detail.problems, |problem| problem.object.clone());
 }
 
-fn problems(screen: &mut Screen, problems: &[Finding], name: impl Fn(&Finding) -> String) {
+fn problems(screen: &mut Screen, problems: &[Concern], name: impl Fn(&Concern) -> String) {
     screen.blank_line();
     if problems.is_empty() {
         return screen.paragraph(GOOD, "Nothing needs attention.");

@@ -25,10 +25,11 @@ passed "a set becomes Ready"
 
 findings=$(kubectl exec --namespace tpuq-system deploy/tpuq -- /tpuq doctor --project demo-project --zone us-east5-b \
   --tpu-endpoint http://tpuq-emulator:8470 --no-credentials) || die "doctor failed: $findings"
-for check in cluster CRD objects "API access" permissions; do
+for check in cluster objects "API access" permissions; do
   grep -q "^ok  *$check " <<<"$findings" || die "doctor did not pass the check '$check': $findings"
 done
-! grep -E '^skipped +(CRD|objects) ' <<<"$findings" || die "doctor could not check all of the cluster"
+# The operator may not read CRDs, so it can only see that they are served.
+expect "the CRDs that doctor finds" 4 grep -c -E '^skipped +CRD .* is installed' <<<"$findings"
 passed "doctor passes in the operator's Pod"
 
 kubectl wait --for create configmap/tpu --timeout 1m >/dev/null
