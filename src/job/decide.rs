@@ -84,6 +84,12 @@ pub fn decide(view: &JobView, policy: &Policy, now: Timestamp) -> JobDecision {
             (Some(_), _) => decision.actions.push(JobAction::DeleteSet { uid: set.uid().unwrap_or_default() }),
         },
     }
+    // A set that comes and goes while the watch is down wakes nothing, so the Job looks again by itself.
+    if let Some((job, set)) = job.zip(view.set.as_ref())
+        && job_set::job_uid(set).is_some_and(|uid| job.metadata.uid.as_ref() != Some(uid) || is_deleting(set))
+    {
+        decision.requeue_at = Some(after(now, policy.poll_interval));
+    }
     evict_pods(view, winners, &mut decision);
     warn_of_pods_without_a_job(view, &mut decision);
     decision

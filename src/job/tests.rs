@@ -68,6 +68,14 @@ fn no_pod_starts_on_a_status_from_before_the_operator_led() {
 }
 
 #[test]
+fn a_job_looks_again_by_itself_while_its_predecessors_set_is_there() {
+    let mut successor = job("j");
+    successor.metadata.uid = Some("next".into());
+    let view = JobView { job: Some(successor), set: Some(set_of(&job("j"))), ..JobView::default() };
+    assert_eq!(decide(&view, &Policy::for_tests(at(0)), at(100)).requeue_at, Some(at(110)));
+}
+
+#[test]
 fn a_failed_pods_successor_waits_for_google_unless_the_tpu_is_new() {
     let ended = json!({"name": "c", "state": {"terminated": {"exitCode": 1, "finishedAt": at(100)}}});
     let pods = || vec![given_the_first_tpu(&json!({"phase": "Failed", "containerStatuses": [ended]})), gated_pod()];

@@ -128,11 +128,17 @@ impl World {
     /// Does one of the things that a set's message asks for.
     pub fn answer_the_set(&self) {
         let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
+        let is_foreign = |child: Child| child.reason() == Some(&Reason::AnotherInstallation) && !child.deleting;
         match set.status.as_ref().and_then(|status| status.conditions.reason()) {
             Some(Reason::UnprovenRequest) => self.deal_with_a_leftover(&set),
-            Some(Reason::AnotherInstallation) => {
-                self.log(|| "user: remove adopt".into());
-                self.edit(&*set, |set| set.spec.adopt = None);
+            _ if self.all::<QueuedResource>().iter().filter_map(|it| Child::of(it)).any(is_foreign) => {
+                self.log(|| "user: remove the stranger's request from adopt".into());
+                self.edit(&*set, |set| {
+                    set.spec
+                        .adopt
+                        .get_or_insert_default()
+                        .retain(|it| it.queued_resource_id.as_str().starts_with("s-"));
+                });
             }
             _ => {}
         }

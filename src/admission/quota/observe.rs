@@ -99,13 +99,15 @@ impl Ledger {
         Some(Class { namespace: object.namespace().unwrap_or_default(), pool })
     }
 
-    /// A request that the object leaves behind counts until a list of its zone says otherwise.
+    /// A request that the object leaves behind counts until a list of its zone says otherwise. In a zone that is not
+    /// being listed it would count for ever, so there it is left for the first list to find.
     pub(in super::super) fn forget(&mut self, key: &ObjectKey, now: Timestamp) {
         self.leave(key);
         let Some(entry) = self.entries.remove(key) else { return };
         if let Some(id) = entry.intent.clone()
             && matches!(entry.holds, Holds::Perhaps | Holds::Request)
             && self.has_quotas()
+            && self.census.counted_at(&id.project, &id.zone).is_some()
         {
             self.census.insert(id, Unheld { chips: entry.used_chips(), class: entry.class, since: now });
         }

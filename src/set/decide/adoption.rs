@@ -124,7 +124,17 @@ impl Adoptions {
     /// The entries that no replica has been given, with their positions.
     pub fn unassigned<'a>(&self, inputs: &SetInputs<'a>) -> Vec<(i32, &'a Adoptee)> {
         let entries = (0..).zip(inputs.spec.adoptees());
-        entries.filter(|(_, entry)| !self.records.iter().any(|record| describes(record, entry))).collect()
+        let is_recorded = |entry: &Adoptee| self.records.iter().any(|record| describes(record, entry));
+        entries.filter(|(_, entry)| !is_recorded(entry) && !self.holds(entry)).collect()
+    }
+
+    /// Whether a child has the entry's ID already, as when the entry was edited after its adoption.
+    fn holds(&self, entry: &Adoptee) -> bool {
+        self.children.values().any(|child| {
+            let has_its_id =
+                child.adopts.as_ref() == Some(&entry.queued_resource_id) && child.zone == entry.zone.as_str();
+            has_its_id && child.status.name.is_some() && child.may_hold_a_request()
+        })
     }
 
     /// A request of the replica's own could win first, and the adopted TPU would then be deleted as the loser.

@@ -166,7 +166,9 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
         advance_all(inputs, &mut replicas, &mut adoptions, &children, &mut effects);
         let takeovers = inputs.rebuild.creations.iter().cloned().chain(adoptions.creations(inputs));
         actions.extend(takeovers.map(ChildAction::Create));
-        actions.extend(creations(inputs, &replicas));
+        if !inputs.rebuild.forbids_all_requests() {
+            actions.extend(creations(inputs, &replicas));
+        }
         actions.extend(deletions(&replicas, &children));
         actions.extend(reset::pass_on(inputs.set, &replicas, &mut status));
     }

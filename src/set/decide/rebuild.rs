@@ -123,6 +123,7 @@ impl Rebuild {
                     }
                 }
             }
+            _ if children.values().any(|child| may_yet_claim(child, request)) => self.is_searching = true,
             // No name proves it, or the child of that name has another request.
             None | Some((_, Some(_))) => {
                 let is_ignored = set.annotations().get(IGNORE_LEFTOVERS_ANNOTATION).is_some_and(|it| it == "true");
@@ -221,6 +222,14 @@ impl Rebuild {
              {IGNORE_LEFTOVERS_ANNOTATION}: \"true\"."
         ))
     }
+}
+
+/// After a restore, a child is there before it has found its request, which an edited template no longer proves.
+fn may_yet_claim(child: &Child, request: &UnheldRequest) -> bool {
+    let is_looking = child.deleting || child.reason().is_none_or(|reason| *reason == Reason::CloudUnavailable);
+    let bears_its_name = request.id.queued_resource_id.as_str().starts_with(&format!("{}-tq", id_prefix(&child.name)));
+    let is_in_its_zone = child.zone == request.id.zone.as_str();
+    is_looking && bears_its_name && is_in_its_zone && child.adopts.is_none() && !child.has_been_looked_up()
 }
 
 fn last_to_become_readable(view: SetView<'_>) -> Option<Timestamp> {

@@ -43,6 +43,20 @@ fn an_imported_set_keeps_the_tpu_and_asks_for_the_same_after_it() {
 }
 
 #[test]
+fn an_entry_that_is_edited_after_its_adoption_holds_up_no_other_replica() {
+    let rig = Rig::with(&["--allow-adoption"]);
+    let manifest = imported_set(&rig);
+    rig.apply(&manifest);
+    let adopted = rig.next_child(0, "Ready", &[]);
+
+    let mut entry = manifest["spec"]["adopt"][0].clone();
+    entry["createTime"] = "2020-01-01T00:00:00Z".into();
+    rig.edit_set(json!({"adopt": [entry], "replicas": 2}));
+    let second = rig.next_child(1, "Ready", &[]);
+    rig.until_only(&[&adopted, &second]);
+}
+
+#[test]
 fn without_permission_it_buys_nothing_until_the_entry_is_removed() {
     let rig = Rig::new();
     rig.apply(&imported_set(&rig));

@@ -101,6 +101,17 @@ fn a_request_that_is_left_behind_counts_until_a_later_list_lacks_it() {
 }
 
 #[test]
+fn one_that_is_left_in_a_zone_which_nothing_lists_does_not_count_for_ever() {
+    let mut lab = Lab::with_chips(8);
+    let elsewhere = with(request("n/retained", 8), &json!({"spec": {"zone": "b"}}));
+    lab.apply(elsewhere).creates(&["n/retained"]).apply(request("n/next", 8));
+    assert!(lab.ledger.release_zone(&"p".parse().unwrap(), &"b".parse().unwrap()));
+    let key = lab.key("n/retained");
+    lab.ledger.forget(&key, at(10));
+    lab.creates(&["n/next"]);
+}
+
+#[test]
 fn a_new_quota_takes_back_an_admission_that_has_not_been_used() {
     let mut lab = Lab::under(vec![]);
     assert_eq!(lab.apply(request("n/a", 8)).admitted(), ["n/a"]);
