@@ -54,12 +54,12 @@ pub enum SourceError {
 }
 
 #[derive(Clone, Copy)]
-enum Source<'a> {
+enum KeySource<'a> {
     ConfigMap(&'a KeyRef),
     Secret(&'a KeyRef),
 }
 
-impl<'a> Source<'a> {
+impl<'a> KeySource<'a> {
     /// `what` is the part of the spec that should name one of the two.
     fn either(config_map: Option<&'a KeyRef>, secret: Option<&'a KeyRef>, what: &str) -> Result<Self, SourceError> {
         let source = config_map.map(Self::ConfigMap).or(secret.map(Self::Secret));
@@ -72,7 +72,7 @@ pub async fn resolve(kube: &KubeClient, object: &QueuedResource) -> Result<Sourc
         SourceReader { kube, namespace: object.namespace().unwrap_or_default(), values: SourcedValues::default() };
     for entry in object.spec.request.node().into_iter().flat_map(|node| node.metadata_from.iter().flatten()) {
         let what = format!("The entry {} of metadataFrom", entry.key);
-        let source = Source::either(entry.config_map_key_ref.as_ref(), entry.secret_key_ref.as_ref(), &what)?;
+        let source = KeySource::either(entry.config_map_key_ref.as_ref(), entry.secret_key_ref.as_ref(), &what)?;
         let value = reader.read("metadataFrom", source).await?;
         reader.values.metadata.insert(entry.key.clone(), value);
     }
@@ -141,7 +141,7 @@ impl SourceReader<'_> {
 
     async fn read_script(&mut self, run: &Run) -> Result<String, SourceError> {
         let text = match &run.script_from {
-            Some(source) => self.read("run.scriptFrom", Source::ConfigMap(&source.config_map_key_ref)).await?,
+            Some(source) => self.read("run.scriptFrom", KeySource::ConfigMap(&source.config_map_key_ref)).await?,
             None => run.script.clone().unwrap_or_default(),
         };
         // Editors on Windows add both, and bash would take them for parts of commands.
@@ -156,7 +156,7 @@ impl SourceReader<'_> {
         let what = format!("The variable {}", variable.name);
         let value = match &variable.value_from {
             Some(from) => {
-                let source = Source::either(from.config_map_key_ref.as_ref(), from.secret_key_ref.as_ref(), &what)?;
+                let source = KeySource::either(from.config_map_key_ref.as_ref(), from.secret_key_ref.as_ref(), &what)?;
                 self.read(&what, source).await?
             }
             None => variable.value.clone().unwrap_or_default(),
@@ -172,10 +172,10 @@ impl SourceReader<'_> {
     }
 
     /// `field` is the part of the spec that names the source.
-    async fn read(&mut self, field: &str, source: Source<'_>) -> Result<String, SourceError> {
+    async fn read(&mut self, field: &str, source: KeySource<'_>) -> Result<String, SourceError> {
         let (kind, from, bytes) = match source {
-            Source::ConfigMap(from) => ("ConfigMap", from, self.read_config_map(from).await),
-            Source::Secret(from) => ("Secret", from, self.read_secret(from).await),
+            KeySource::ConfigMap(from) => ("ConfigMap", from, self.read_config_map(from).await),
+            KeySource::Secret(from) => ("Secret", from, self.read_secret(from).await),
         };
         let unusable = |problem: &str| {
             SourceError::Unusable(format!("{field} needs the key {} of the {kind} {}, {problem}.", from.key, from.name))
@@ -198,8 +198,8 @@ impl SourceReader<'_> {
             return Err(unusable("which is not UTF-8 text. Encode it, for example as base64"));
         };
         match source {
-            Source::ConfigMap(_) => self.values.from_config_maps.push(text.clone()),
-            Source::Secret(_) => self.values.from_secrets.push(text.clone()),
+            KeySource::ConfigMap(_) => self.values.from_config_maps.push(text.clone()),
+            KeySource::Secret(_) => self.values.from_secrets.push(text.clone()),
         }
         Ok(text)
     }
