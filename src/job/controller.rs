@@ -174,14 +174,14 @@ impl<'a> JobContext<'a> {
 
     async fn write(&self, name: &JobName, action: &JobAction) -> kube::Result<()> {
         let (sets, pods) = (self.kube.api::<QueuedResourceSet>(&name.namespace), self.kube.api::<Pod>(&name.namespace));
-        let only = |uid: &String| Preconditions { uid: Some(uid.clone()), resource_version: None };
         match action {
             JobAction::CreateSet(set) => {
                 let options = PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() };
                 sets.create(&options, set).await.map(drop)
             }
             JobAction::DeleteSet { uid } => {
-                sets.delete(&name.name, &DeleteParams::background().preconditions(only(uid))).await.map(drop)
+                let this_set = Preconditions { uid: Some(uid.clone()), resource_version: None };
+                sets.delete(&name.name, &DeleteParams::background().preconditions(this_set)).await.map(drop)
             }
             JobAction::SuspendSet { uid, suspend } => {
                 let patch = json!({"metadata": {"uid": uid}, "spec": {"suspend": suspend}});
@@ -195,7 +195,10 @@ impl<'a> JobContext<'a> {
                 pods.patch(&pod.name, &patch_params(), &Patch::Strategic(patch)).await.map(drop)
             }
             JobAction::EvictPod(pod) => {
-                let delete_options = Some(DeleteParams::default().preconditions(only(&pod.uid)));
+                // A Pod that has failed meanwhile must stay: its successor's wait is counted from its end.
+                let unchanged =
+                    Preconditions { uid: Some(pod.uid.clone()), resource_version: Some(pod.resource_version.clone()) };
+                let delete_options = Some(DeleteParams::default().preconditions(unchanged));
                 pods.evict(&pod.name, &EvictParams { delete_options, ..EvictParams::default() }).await.map(drop)
             }
         }

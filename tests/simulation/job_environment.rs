@@ -81,16 +81,13 @@ fn apply(world: &World, name: &str, action: &JobAction) -> Result<(), KubeError>
             world.edit(&find(world, name, uid)?, |set: &mut QueuedResourceSet| set.spec.suspend = Some(*suspend));
         }
         JobAction::StartPod(cached, annotations) => {
-            let mut pod: Pod = find(world, &cached.name, &cached.uid)?;
-            if pod.resource_version().as_ref() != Some(&cached.resource_version) {
-                return Err(KubeError::Conflict);
-            }
+            let mut pod = find_unchanged(world, cached)?;
             pod.annotations_mut().extend(annotations.clone());
             pod.spec.as_mut().unwrap().scheduling_gates = None;
             world.store(pod);
         }
         JobAction::EvictPod(cached) => {
-            let pod: Pod = find(world, &cached.name, &cached.uid)?;
+            let pod = find_unchanged(world, cached)?;
             world.judge_eviction(&pod);
             world.delete(&pod);
         }
@@ -101,4 +98,12 @@ fn apply(world: &World, name: &str, action: &JobAction) -> Result<(), KubeError>
 fn find<K: Stored>(world: &World, name: &str, uid: &str) -> Result<K, KubeError> {
     let stored = world.stored::<K>(name).filter(|stored| stored.meta().uid.as_deref() == Some(uid));
     stored.map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)
+}
+
+fn find_unchanged(world: &World, cached: &DriverPod) -> Result<Pod, KubeError> {
+    let pod: Pod = find(world, &cached.name, &cached.uid)?;
+    if pod.resource_version().as_ref() != Some(&cached.resource_version) {
+        return Err(KubeError::Conflict);
+    }
+    Ok(pod)
 }

@@ -67,6 +67,21 @@ fn an_eviction_that_a_budget_refuses_is_reported_and_tried_again() {
     rig.until_evicted(&pod);
 }
 
+/// Otherwise a stale cache would evict a Pod that has already failed, and its successor would not wait.
+#[test]
+fn an_eviction_requires_the_pod_to_be_unchanged() {
+    let rig = rig_with_a_template();
+    rig.forbid("CREATE", "pods/eviction", "!object.?deleteOptions.?preconditions.?resourceVersion.hasValue()");
+    let path = format!("{}/eviction", rig.path("Pod", "probe"));
+    let probe = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": "probe"}}).to_string();
+    eventually("the policy", || rig.kubectl(&["create", "--raw", &path, "-f", "-"], &probe).stderr.contains("forbids"));
+
+    rig.apply(&job("j", json!({})));
+    let pod = rig.run_pod("j");
+    rig.cloud.preempt(annotation(&pod, "tpu-name"));
+    rig.until_evicted(&pod);
+}
+
 #[test]
 fn the_pods_follow_a_return_to_the_cheap_tier() {
     let rig = Rig::with(&["--jobs"]);

@@ -161,7 +161,8 @@ impl Namespace {
 
     /// Adds a real admission policy for this namespace, which takes a moment to apply.
     pub fn forbid(&self, operation: &str, resource: &str, expression: &str) {
-        let rule = json!({"apiGroups": ["tpuq.dev"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
+        let rule =
+            json!({"apiGroups": ["*"], "apiVersions": ["*"], "operations": [operation], "resources": [resource]});
         let policy = json!({
             "matchConstraints": {"resourceRules": [rule]},
             "validations": [{"expression": format!("!({expression})"), "message": "the platform team forbids this"}],
