@@ -100,12 +100,15 @@ impl World {
             let slot = status.slots.iter().find(|slot| slot.replica == replica);
             slot.is_some_and(|slot| slot.updating == Some(true) || (slot.winner.is_some() && slot.race.is_some()))
         };
-        let a_renewal_is_stuck = children.iter().any(|child| has_failed_for_good(child) && is_renewing(child.replica));
+        let failed_replicas = children.iter().filter(|child| has_failed_for_good(child)).map(|child| child.replica);
+        let stuck_renewals: Vec<_> = failed_replicas.filter(|replica| is_renewing(*replica)).collect();
         let awaits_a_takeover =
             status.rebuild.is_some() || status.adoptions.iter().any(|it| it.state == AdoptionState::Pending);
+        // Updates take turns, so one that is stuck holds up the others. Each return goes its own way.
         let should_be_renewed = |child: &Child, slot: &ReplicaStatus| {
-            let returns = set.spec.return_after().is_some() && tier != Some(Tier::OnDemand);
-            let surges = set.spec.update_type() == UpdateType::Surge;
+            let is_stuck = stuck_renewals.contains(&slot.replica);
+            let returns = set.spec.return_after().is_some() && tier != Some(Tier::OnDemand) && !is_stuck;
+            let surges = set.spec.update_type() == UpdateType::Surge && stuck_renewals.is_empty();
             (returns && child.origin == Some(Origin::Fallback)) || (surges && child.revision != slot.revision)
         };
         let fits = |slot: &ReplicaStatus| {
@@ -115,7 +118,7 @@ impl World {
                 Some(SetPhase::Ready) => {
                     let (ready, others): (Vec<_>, Vec<_>) = own.partition(|child| child.is_ready());
                     let has_given_up = |child: &&Child| slot.race.is_some() && has_failed_for_good(child);
-                    let is_final = |child: &Child| !should_be_renewed(child, slot) || is_refused || a_renewal_is_stuck;
+                    let is_final = |child: &Child| !should_be_renewed(child, slot) || is_refused;
                     !limited && matches!(ready[..], [child] if is_final(child)) && others.iter().all(has_given_up)
                 }
                 // Only a replica that is refused wherever it has not failed for good may be left without a TPU.

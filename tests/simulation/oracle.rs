@@ -53,9 +53,9 @@ pub struct Oracle {
     pub quota: QuotaHistory,
     pub loss: Option<Loss>,
     pub last_occupied: BTreeMap<ResourceName, Timestamp>,
-    /// How each script ended, by its request's creation time.
-    pub run_ends: BTreeMap<Timestamp, EmulatedResult>,
-    last_usable: BTreeMap<Timestamp, Timestamp>,
+    /// How each script ended.
+    pub run_ends: BTreeMap<RequestKey, EmulatedResult>,
+    last_usable: BTreeMap<RequestKey, Timestamp>,
 }
 
 impl Oracle {
@@ -104,15 +104,24 @@ pub fn is_usable(request: &EmulatedRequest, now: Timestamp) -> bool {
     request.state == EmulatedState::Active && request.nodes.iter().all(well)
 }
 
-/// The request that status has recorded, if it is still there.
-pub fn recorded<'a>(cloud: &'a Emulator, status: &Status) -> Option<(&'a ResourceName, &'a EmulatedRequest)> {
+/// A name and a time of creation. Neither is enough alone: a name is used again, and two creates can share an instant.
+pub type RequestKey = (ResourceName, Timestamp);
+
+/// The request that status has recorded.
+pub fn recorded_key(status: &Status) -> Option<RequestKey> {
     let intent = status.intent.as_ref()?;
     let name = ResourceName {
         project: intent.project.to_string(),
         zone: intent.zone.to_string(),
         id: intent.queued_resource_id.to_string(),
     };
-    cloud.requests.get_key_value(&name).filter(|(_, request)| Some(request.created) == status.create_time)
+    Some((name, status.create_time?))
+}
+
+/// The request that status has recorded, if it is still there.
+pub fn recorded<'a>(cloud: &'a Emulator, status: &Status) -> Option<(&'a ResourceName, &'a EmulatedRequest)> {
+    let (name, created) = recorded_key(status)?;
+    cloud.requests.get_key_value(&name).filter(|(_, request)| request.created == created)
 }
 
 impl World {
@@ -136,7 +145,7 @@ impl World {
                 None => drop(oracle.last_occupied.insert(name.clone(), now)),
             }
             if is_usable(request, now) {
-                oracle.last_usable.insert(request.created, now);
+                oracle.last_usable.insert((name.clone(), request.created), now);
             }
             let owner = oracle.heir(&oracle.owners[name]);
             if owner.is_empty() || oracle.excused.contains(owner) {
@@ -240,7 +249,7 @@ impl World {
         }
         if new.phase == Some(Phase::Ready) && old.phase != new.phase {
             let slices = object.spec.request.slices().or(found.map(|(_, it)| it.order.node_ids.len()));
-            let usable = new.create_time.and_then(|created| self.oracle.borrow().last_usable.get(&created).copied());
+            let usable = recorded_key(new).and_then(|key| self.oracle.borrow().last_usable.get(&key).copied());
             self.require(usable.is_some_and(|time| now.duration_since(time) < OLDEST_READ), || {
                 format!("no lie: {name} is not usable")
             });

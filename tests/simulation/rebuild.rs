@@ -2,13 +2,12 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{from_value, json};
 
 use super::{
     api::Stored,
-    oracle::{is_live, is_usable},
+    oracle::{RequestKey, is_live, is_usable},
     set_oracle::{named, zones},
     world::World,
 };
@@ -31,8 +30,8 @@ pub struct Loss {
     objects: BTreeSet<String>,
     /// The zones that every version of the set has asked in since.
     zones: BTreeSet<String>,
-    /// The creation times of the requests that were usable then.
-    serving: BTreeSet<Timestamp>,
+    /// The requests that were usable then.
+    serving: BTreeSet<RequestKey>,
     /// A zone may have been unreadable, or a child refused. The set then goes on in its other zones.
     was_hindered: bool,
     /// Google does not say so, and nothing can make up for it.
@@ -48,7 +47,8 @@ impl World {
         let mut loss = Loss { objects: earlier.objects, ..Loss::default() };
         loss.was_hindered = self.weather.get().cloud_faults > 0 || self.api.borrow().refusal.is_some();
         let cloud = self.cloud.borrow();
-        loss.serving = cloud.requests.values().filter(|it| is_usable(it, self.now())).map(|it| it.created).collect();
+        let usable = cloud.requests.iter().filter(|(_, request)| is_usable(request, self.now()));
+        loss.serving = usable.map(|(name, request)| (name.clone(), request.created)).collect();
         drop(cloud);
         for object in self.all::<QueuedResource>() {
             loss.objects.extend(object.uid());
@@ -110,7 +110,8 @@ impl World {
             if loss.objects.contains(owner) {
                 return !loss.was_hindered || (is_its_replicas && name.zone == new.zone);
             }
-            let has_served = loss.serving.contains(&request.created) && is_usable(request, self.now());
+            let has_served =
+                loss.serving.contains(&((*name).clone(), request.created)) && is_usable(request, self.now());
             is_its_replicas && has_served && !loss.was_hindered && self.is_kept_for_good(&set, owner)
         };
         let rival = cloud.requests.iter().find(could_serve).map(|(name, _)| name.clone());

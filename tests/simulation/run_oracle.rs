@@ -3,7 +3,10 @@
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{oracle::recorded, world::World};
+use super::{
+    oracle::{recorded, recorded_key},
+    world::World,
+};
 use crate::{
     api::{
         is_deleting,
@@ -30,14 +33,14 @@ impl World {
         let cloud = self.cloud.borrow();
         for (name, request) in &cloud.requests {
             if let Some(end) = cloud.run_end(name, self.now()) {
-                self.oracle.borrow_mut().run_ends.insert(request.created, end.result);
+                self.oracle.borrow_mut().run_ends.insert((name.clone(), request.created), end.result);
             }
         }
     }
 
     /// When an object records its outcome.
     pub fn judge_result(&self, object: &QueuedResource, status: &Status) {
-        let truth = status.create_time.and_then(|created| self.oracle.borrow().run_ends.get(&created).copied());
+        let truth = recorded_key(status).and_then(|key| self.oracle.borrow().run_ends.get(&key).copied());
         let run = status.run.as_deref().cloned().unwrap_or_default();
         let is_true = match status.outcome.as_ref().map(|outcome| outcome.reason) {
             Some(OutcomeReason::Succeeded) => {
