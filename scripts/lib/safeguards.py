@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 class Safeguard(NamedTuple):
     name: str
+    likely_seed: int  # Tried first, to save time. A change to the simulation can make it stale, which is no error.
     file: str
     code: str
     switched: str  # The code again, in which REMOVED is true while this safeguard is out.
@@ -21,24 +22,28 @@ class Safeguard(NamedTuple):
 SAFEGUARDS = [
     Safeguard(
         "intent before create",
+        156,
         "src/resource/decide/acquire.rs",
         "status.intent = Some(inputs.identity.intent());\n    // A refusal",
         "if !REMOVED { status.intent = Some(inputs.identity.intent()); }\n// A refusal",
     ),
     Safeguard(
         "the uncached read",
+        16,
         "src/resource/shell.rs",
         "environment.kube().confirm(self.object).await?;",
         "if !REMOVED { environment.kube().confirm(self.object).await?; }",
     ),
     Safeguard(
         "settle time",
+        404,
         "src/resource/decide/settle.rs",
         "after(last_doubt, inputs.policy.settle_time)",
         "(if REMOVED { last_doubt } else { after(last_doubt, inputs.policy.settle_time) })",
     ),
     Safeguard(
         "confirming absence",
+        1,
         "src/resource/decide/release.rs",
         "status.nodes.clear();",
         "status.nodes.clear();\n"
@@ -46,24 +51,28 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the ownership check",
+        41,
         "src/resource/decide/release.rs",
         "match ownership(inputs, status, remote) {",
         "match if REMOVED { Ownership::Ours } else { ownership(inputs, status, remote) } {",
     ),
     Safeguard(
         "one holder for each cloud ID",
+        49,
         "src/admission/claims.rs",
         "find(|holder| *holder != asker)",
         "find(|holder| *holder != asker && !REMOVED)",
     ),
     Safeguard(
         "that an observer owns nothing",
+        755,
         "src/resource/decide/stage.rs",
         "Management::Observe => false,",
         "Management::Observe => REMOVED && status.name.is_some(),",
     ),
     Safeguard(
         "the final outcome",
+        2,
         "src/resource/decide/mod.rs",
         "let (next, requeue, quota) = match identity {",
         "if REMOVED && status.release_time.is_some() { status = Status::default(); }\n"
@@ -71,6 +80,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "recording a race's winner",
+        1,
         "src/set/shell.rs",
         "if set.status.as_ref() != Some(&status) {",
         "if set.status.as_ref() != Some(&status)"
@@ -78,30 +88,35 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that a refusal affects only its child",
+        117,
         "src/set/memory.rs",
         "_ if self.recent.contains_key(&(verb, serial))",
         "_ if (REMOVED && !refused.is_empty()) || self.recent.contains_key(&(verb, serial))",
     ),
     Safeguard(
         "cancelling an unwanted fallback",
+        241,
         "src/set/decide/mod.rs",
         "fallback::cancel_unwanted(inputs, replica, effects);\n    // Before the limits",
         "if !REMOVED { fallback::cancel_unwanted(inputs, replica, effects); }\n// Before the limits",
     ),
     Safeguard(
         "searching for an earlier set's requests",
+        44,
         "src/set/decide/rebuild.rs",
         "None => Some(BTreeSet::new()),",
         "None => (!REMOVED).then(BTreeSet::new),",
     ),
     Safeguard(
         "that a TPU serves until its successor is Ready",
+        100,
         "src/set/decide/renewal.rs",
         "if !candidate.is_ready() || candidate.is_out_of_sync() {",
         "if !(REMOVED && candidate.is_accepted()) && (!candidate.is_ready() || candidate.is_out_of_sync()) {",
     ),
     Safeguard(
         "waiting to see whether a preemption killed the script",
+        354,
         "src/resource/decide/run/failure.rs",
         "after(self.failure.seen_at, inputs.policy.settle_time)",
         "(if REMOVED { self.failure.seen_at.min(inputs.now) }"
@@ -109,18 +124,21 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that a replica which has succeeded stays stopped",
+        323,
         "src/set/decide/stop.rs",
         "if replica.has_succeeded() {",
         "if !REMOVED && replica.has_succeeded() {",
     ),
     Safeguard(
         "counting the creates that an earlier leader may have sent",
+        1752,
         "src/admission/quota/plan.rs",
         "self.matching(class).next().is_none()\n",
         "REMOVED || self.matching(class).next().is_none()\n",
     ),
     Safeguard(
         "deleting the set of a Job that has ended",
+        95,
         "src/job/decide.rs",
         "view.job.as_ref().filter(|job| !workload::has_ended(job));",
         "view.job.as_ref().filter(|job| REMOVED || !workload::has_ended(job));",
@@ -159,7 +177,8 @@ def main(copy: Path) -> None:
     add_switches(copy)
     unnoticed = []
     for safeguard in SAFEGUARDS:
-        failure = first_failure(copy, safeguard.name, "0..2000")
+        failure = first_failure(copy, safeguard.name, str(safeguard.likely_seed))
+        failure = failure or first_failure(copy, safeguard.name, "0..2000")
         print(f"Without {safeguard.name}: {failure.group() if failure else 'NOT NOTICED'}", flush=True)
         if not failure:
             unnoticed.append(safeguard.name)
