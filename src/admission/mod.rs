@@ -6,13 +6,14 @@ pub mod concurrency;
 mod fair_queue;
 pub mod quota;
 pub mod rate_limiter;
+pub mod readings;
 pub mod survey;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter, survey::Surveys};
+use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter, readings::Readings, survey::Surveys};
 use crate::{
     api::{key::ObjectKey, resource::QueuedResource, status::Intent, time::earliest},
     policy::Policy,
@@ -23,6 +24,7 @@ pub struct Admission {
     pub claims: Claims,
     pub quotas: Ledger,
     pub rate_limiter: RateLimiter,
+    pub readings: Readings,
     pub surveys: Surveys,
 }
 
@@ -31,12 +33,18 @@ impl Admission {
     pub fn take_due(&mut self, now: Timestamp) -> Vec<ObjectKey> {
         let mut due = self.quotas.take_due(now);
         due.extend(self.rate_limiter.take_due(now));
+        due.extend(self.readings.take_due());
         due
     }
 
     /// When [`Self::take_due`] may next name an object, or a survey is due, if nothing changes meanwhile.
     pub fn next_due(&self) -> Option<Timestamp> {
-        earliest([self.quotas.next_due(), self.rate_limiter.next_due(), self.surveys.next_due()])
+        earliest([
+            self.quotas.next_due(),
+            self.rate_limiter.next_due(),
+            self.readings.next_due(),
+            self.surveys.next_due(),
+        ])
     }
 
     /// Takes in what a watch shows. That can be older than what a reconcile has just done, so it gives no claim up.
@@ -56,10 +64,20 @@ impl Admission {
         is_taken
     }
 
+    /// The last check before a create is sent.
+    pub fn begin_create(&mut self, key: &ObjectKey, now: Timestamp) -> bool {
+        let may_begin = self.readings.wanted_since(key, now).is_none() && self.quotas.begin_create(key);
+        if may_begin {
+            self.readings.revoke(key);
+        }
+        may_begin
+    }
+
     /// The object no longer exists.
     pub fn forget(&mut self, key: &ObjectKey, now: Timestamp) {
         self.claims.set(key, None);
         self.rate_limiter.leave(key);
+        self.readings.forget(key);
         self.quotas.forget(key, now);
     }
 }
@@ -78,6 +96,7 @@ impl SharedAdmission {
             claims: Claims::default(),
             quotas: Ledger::new(policy),
             rate_limiter: RateLimiter::new(policy.calls_per_minute, seed),
+            readings: Readings::new(policy),
             surveys: Surveys::new(policy),
         };
         Self { admission: Mutex::new(admission), changed: Notify::new() }

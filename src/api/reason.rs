@@ -73,6 +73,7 @@ pub enum Reason {
     // A set, and why its replicas stop.
     Waiting,
     Suspended,
+    CannotChange,
     CannotCreate,
     TooLarge,
     UnprovenRequest,

@@ -186,6 +186,15 @@ pub struct ReplicaStatus {
     pub unknown: UnknownFields,
 }
 
+impl ReplicaStatus {
+    /// Of every child that it names.
+    pub fn serials(&self) -> impl Iterator<Item = i64> {
+        let record = self.stop.as_ref().and_then(|stop| stop.record);
+        let racing = self.race.iter().flat_map(|race| race.entrants.iter().chain(&race.twins).chain(&race.others));
+        self.winner.into_iter().chain(record).chain(racing.copied().filter(|serial| *serial != 0))
+    }
+}
+
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]

@@ -66,6 +66,9 @@ pub struct Status {
     pub run: Option<Box<RunStatus>>,
     /// How the request ended. Written once, and final.
     pub outcome: Option<Outcome>,
+    /// When a new leader that deletes the request began to lead. It tells the old one that a delete may be on its way.
+    #[schemars(with = "Option<String>")]
+    pub leader_time: Option<Timestamp>,
     /// When the request that ended was confirmed gone from Google Cloud.
     #[schemars(with = "Option<String>")]
     pub release_time: Option<Timestamp>,

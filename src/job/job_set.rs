@@ -57,7 +57,7 @@ pub fn job_uid(set: &QueuedResourceSet) -> Option<&String> {
 pub fn tpu_id(winners: &[Child]) -> String {
     let live = winners.iter().filter(|child| child.is_live());
     let tpus: Vec<_> = live
-        .map(|child| (&child.uid, child.status.nodes.iter().map(|node| &node.internal_ips).collect::<Vec<_>>()))
+        .map(|child| (child.key.uid(), child.status.nodes.iter().map(|node| &node.internal_ips).collect::<Vec<_>>()))
         .collect();
     digest(&serde_json::json!(tpus).to_string(), 16)
 }

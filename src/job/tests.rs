@@ -11,7 +11,11 @@ use super::{
     job_set::{job_uid, new_set, tpu_id},
     pod::DriverPod,
 };
-use crate::{api::set::QueuedResourceSet, policy::Policy, set::child::Child};
+use crate::{
+    api::{key::ObjectKey, set::QueuedResourceSet},
+    policy::Policy,
+    set::child::Child,
+};
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(2_000_000_000 + seconds).unwrap()
@@ -85,7 +89,7 @@ fn a_failed_pods_successor_waits_for_google_unless_the_tpu_is_new() {
     let unsynced =
         json!({"type": "Synced", "status": "False", "reason": "x", "message": "", "lastTransitionTime": at(0)});
     assert!(!starts(&decide_at(999, winner(&json!({"conditions": [unsynced]})), pods())));
-    assert!(starts(&decide_at(101, Child { uid: "next".into(), ..winner(&json!({})) }, pods())));
+    assert!(starts(&decide_at(101, Child { key: ObjectKey::new("", "j-0-1", "next"), ..winner(&json!({})) }, pods())));
 }
 
 #[test]

@@ -17,6 +17,8 @@ use crate::cloud::{
 pub struct ResourceMemory {
     /// When we last read or changed the request ourselves. A list that began before this says nothing.
     pub last_contact: Option<Timestamp>,
+    /// Whether an earlier reconcile of this process has brought status up to date with Google.
+    pub has_followed: bool,
     /// When a create or delete last ended without a clear answer.
     pub unclear_at: Option<Timestamp>,
     /// The `requestId` of the last call, if its answer was unclear.

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use kube::ResourceExt;
 
 use super::{
     decide::{CachedView, Knowledge, Next, Requeue, ResourceDecision, decide},
@@ -16,6 +17,7 @@ use super::{
 use crate::{
     admission::{Admission, quota::refusals::Shortage, rate_limiter::PacedCall},
     api::{
+        SET_LABEL,
         event::Event,
         key::ObjectKey,
         node::Node,
@@ -111,7 +113,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             match self.carry_out(decision, identity.as_ref()).await {
                 Ok(Flow::DecideAgain) => {}
                 Ok(Flow::Stop) => {
-                    self.register_wake_ups(identity.as_ref(), requeue, view.zone);
+                    self.register_wake_ups(identity.as_ref(), requeue, view);
                     return Ok(earliest([requeue.retry_at, requeue.deadline]));
                 }
                 Err(KubeError::Conflict) => {
@@ -130,18 +132,27 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let zone = self.environment.zone_view(&identity.target);
         let published = self.environment.published(&self.key);
         let unlisted_namespace = self.environment.unlisted_namespace();
+        let (stored, now) = (self.object.status.as_ref(), self.environment.now());
         self.environment.with_admission(|admission| CachedView {
             zone,
             holder: admission.claims.other_holder(&identity.intent(), &self.key).map(ToString::to_string),
             unlisted_namespace,
             standing: admission.quotas.standing(&self.key),
             counts_in_doubt: admission.quotas.counts_in_doubt(&self.key),
+            freshness: stored.map(|status| admission.readings.freshness(&self.key, status)).unwrap_or_default(),
+            wanted_since: admission.readings.wanted_since(&self.key, now),
             queued_for: admission.rate_limiter.queued_for(&self.key),
             published,
         })
     }
 
     async fn carry_out(&mut self, decision: ResourceDecision, identity: Option<&Identity>) -> Result<Flow, KubeError> {
+        // Before the write, so that the set has the reading by the time that it hears of the status.
+        if let Some(reading) = decision.reading
+            && self.object.labels().contains_key(SET_LABEL)
+        {
+            self.environment.with_admission(|it| it.readings.record(&self.key, &decision.status, reading));
+        }
         self.write_status(decision.status).await?;
         if decision.quota.holds_nothing {
             self.environment.with_admission(|admission| admission.quotas.record_absent(&self.key));
@@ -186,18 +197,21 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     }
 
     /// Arranges for the object to be woken by what it waits for.
-    fn register_wake_ups(&self, identity: Option<&Identity>, requeue: Requeue, zone: ZoneView) {
+    fn register_wake_ups(&mut self, identity: Option<&Identity>, requeue: Requeue, view: CachedView) {
         // Only a reconcile gives a claim up, since a watch event can be older than a claim that was just taken.
         self.environment.with_admission(|admission| admission.claims.set(&self.key, self.object.claim()));
         let Some(Identity { target, .. }) = identity else { return };
         if requeue.watch_zone {
             // Unless status reflects the last list, the next one wakes the object whatever it shows.
-            let seen = zone.listed.filter(|(started, _)| {
+            let seen = view.zone.listed.filter(|(started, _)| {
                 !self.had_contact && Some(*started) > self.memory.last_contact && requeue.retry_at.is_none()
             });
             if seen.is_some() && self.object.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Ready)) {
                 self.environment.reinstate_addresses(&self.key);
             }
+            self.memory.has_followed |= self.had_contact || seen.is_some();
+            // The next list gives a new reading too, if one is wanted.
+            let seen = if view.wanted_since.is_some() { None } else { seen };
             self.environment.watch_zone(&self.key, target, seen.map(|(_, entry)| entry));
         } else {
             self.environment.unwatch_zone(&self.key);
@@ -313,7 +327,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             return Ok(Flow::Stop);
         }
         environment.kube().confirm(self.object).await?;
-        if mutation == Mutation::Create && !environment.with_admission(|it| it.quotas.begin_create(&self.key)) {
+        if mutation == Mutation::Create
+            && !environment.with_admission(|it| it.begin_create(&self.key, environment.now()))
+        {
             return Ok(Flow::DecideAgain);
         }
 

@@ -9,11 +9,12 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
-use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL};
+use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL, TAKEN_BACK_ANNOTATION};
 use crate::api::{
     RESET_ANNOTATION, SET_RESET_ANNOTATION,
     conditions::{READY, SYNCED},
     digest, is_deleting,
+    key::ObjectKey,
     names::CloudId,
     reason::Reason,
     request::Tier,
@@ -101,14 +102,17 @@ pub enum Progress {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Child {
     pub set: String,
     pub name: String,
-    pub uid: String,
+    pub key: ObjectKey,
     pub replica: i32,
     pub serial: Serial,
     /// The UID of its controller.
     pub owner: Option<String>,
+    /// Whether its set has ever found it without an owner.
+    pub is_taken_back: bool,
     pub revision: String,
     /// `None` for a child from before this was recorded.
     pub origin: Option<Origin>,
@@ -147,10 +151,11 @@ impl Child {
         Some(Self {
             set: set.clone(),
             name,
-            uid: object.uid().unwrap_or_default(),
+            key: ObjectKey::of(object),
             replica,
             serial,
             owner: controller.map(|owner| owner.uid.clone()),
+            is_taken_back: controller.is_none() || object.annotations().contains_key(TAKEN_BACK_ANNOTATION),
             revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
             origin: object.annotations().get(ORIGIN_ANNOTATION).and_then(|text| Origin::parse(text)),
             zone: object.spec.zone.as_ref().map(ToString::to_string).unwrap_or_default(),
@@ -181,6 +186,11 @@ impl Child {
         self.is_live() && self.status.name.is_some()
     }
 
+    /// Whether it has a request that has not ended, or could have one that its status does not show yet.
+    pub fn may_have_a_live_request(&self) -> bool {
+        self.is_live() && (self.status.name.is_some() || self.status.intent.is_some() || self.is_taken_back)
+    }
+
     /// Whether the operator has found its request, or has found that there is none.
     pub fn has_been_looked_up(&self) -> bool {
         self.status.name.is_some() || self.status.has_ended()
@@ -188,6 +198,11 @@ impl Child {
 
     pub fn is_running(&self) -> bool {
         self.is_live() && self.status.active_time.is_some()
+    }
+
+    /// A state that this version does not know may be one in which a TPU runs.
+    pub fn may_be_running(&self) -> bool {
+        self.is_running() || (self.is_live() && self.reason() == Some(&Reason::UnknownState))
     }
 
     /// Whether the operator has looked for its request, and knows that it has no TPU yet.

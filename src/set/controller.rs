@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
+    TAKEN_BACK_ANNOTATION,
     child::Child,
     decide::ChildAction,
     garbage,
@@ -91,20 +92,24 @@ impl SetContext {
         }
         let mut owners = stored.owner_references().to_vec();
         owners.extend(set.controller_owner_ref(&()).map(block_owner_deletion));
-        let patch = json!({"metadata": {"resourceVersion": stored.resource_version(), "ownerReferences": owners}});
+        let patch = json!({"metadata": {
+            "resourceVersion": stored.resource_version(),
+            "ownerReferences": owners,
+            "annotations": {TAKEN_BACK_ANNOTATION: "true"},
+        }});
         let api = self.child_api(set);
         self.kube.write(async || api.patch(&child.name, &patch_params(), &Patch::Merge(&patch)).await).await.map(drop)
     }
 
     async fn reset(&self, set: &QueuedResourceSet, child: &Child, value: &str) -> Result<(), KubeError> {
-        let patch = json!({"metadata": {"uid": child.uid, "annotations": {SET_RESET_ANNOTATION: value}}});
+        let patch = json!({"metadata": {"uid": child.key.uid(), "annotations": {SET_RESET_ANNOTATION: value}}});
         let api = self.child_api(set);
         self.kube.write(async || api.patch(&child.name, &patch_params(), &Patch::Merge(&patch)).await).await.map(drop)
     }
 
     async fn delete(&self, set: &QueuedResourceSet, child: &Child) -> Result<(), KubeError> {
         let api = self.child_api(set);
-        let same_object = Preconditions { uid: Some(child.uid.clone()), resource_version: None };
+        let same_object = Preconditions { uid: Some(child.key.uid().into()), resource_version: None };
         let options = DeleteParams::default().preconditions(same_object);
         self.kube.write(async || api.delete(&child.name, &options).await).await.map(drop)
     }

@@ -1,10 +1,10 @@
 //! Which of a decision's actions to carry out now, going by what became of earlier ones. A restart may lose all of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{child::Serial, decide::ChildAction, leftovers::Proofs, template::NewChild};
+use super::{child::Serial, children::ChildId, decide::ChildAction, leftovers::Proofs, template::NewChild};
 use crate::{api::time::after, kube::error::KubeError};
 
 /// How long the cache gets to show a write to a child before the write is repeated.
@@ -20,9 +20,15 @@ pub struct SetMemory {
     recent: BTreeMap<(Verb, Serial), Timestamp>,
     /// Why the API server refused each child that is still wanted.
     pub refusals: BTreeMap<Serial, String>,
+    /// Why it refused to adopt, reboot or delete each child that still calls for that.
+    pub refused_changes: BTreeMap<Serial, String>,
     last_refused: BTreeMap<Serial, Timestamp>,
     retry_refused_at: Timestamp,
     pub proofs: Proofs,
+    /// The children that were created to take a request over, until the cache shows them. Status does not name them.
+    pub unseen_takeovers: BTreeSet<ChildId>,
+    /// The set's generation, and when it was first seen.
+    generation: Option<(Option<i64>, Timestamp)>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -43,11 +49,21 @@ fn identify(action: &ChildAction) -> (Verb, Serial) {
 }
 
 impl SetMemory {
+    /// When this process first saw the generation.
+    pub fn first_saw(&mut self, generation: Option<i64>, now: Timestamp) -> Timestamp {
+        self.generation.take_if(|(known, _)| *known != generation);
+        self.generation.get_or_insert((generation, now)).1
+    }
+
     /// Forgets what the decision no longer calls for, and returns the actions that are due.
     pub fn select(&mut self, actions: Vec<ChildAction>, now: Timestamp) -> Vec<ChildAction> {
-        let wanted: std::collections::BTreeSet<_> = actions.iter().map(identify).collect();
+        let wanted: BTreeSet<_> = actions.iter().map(identify).collect();
         self.recent.retain(|write, until| *until > now && wanted.contains(write));
         self.refusals.retain(|serial, _| wanted.contains(&(Verb::Create, *serial)));
+        let is_to_be_changed = |serial: Serial| {
+            [Verb::Adopt, Verb::Reset, Verb::Delete].iter().any(|verb| wanted.contains(&(*verb, serial)))
+        };
+        self.refused_changes.retain(|serial, _| is_to_be_changed(*serial));
         self.last_refused.retain(|serial, _| self.refusals.contains_key(serial));
 
         let (mut due, mut refused) = (Vec::new(), Vec::new());
@@ -90,16 +106,27 @@ impl SetMemory {
         let mut one_has_cleared = false;
         for (action, result) in results {
             let (verb, serial) = identify(action);
-            if let Some(why) = refusal(action, result) {
-                // Only a retry puts off the next, or new refusals could do that for ever.
-                if self.refusals.is_empty() || self.refusals.contains_key(&serial) {
-                    self.retry_refused_at = after(now, poll);
+            match (action, refusal(result)) {
+                (ChildAction::Create(_), Some(why)) => {
+                    // Only a retry puts off the next, or new refusals could do that for ever.
+                    if self.refusals.is_empty() || self.refusals.contains_key(&serial) {
+                        self.retry_refused_at = after(now, poll);
+                    }
+                    self.refusals.insert(serial, why.into());
+                    self.last_refused.insert(serial, now);
                 }
-                self.refusals.insert(serial, why.into());
-                self.last_refused.insert(serial, now);
-            } else {
-                one_has_cleared |= verb == Verb::Create && self.refusals.remove(&serial).is_some();
-                self.recent.insert((verb, serial), after(now, PATIENCE));
+                (ChildAction::Create(child), None) => {
+                    one_has_cleared |= self.refusals.remove(&serial).is_some();
+                    self.recent.insert((verb, serial), after(now, PATIENCE));
+                    if child.takes_over.is_some() {
+                        self.unseen_takeovers.insert((child.replica, serial));
+                    }
+                }
+                (_, Some(why)) => {
+                    self.refused_changes.insert(serial, why.into());
+                    self.recent.insert((verb, serial), after(now, poll));
+                }
+                (_, None) => drop(self.recent.insert((verb, serial), after(now, PATIENCE))),
             }
         }
         if one_has_cleared {
@@ -114,10 +141,10 @@ impl SetMemory {
     }
 }
 
-/// Why the API server will not have the child, as opposed to failing for the moment.
-pub fn refusal<'a>(action: &ChildAction, result: &'a Result<(), KubeError>) -> Option<&'a str> {
-    match (action, result) {
-        (ChildAction::Create(_), Err(KubeError::Forbidden(why) | KubeError::Invalid(why))) => Some(why),
+/// Why the API server will not have the write, as opposed to failing for the moment.
+pub fn refusal(result: &Result<(), KubeError>) -> Option<&str> {
+    match result {
+        Err(KubeError::Forbidden(why) | KubeError::Invalid(why)) => Some(why),
         _ => None,
     }
 }

@@ -6,10 +6,10 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
 use super::{
-    child::{Child, Serial, child_name},
+    child::Child,
+    children::{Children, irreplaceable, of_replicas_that_let_go},
     decide::{ChildAction, SetDecision, SetView, decide, unsearched_zones},
     memory::{SetMemory, refusal},
 };
@@ -17,7 +17,7 @@ use crate::{
     admission::{Admission, survey::Survey},
     api::{
         event::Event, key::ObjectKey, names::Zone, publish::PublishResult, reason::Reason, resource::QueuedResource,
-        set::QueuedResourceSet, time::earliest,
+        set::QueuedResourceSet, set_status::SetStatus, time::earliest,
     },
     kube::{error::KubeError, object_api::ObjectApi},
     policy::Policy,
@@ -64,14 +64,11 @@ async fn reconcile_once(
     set: &mut Arc<QueuedResourceSet>,
     memory: &mut SetMemory,
 ) -> Result<Option<Timestamp>, KubeError> {
-    // Before the children, so that a request which is no longer unheld has its child among them.
-    let surveys = memory.proofs.identify(set, &environment.policy().installation, surveys(environment, set));
-    let children = children(environment, set).await?;
-    let published = environment.published(set);
-    let view =
-        SetView { children: &children, refusals: &memory.refusals, surveys: &surveys, published: published.as_ref() };
+    let decision = Box::pin(decide_and_verify(environment, set, memory)).await?;
+    let SetDecision { status, mut events, actions, read_requests, ready, requeue_at } = decision;
     let now = environment.now();
-    let SetDecision { status, mut events, actions, ready, requeue_at } = decide(set, view, environment.policy(), now);
+    let look_again_at = environment.with_admission(|admission| admission.readings.ask(&read_requests, now));
+    let refused_changes_before = memory.refused_changes.clone();
     let actions = memory.select(actions, now);
 
     // Either call proves that the decision was made on the stored set.
@@ -103,37 +100,67 @@ async fn reconcile_once(
         return Err(error.clone());
     }
     // A refusal changes the decision, and no watch event announces it.
-    if memory.refusals != refusals_before {
+    if memory.refusals != refusals_before || memory.refused_changes != refused_changes_before {
         return Ok(Some(now));
     }
-    Ok(earliest([requeue_at, memory.next_due()]))
+    Ok(earliest([requeue_at, look_again_at, memory.next_due()]))
+}
+
+/// Decides from the cache, and again if the children that the decision gives up have changed since.
+async fn decide_and_verify(
+    environment: &impl SetEnvironment,
+    set: &QueuedResourceSet,
+    memory: &mut SetMemory,
+) -> Result<SetDecision, KubeError> {
+    // Before the children, so that a request which is no longer unheld has its child among them.
+    let surveys = memory.proofs.identify(set, &environment.policy().installation, surveys(environment, set));
+    let edited_at = memory.first_saw(set.metadata.generation, environment.now());
+    let blank = SetStatus::default();
+    let stored = set.status.as_ref().unwrap_or(&blank);
+    let mut children = Children::cached(environment, set);
+    memory.unseen_takeovers.retain(|id| !children.contains(*id));
+    let missing = irreplaceable(stored).filter(|id| !children.contains(*id)).collect();
+    children.verify(environment, set, missing).await?;
+
+    let published = environment.published(set);
+    loop {
+        let all = children.all();
+        let freshness = environment.with_admission(|admission| {
+            all.iter().map(|it| (it.key.clone(), admission.readings.freshness(&it.key, &it.status))).collect()
+        });
+        let view = SetView {
+            children: &all,
+            freshness: &freshness,
+            edited_at,
+            refusals: &memory.refusals,
+            refused_changes: &memory.refused_changes,
+            surveys: &surveys,
+            published: published.as_ref(),
+        };
+        let decision = decide(set, view, environment.policy(), environment.now());
+
+        let mut to_verify = of_replicas_that_let_go(stored, &decision.status);
+        // The request may have gone from its zone's list since. Its child would then turn up after the search has ended.
+        let no_longer_created = memory.unseen_takeovers.iter().filter(|id| !decision.creates(**id));
+        to_verify.extend(no_longer_created);
+        match children.verify(environment, set, to_verify).await {
+            Ok(true) => {}
+            Ok(false) => {
+                memory.unseen_takeovers.retain(|id| decision.creates(*id) || children.contains(*id));
+                return Ok(decision);
+            }
+            Err(error) => {
+                environment.publish(set, &decision.ready);
+                return Err(error);
+            }
+        }
+    }
 }
 
 fn surveys(environment: &impl SetEnvironment, set: &QueuedResourceSet) -> BTreeMap<Zone, Survey> {
     let (key, project, zones) = (ObjectKey::of(set), set.spec.template.spec.project.as_ref(), unsearched_zones(set));
     let now = environment.now();
     environment.with_admission(|admission| admission.surveys.ask(&key, project, &zones, &admission.claims, now))
-}
-
-/// A winner, a record or a leftover that is gone is given up for good, so the cache is not believed on that.
-async fn children(environment: &impl SetEnvironment, set: &QueuedResourceSet) -> Result<Vec<Arc<Child>>, KubeError> {
-    let mut children = environment.cached_children(set);
-    let cached: HashSet<_> = children.iter().map(|child| (child.replica, child.serial)).collect();
-    for slot in set.status.iter().flat_map(|status| &status.slots) {
-        let record = slot.stop.as_ref().and_then(|stop| stop.record);
-        let leftovers = slot.race.iter().flat_map(|race| race.others.iter().copied());
-        for serial in slot.winner.into_iter().chain(record).chain(leftovers).filter_map(Serial::from_stored) {
-            if cached.contains(&(slot.replica, serial)) {
-                continue;
-            }
-            match environment.read_child(set, &child_name(&set.name_any(), slot.replica, serial)).await {
-                Ok(object) => children.extend(Child::of(&object).map(Arc::new)),
-                Err(KubeError::NotFound) => {}
-                Err(error) => return Err(error),
-            }
-        }
-    }
-    Ok(children)
 }
 
 async fn apply_all(
@@ -169,9 +196,9 @@ async fn apply_all(
 
 /// A refusal is shown in status, and a child that has changed or gone will be in the cache soon.
 fn first_failure(results: &[(ChildAction, Result<(), KubeError>)]) -> Option<&KubeError> {
-    results.iter().find_map(|(action, result)| match result {
+    results.iter().find_map(|(_, result)| match result {
         Ok(()) | Err(KubeError::Conflict | KubeError::NotFound) => None,
-        Err(_) if refusal(action, result).is_some() => None,
+        Err(_) if refusal(result).is_some() => None,
         Err(error) => Some(error),
     })
 }

@@ -33,7 +33,9 @@ pub fn acquire(inputs: &Inputs, status: &mut Status) -> Step {
     }
     // A GET comes before all else: an object that was restored without status may own a request already.
     match inputs.presence() {
-        Presence::NotRead if inputs.is_past_deadline(status) => Step::WhenDue(Next::Get),
+        Presence::NotRead if inputs.is_past_deadline(status) || inputs.view.wanted_since.is_some() => {
+            Step::WhenDue(Next::Get)
+        }
         Presence::NotRead => match quota::standing_without_a_get(inputs, status) {
             Some(standing) => quota::wait(inputs, status, standing),
             None => Step::GetBefore(Mutation::Create),
@@ -81,6 +83,10 @@ fn on_absent(inputs: &Inputs, status: &mut Status) -> Step {
     }
     if let Some(message) = &inputs.observations.missing_metadata {
         return set_blocked(inputs, status, &Problem::new(Reason::MissingMetadata, message));
+    }
+    // Its set has to know whether it has a request. Creates that keep ending without an answer would leave that open.
+    if inputs.view.wanted_since.is_some() {
+        return Step::BackOff(Pace::Soon);
     }
     match &inputs.view.standing {
         Some(Standing::Admitted) => {}

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    admission::{quota::Standing, rate_limiter::PacedCall},
+    admission::{quota::Standing, rate_limiter::PacedCall, readings::Freshness},
     api::{
         publish::PublishResult,
         resource::QueuedResource,
@@ -35,6 +35,9 @@ pub struct CachedView {
     pub counts_in_doubt: bool,
     /// The call for which the object is waiting in the rate limiter.
     pub queued_for: Option<PacedCall>,
+    pub freshness: Freshness,
+    /// As of when its set or Job wants its status confirmed. Meanwhile it sends no create.
+    pub wanted_since: Option<Timestamp>,
     pub published: Option<PublishResult>,
 }
 

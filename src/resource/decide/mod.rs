@@ -11,6 +11,7 @@ mod nodes;
 mod outcome;
 mod ownership;
 mod quota;
+mod reading;
 mod release;
 mod reset;
 mod run;
@@ -34,6 +35,7 @@ pub use self::{
 };
 use super::identity::Identity;
 use crate::{
+    admission::readings::Reading,
     api::{
         FINALIZER,
         conditions::FINISHED,
@@ -54,6 +56,8 @@ pub struct ResourceDecision {
     /// What wakes the object, if the reconcile ends here.
     pub requeue: Requeue,
     pub quota: QuotaNews,
+    /// Present if Google has confirmed `status`.
+    pub reading: Option<Reading>,
 }
 
 /// `identity` is `None` if the object has no project or zone to ask in.
@@ -65,15 +69,17 @@ pub fn decide(
     now: Timestamp,
 ) -> ResourceDecision {
     let mut status = object.status.clone().unwrap_or_default();
-    let (next, requeue, quota) = match identity {
-        Some(identity) => run_stages(&Inputs::new(object, identity, knowledge, policy, now), &mut status),
+    let inputs = identity.map(|identity| Inputs::new(object, identity, knowledge, policy, now));
+    let (next, requeue, quota) = match &inputs {
+        Some(inputs) => run_stages(inputs, &mut status),
         None => (without_a_location(object, &mut status, now), Requeue::default(), QuotaNews::default()),
     };
+    let reading = inputs.and_then(|inputs| reading::of(&inputs, &status, quota));
 
     let letting_go = is_deleting(object) && (next == Next::RemoveFinalizer || !has_finalizer(object));
     if letting_go && object.finalizers().iter().all(|finalizer| finalizer == FINALIZER) {
         // The object is about to go, so a write would be wasted.
-        return ResourceDecision { status: object.status.clone().unwrap_or_default(), next, requeue, quota };
+        return ResourceDecision { status: object.status.clone().unwrap_or_default(), next, requeue, quota, reading };
     }
     if letting_go {
         let message = "tpuq has let go. The object waits for other finalizers.";
@@ -83,7 +89,7 @@ pub fn decide(
     if status.phase.is_some() {
         fill_in(object, identity, knowledge.view, &mut status, now);
     }
-    ResourceDecision { status, next, requeue, quota }
+    ResourceDecision { status, next, requeue, quota, reading }
 }
 
 /// The life of an object. A stage that returns [`Step::Continue`] has moved it to a later one.

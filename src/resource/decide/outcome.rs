@@ -170,7 +170,7 @@ fn earliest_start(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
 
 /// Whether the stored status may be older than a few polls.
 fn status_may_be_old(inputs: &Inputs, status: &Status) -> bool {
-    inputs.now < inputs.policy.informed_at() || status.conditions.is_false(SYNCED) || is_first_sight(inputs, status)
+    !inputs.memory.has_followed || status.conditions.is_false(SYNCED) || is_first_sight(inputs, status)
 }
 
 /// Whether this is the first sight of a request that someone else made, and that may have had a whole life.

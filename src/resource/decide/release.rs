@@ -87,6 +87,10 @@ fn delete(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step
     if remote.state().is_in_transition() || observations.has_tried(Mutation::Delete) {
         Step::BackOff(Pace::Retry)
     } else if !running {
+        // The last leader may still run. It must not free the ID for another request while this delete is on its way.
+        if inputs.now < inputs.policy.settled_at() {
+            status.leader_time = status.leader_time.max(Some(inputs.policy.leader_since));
+        }
         Step::Now(Next::Mutate(Mutation::Delete))
     } else if observations.operation_read {
         Step::BackOff(Pace::Retry)

@@ -19,7 +19,7 @@ pub fn is_settled(inputs: &Inputs, status: &Status) -> bool {
 /// A call without a clear answer may still land, and so may any call of the previous leader.
 pub fn settled_at(inputs: &Inputs, status: &Status) -> Timestamp {
     let create_sent = unrecorded_create(inputs, status).map(|create| create.answered_at);
-    let doubts = [inputs.memory.unclear_at, create_sent, last_chance_to_create(inputs, status)];
+    let doubts = [inputs.memory.unclear_at, create_sent, status.leader_time, last_chance_to_create(inputs, status)];
     let last_doubt = doubts.into_iter().flatten().fold(inputs.policy.leader_since, Timestamp::max);
     after(last_doubt, inputs.policy.settle_time)
 }

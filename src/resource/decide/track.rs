@@ -6,7 +6,7 @@ use super::{
     nodes::{self, NodeList},
     outcome,
     ownership::{Ownership, ownership},
-    reset, run,
+    reading, reset, run,
     status::{record_outcome, record_request, set_phase},
     step::{Next, Pace, Step},
 };
@@ -38,7 +38,7 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
             if let Some(step) = run::read_before_limit(inputs, status) {
                 return step;
             }
-            if run::last_read_ends(inputs, status).is_none()
+            if !run::awaits_last_read(inputs, status)
                 && let Some(verdict) = outcome::from_limits(inputs, status, remote)
             {
                 return record_outcome(inputs, status, verdict);
@@ -63,11 +63,12 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
             return step;
         }
     }
-    if let Some(end) = run::last_read_ends(inputs, status) {
-        let next_try = end.min(after(inputs.now, inputs.policy.poll_interval));
+    if run::awaits_last_read(inputs, status) {
+        update_synced(inputs, status);
+        let next_try = after(inputs.now, inputs.policy.poll_interval);
         return run::read_before_limit(inputs, status).unwrap_or(Step::WatchUntil(next_try));
     }
-    if inputs.is_past_deadline(status) {
+    if inputs.is_past_deadline(status) || reading::needs_a_get(inputs, status) {
         return Step::WhenDue(Next::Get);
     }
     if let Some(step) = reset::reset(inputs, status) {

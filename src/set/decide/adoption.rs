@@ -3,7 +3,7 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use super::{Replicas, SetInputs, effects::Effects, is_unrecorded, replica::Replica, takeover};
+use super::{Replicas, SetInputs, confirm, effects::Effects, is_unrecorded, replica::Replica, takeover};
 use crate::{
     admission::survey::Obstacle,
     api::{
@@ -65,7 +65,9 @@ impl Adoptions {
                     .is_some_and(|replica| replica.stop().is_none() && replica.serving().is_none());
             let is_blocked = self.obstacle_of(inputs, &record).is_some_and(|obstacle| obstacle.needs_a_person);
             let stays = match record.state {
-                AdoptionState::Pending => !is_blocked || (is_listed && is_needed),
+                AdoptionState::Pending => {
+                    !is_blocked || (is_listed && is_needed && !self.holds(&record.zone, &record.queued_resource_id))
+                }
                 AdoptionState::Adopted | AdoptionState::Skipped => is_listed,
             };
             if stays {
@@ -78,7 +80,11 @@ impl Adoptions {
     pub fn assign(&mut self, inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effects) {
         for takes_any_replica in [false, true] {
             for (number, entry) in self.unassigned(inputs) {
-                let is_vacant = |replica: &&mut Replica| self.is_vacant(inputs, replica);
+                // An earlier entry may have the same ID.
+                if self.is_taken(entry.zone.as_str(), entry.queued_resource_id.as_str()) {
+                    continue;
+                }
+                let is_vacant = |replica: &&mut Replica| self.is_vacant(inputs, replica, effects);
                 let replica = if takes_any_replica {
                     replicas.values_mut().find(is_vacant)
                 } else {
@@ -125,23 +131,32 @@ impl Adoptions {
     pub fn unassigned<'a>(&self, inputs: &SetInputs<'a>) -> Vec<(i32, &'a Adoptee)> {
         let entries = (0..).zip(inputs.spec.adoptees());
         let is_recorded = |entry: &Adoptee| self.records.iter().any(|record| describes(record, entry));
-        entries.filter(|(_, entry)| !is_recorded(entry) && !self.holds(entry)).collect()
+        let is_taken = |entry: &Adoptee| self.is_taken(entry.zone.as_str(), entry.queued_resource_id.as_str());
+        entries.filter(|(_, entry)| !is_recorded(entry) && !is_taken(entry)).collect()
     }
 
-    /// Whether a child has the entry's ID already, as when the entry was edited after its adoption.
-    fn holds(&self, entry: &Adoptee) -> bool {
+    /// Whether a child has this ID or is about to, as when an entry is edited during or after its adoption.
+    fn is_taken(&self, zone: &str, id: &str) -> bool {
+        self.holds(zone, id) || self.pending().any(|record| record.zone == zone && record.queued_resource_id == id)
+    }
+
+    fn holds(&self, zone: &str, id: &str) -> bool {
         self.children.values().any(|child| {
-            let has_its_id =
-                child.adopts.as_ref() == Some(&entry.queued_resource_id) && child.zone == entry.zone.as_str();
+            let has_its_id = child.adopts.as_ref().is_some_and(|own| own.as_str() == id) && child.zone == zone;
             has_its_id && child.status.name.is_some() && child.may_hold_a_request()
         })
     }
 
     /// A request of the replica's own could win first, and the adopted TPU would then be deleted as the loser.
-    fn is_vacant(&self, inputs: &SetInputs, replica: &Replica) -> bool {
-        let has_a_request = replica.serving().is_some() || replica.wanted_children().iter().any(|it| it.is_accepted());
+    fn is_vacant(&self, inputs: &SetInputs, replica: &Replica, effects: &mut Effects) -> bool {
         let has_a_leftover = inputs.rebuild.held_up_replicas().any(|number| number == replica.number);
-        replica.stop().is_none() && !has_a_request && !has_a_leftover && self.of_replica(replica.number).is_none()
+        let is_busy = has_a_leftover || replica.has_an_ownerless_child() || self.of_replica(replica.number).is_some();
+        let children = replica.wanted_children();
+        let has_a_request = replica.serving().is_some() || children.iter().any(|child| child.is_accepted());
+        replica.stop().is_none()
+            && !is_busy
+            && !has_a_request
+            && children.iter().all(|child| confirm::has_no_request(inputs, child, effects))
     }
 
     fn pending(&self) -> impl Iterator<Item = &AdoptionStatus> {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    SetInputs,
+    SetInputs, confirm,
     effects::Effects,
     placement, renewal,
     replica::{Attempt, Replica, ReplicaState, Role},
@@ -18,8 +18,9 @@ pub fn pick_winner(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
     let candidates = candidate_children(replica);
     let replaced = replica.serving_child();
     let winner = match replica.serving() {
-        None => first_to_win(&candidates),
-        Some(_) => candidates.iter().find(|child| renewal::may_take_over(inputs, child, effects)),
+        None => first_to_win(inputs, &candidates, effects),
+        // A TPU that works is given up only for one that is known to work.
+        Some(_) => candidates.iter().find(|child| is_known_to_be_ready(inputs, child, effects)),
     };
     let Some(winner) = winner else { return };
     let attempt = return_attempt(inputs, replica, winner);
@@ -38,11 +39,15 @@ pub fn pick_winner(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
 }
 
 /// A candidate whose job has ended before it was seen Ready wins too, or the job would run again elsewhere.
-fn first_to_win(candidates: &[Arc<Child>]) -> Option<&Arc<Child>> {
+fn first_to_win<'a>(inputs: &SetInputs, candidates: &'a [Arc<Child>], effects: &mut Effects) -> Option<&'a Arc<Child>> {
     let done = candidates.iter().find(|child| child.has_done_its_job());
-    let ready = || candidates.iter().find(|child| child.is_ready());
+    let ready = || candidates.iter().find(|child| is_known_to_be_ready(inputs, child, effects));
     let failed = || candidates.iter().find(|child| child.has_failed_its_run());
     done.or_else(ready).or_else(failed)
+}
+
+fn is_known_to_be_ready(inputs: &SetInputs, candidate: &Child, effects: &mut Effects) -> bool {
+    candidate.is_ready() && confirm::by_this_leader(inputs, candidate, effects)
 }
 
 /// The cheaper requests keep their places in the queue if a return is due at once, or may have begun under an earlier set.
@@ -69,10 +74,8 @@ pub fn seek(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     if recreates && replica.candidates().is_empty() && replica.may_hold_a_request() {
         return;
     }
-    // A TPU that was taken over has most likely won before, and only its nodes are yet to be read. The same may
-    // be true of one in a state that this version does not know.
-    let may_serve = |child: &Child| child.is_running() || child.reason() == Some(&Reason::UnknownState);
-    if candidate_children(replica).iter().any(|child| child.takes_over.is_some() && may_serve(child)) {
+    // A TPU that was taken over has most likely won before, and only its nodes are yet to be read.
+    if candidate_children(replica).iter().any(|child| child.takes_over.is_some() && child.may_be_running()) {
         return;
     }
     let Some(attempt) = replica.open_attempt() else { return };
@@ -95,7 +98,7 @@ pub fn seek(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     if timed_out {
         placement::join(inputs, replica, Origin::Fallback, effects);
     }
-    if let Some(child) = terminal_child(inputs, replica) {
+    if let Some(child) = terminal_child(inputs, replica, effects) {
         requeue::on_round_failed(inputs, replica, &child, effects);
         // The next round has only new candidates, so this goes no deeper.
         seek(inputs, replica, effects);
@@ -121,7 +124,7 @@ pub fn forget_deleted_candidates(inputs: &SetInputs, replica: &mut Replica) {
 }
 
 /// The child whose outcome is the round's, once no candidate is left that could win.
-fn terminal_child(inputs: &SetInputs, replica: &Replica) -> Option<Arc<Child>> {
+fn terminal_child(inputs: &SetInputs, replica: &Replica, effects: &mut Effects) -> Option<Arc<Child>> {
     let mut ended = Vec::new();
     let mut any_held_up = inputs.rebuild.first_obstacle(replica.number).is_some();
     for candidate in replica.candidates() {
@@ -134,7 +137,9 @@ fn terminal_child(inputs: &SetInputs, replica: &Replica) -> Option<Arc<Child>> {
     }
     let is_requeued = |child: &&Arc<Child>| child.outcome().is_some_and(|it| inputs.spec.requeues_on(it.reason));
     if let Some(child) = ended.iter().find(is_requeued) {
-        return Some(child.clone());
+        // The round's end takes the blocked candidates with it.
+        let has_no_request = |other: &Arc<Child>| confirm::has_no_request(inputs, other, effects);
+        return candidate_children(replica).iter().all(has_no_request).then(|| child.clone());
     }
     // What is blocked or refused may clear by itself, so it keeps a replica going that would otherwise stop.
     if any_held_up { None } else { ended.first().cloned() }

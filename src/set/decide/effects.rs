@@ -3,8 +3,9 @@
 use jiff::Timestamp;
 
 use crate::{
+    admission::readings::ReadRequest,
     api::{event::Event, reason::Reason, time::earliest},
-    set::child::Serial,
+    set::child::{Child, Serial},
 };
 
 pub struct Effects {
@@ -14,12 +15,13 @@ pub struct Effects {
     /// In the set's whole life.
     pub requeues: i64,
     pub events: Vec<Event>,
+    pub read_requests: Vec<ReadRequest>,
     pub requeue_at: Option<Timestamp>,
 }
 
 impl Effects {
     pub fn new(last_serial: Option<Serial>, requeues: i64) -> Self {
-        Self { last_serial, lowest_serial: None, requeues, events: vec![], requeue_at: None }
+        Self { last_serial, lowest_serial: None, requeues, events: vec![], read_requests: vec![], requeue_at: None }
     }
 
     pub fn next_serial(&mut self) -> Serial {
@@ -29,6 +31,10 @@ impl Effects {
     /// Asks for another decision by this time.
     pub fn requeue_at(&mut self, time: Timestamp) {
         self.requeue_at = earliest([self.requeue_at, Some(time)]);
+    }
+
+    pub fn ask_for_reading(&mut self, child: &Child, since: Timestamp) {
+        self.read_requests.push(ReadRequest { child: child.key.clone(), since });
     }
 
     /// Records an Event. `what` is the rest of a sentence that begins with the replica.

@@ -1,6 +1,6 @@
 //! The sentences of a set's message.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, sync::Arc};
 
 use super::{
     Halt, Replicas, SetInputs,
@@ -37,6 +37,12 @@ pub fn halt(inputs: &SetInputs) -> Option<(Reason, String)> {
             (Reason::TooLarge, message.into())
         }
     })
+}
+
+/// A child that Kubernetes does not let the set adopt, reboot or delete.
+pub fn refused_change(inputs: &SetInputs, children: &[Arc<Child>]) -> Option<String> {
+    let (child, why) = children.iter().find_map(|child| Some((child, inputs.refused_changes.get(&child.serial)?)))?;
+    Some(format!("The set cannot change or delete {}, and keeps trying: {why}", child.name))
 }
 
 /// Why the replica needs a person: it has stopped, or each of its ways to a TPU is blocked, refused or over.

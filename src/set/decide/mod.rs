@@ -5,6 +5,7 @@
 
 mod adoption;
 mod attempt;
+mod confirm;
 mod effects;
 mod explain;
 mod fallback;
@@ -28,7 +29,10 @@ mod timeout;
 mod update;
 mod usage;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 
@@ -43,14 +47,19 @@ use self::{
 };
 use super::{
     child::{Child, Serial},
+    children::ChildId,
     leftovers::Leftover,
     template::{NewChild, Variants},
 };
 use crate::{
-    admission::survey::Survey,
+    admission::{
+        readings::{Freshness, ReadRequest},
+        survey::Survey,
+    },
     api::{
         event::Event,
         is_deleting,
+        key::ObjectKey,
         names::Zone,
         publish::PublishResult,
         set::{QueuedResourceSet, QueuedResourceSetSpec, UpdateType},
@@ -64,8 +73,13 @@ use crate::{
 pub struct SetView<'a> {
     /// Every child that is labelled for or owned by a set of this name.
     pub children: &'a [Arc<Child>],
+    pub freshness: &'a HashMap<ObjectKey, Freshness>,
+    /// When this leader first saw the spec as it is now.
+    pub edited_at: Timestamp,
     /// The children that the API server has refused to create, and why.
     pub refusals: &'a BTreeMap<Serial, String>,
+    /// The same for the children that it has refused to change or delete.
+    pub refused_changes: &'a BTreeMap<Serial, String>,
     /// For each of [`unsearched_zones`].
     pub surveys: &'a BTreeMap<Zone, Survey<Leftover>>,
     pub published: Option<&'a PublishResult>,
@@ -77,9 +91,16 @@ pub struct SetDecision {
     pub status: SetStatus,
     pub events: Vec<Event>,
     pub actions: Vec<ChildAction>,
+    pub read_requests: Vec<ReadRequest>,
     /// The children that serve a replica and are Ready.
     pub ready: Vec<Arc<Child>>,
     pub requeue_at: Option<Timestamp>,
+}
+
+impl SetDecision {
+    pub fn creates(&self, id: ChildId) -> bool {
+        self.actions.iter().any(|action| matches!(action, ChildAction::Create(it) if (it.replica, it.serial) == id))
+    }
 }
 
 #[derive(Debug)]
@@ -97,10 +118,19 @@ struct SetInputs<'a> {
     spec: &'a QueuedResourceSetSpec,
     variants: Variants,
     rebuild: Rebuild,
+    freshness: &'a HashMap<ObjectKey, Freshness>,
+    edited_at: Timestamp,
     refusals: &'a BTreeMap<Serial, String>,
+    refused_changes: &'a BTreeMap<Serial, String>,
     policy: &'a Policy,
     now: Timestamp,
     halt: Option<Halt>,
+}
+
+impl SetInputs<'_> {
+    fn freshness(&self, child: &Child) -> Freshness {
+        self.freshness.get(&child.key).copied().unwrap_or_default()
+    }
 }
 
 /// By number.
@@ -120,8 +150,20 @@ pub fn decide(set: &QueuedResourceSet, view: SetView<'_>, policy: &Policy, now: 
         return SetDecision { status, ..SetDecision::default() };
     }
     let (variants, rebuild) = (Variants::of(&set.spec), Rebuild::of(set, view));
-    let mut inputs =
-        SetInputs { set, spec: &set.spec, variants, rebuild, refusals: view.refusals, policy, now, halt: None };
+    let SetView { freshness, edited_at, refusals, refused_changes, .. } = view;
+    let mut inputs = SetInputs {
+        set,
+        spec: &set.spec,
+        variants,
+        rebuild,
+        freshness,
+        edited_at,
+        refusals,
+        refused_changes,
+        policy,
+        now,
+        halt: None,
+    };
     if set.spec.unreadable.is_some() {
         inputs.halt = Some(Halt::Unreadable);
     }
@@ -155,14 +197,12 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
     adoptions.conclude(inputs, &replicas, &mut effects);
     let children = group_children(inputs, &mut replicas, last_recorded, handover);
 
-    // Nothing else happens until the cache shows every child owned. Otherwise one that is let go of would be taken
-    // back at once, again and again, and a replacement asked for each time.
-    if actions.is_empty() && inputs.halt.is_some() {
+    if inputs.halt.is_some() {
         for replica in replicas.values_mut() {
             wind_down(inputs, replica, &mut effects);
         }
-        actions = deletions(&replicas, &children);
-    } else if actions.is_empty() {
+        actions.extend(deletions(&replicas, &children));
+    } else {
         advance_all(inputs, &mut replicas, &mut adoptions, &children, &mut effects);
         let takeovers = inputs.rebuild.creations.iter().cloned().chain(adoptions.creations(inputs));
         actions.extend(takeovers.map(ChildAction::Create));
@@ -179,7 +219,8 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
     status.last_serial = Some(effects.last_serial.map_or(0, Serial::to_stored));
     status.requeues = Some(effects.requeues);
     let ready = replicas.values().filter_map(Replica::serving_child).filter(|child| child.is_ready()).collect();
-    SetDecision { status, events: effects.events, actions, ready, requeue_at: effects.requeue_at }
+    let Effects { events, read_requests, requeue_at, .. } = effects;
+    SetDecision { status, events, actions, read_requests, ready, requeue_at }
 }
 
 fn advance_all(
@@ -195,7 +236,11 @@ fn advance_all(
     }
     scale::scale(inputs, replicas, children, effects);
     for replica in replicas.values_mut() {
-        advance(inputs, replica, effects);
+        if replica.has_an_ownerless_child() {
+            wind_down(inputs, replica, effects);
+        } else {
+            advance(inputs, replica, effects);
+        }
     }
     if inputs.spec.is_suspended() || inputs.rebuild.is_searching || inputs.rebuild.is_blind() {
         return;
@@ -206,7 +251,8 @@ fn advance_all(
     }
     let mut turns = Turns::of(inputs, replicas, children);
     for replica in replicas.values_mut() {
-        if replica.stop().is_none() && adoptions.of_replica(replica.number).is_none() && turns.take(replica) {
+        let is_held_up = replica.has_an_ownerless_child() || adoptions.of_replica(replica.number).is_some();
+        if replica.stop().is_none() && !is_held_up && turns.take(replica) {
             attempt::seek(inputs, replica, effects);
         }
     }
@@ -220,7 +266,7 @@ fn wind_down(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     if replica.serving().is_none() {
         attempt::pick_winner(inputs, replica, effects);
     }
-    // How it ended is for the version that can read the spec to judge.
+    // How it ended is for `advance` to judge.
     if replica.serving_child().is_some_and(|child| child.status.has_ended()) {
         return;
     }
@@ -236,6 +282,7 @@ fn advance(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     usage::count(inputs, replica);
     stop::resume_if_allowed(inputs, replica, effects);
     update::follow_edit(inputs, replica, effects);
+    update::drop_outdated_without_a_request(inputs, replica, effects);
     fallback::cancel_unwanted(inputs, replica, effects);
     // Before the limits, so that a run which has just ended by itself is recorded as that.
     serving::follow(inputs, replica, effects);
@@ -278,6 +325,10 @@ fn group_children(
 ) -> Vec<Arc<Child>> {
     let Handover { arrived, others: mut children } = handover;
     let mut unknown: Vec<_> = children.iter().filter(|child| is_unrecorded(child, last_recorded)).collect();
+    // A suspended set has let go of those that it knows, even if they have no owner yet.
+    if inputs.spec.is_suspended() {
+        unknown.retain(|child| Some(child.serial) > last_recorded);
+    }
     unknown.sort_by_key(|child| !placement::matches_exactly(inputs, child));
     for child in unknown {
         let replica = replicas.entry(child.replica).or_insert_with(|| Replica::new(inputs, child.replica));
@@ -294,7 +345,7 @@ fn group_children(
 
 fn creations(inputs: &SetInputs, replicas: &Replicas) -> Vec<ChildAction> {
     let mut actions = Vec::new();
-    for replica in replicas.values() {
+    for replica in replicas.values().filter(|replica| !parameters::edit_is_pending(inputs, replica)) {
         for candidate in replica.candidates() {
             if replica.child(candidate.serial).is_none()
                 && let Role::Variant(origin, index) = candidate.role

@@ -5,7 +5,7 @@ use jiff::Timestamp;
 use super::{
     SetInputs,
     effects::Effects,
-    fallback, renewal,
+    fallback, parameters, renewal,
     replica::{Attempt, Candidate, Replica, Role},
 };
 use crate::{
@@ -51,7 +51,9 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
 
 pub fn may_join(inputs: &SetInputs, replica: &Replica, variant: &Variant) -> bool {
     let saves_nothing = variant.is_on_demand() && renewal::cause(inputs, replica) == Some(renewal::Cause::Return);
-    !saves_nothing && inputs.rebuild.obstacle(replica.number, variant.zone()).is_none()
+    !saves_nothing
+        && !parameters::edit_is_pending(inputs, replica)
+        && inputs.rebuild.obstacle(replica.number, variant.zone()).is_none()
 }
 
 /// A sentence for a fallback's Event, if a cheaper request has not even reached Google's queue.

@@ -106,15 +106,3 @@ fn retry_failed_candidates(inputs: &SetInputs, replica: &mut Replica, effects: &
         }
     }
 }
-
-/// A TPU that works is given up only for one that is known to work now.
-pub fn may_take_over(inputs: &SetInputs, candidate: &Child, effects: &mut Effects) -> bool {
-    if !candidate.is_ready() || candidate.is_out_of_sync() {
-        return false;
-    }
-    let informed_at = inputs.policy.informed_at();
-    if inputs.now < informed_at {
-        effects.requeue_at(informed_at);
-    }
-    inputs.now >= informed_at
-}

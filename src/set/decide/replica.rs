@@ -236,6 +236,12 @@ impl Replica {
         self.serving().into_iter().chain(self.record()).chain(candidates).collect()
     }
 
+    /// Such a replica only gives TPUs back. A child without an owner that it let go of would be taken back at once,
+    /// again and again, and a replacement asked for each time.
+    pub fn has_an_ownerless_child(&self) -> bool {
+        self.children.iter().any(|child| child.owner.is_none() && !child.deleting)
+    }
+
     pub fn may_hold_a_request(&self) -> bool {
         self.children.iter().any(|child| child.may_hold_a_request())
     }

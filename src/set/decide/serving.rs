@@ -1,6 +1,6 @@
 //! A replica that has its TPU, until that ends, is deleted or is unhealthy for too long.
 
-use super::{SetInputs, effects::Effects, replica::Replica, requeue};
+use super::{SetInputs, confirm, effects::Effects, replica::Replica, requeue};
 use crate::api::{reason::Reason, status::OutcomeReason, time::after};
 
 pub fn follow(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
@@ -22,10 +22,15 @@ pub fn replace_unhealthy(inputs: &SetInputs, replica: &mut Replica, effects: &mu
     let Some(patience) = inputs.spec.requeue.as_ref().and_then(|it| it.unhealthy_after.as_ref()) else { return };
     for child in replica.wanted_children() {
         let Some(since) = child.unhealthy_since() else { continue };
-        let due = after(since, patience.get()).max(inputs.policy.informed_at());
+        let due = after(since, patience.get());
         if due > inputs.now {
             effects.requeue_at(due);
-        } else if replica.serving().is_some_and(|serving| serving != child.serial) {
+            continue;
+        }
+        if !confirm::since(inputs, &child, due.max(inputs.edited_at), effects) {
+            continue;
+        }
+        if replica.serving().is_some_and(|serving| serving != child.serial) {
             replica.let_go(inputs, child.serial);
             let what = format!("keeps its TPU and gives up {}, which was not Ready for {patience}.", child.name);
             effects.warning(replica.number, Reason::RenewalCancelled, &what);

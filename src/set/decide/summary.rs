@@ -71,11 +71,14 @@ fn judge(
     let first_in =
         |phase| status.slots.iter().find(|slot| slot.phase == Some(phase)).map(|slot| &replicas[&slot.replica]);
     let holds_anything = children.iter().any(|child| child.may_hold_a_request());
-    let is_scaling_down = children.iter().any(|it| it.may_hold_a_request() && !replicas.contains_key(&it.replica));
+    let is_scaling_down = replicas.len() > inputs.spec.wanted()
+        || children.iter().any(|it| it.may_hold_a_request() && !replicas.contains_key(&it.replica));
     let count = explain::counts(status);
     let problem = first_in(SetPhase::Degraded).and_then(|replica| explain::problem(inputs, adoptions, replica));
     if let Some((reason, message)) = explain::halt(inputs) {
         (SetPhase::Degraded, reason, message)
+    } else if let Some(message) = explain::refused_change(inputs, children) {
+        (SetPhase::Degraded, Reason::CannotChange, message)
     } else if let Some(message) = inputs.rebuild.explain_unproven() {
         (SetPhase::Degraded, Reason::UnprovenRequest, message)
     } else if inputs.rebuild.is_searching && first_in(SetPhase::Ready).is_none() && problem.is_none() {

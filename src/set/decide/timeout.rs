@@ -5,6 +5,7 @@ use jiff::Timestamp;
 use super::{
     SetInputs,
     attempt::candidate_children,
+    confirm,
     effects::Effects,
     replica::{Attempt, Replica},
     stop,
@@ -46,29 +47,16 @@ pub fn leave_out_quota_wait(inputs: &SetInputs, replica: &mut Replica) {
 
 /// If it has not yet, this asks for another decision when it does.
 pub fn has_run_out(inputs: &SetInputs, replica: &Replica, effects: &mut Effects) -> bool {
-    let Some(time) = time_to_act(inputs, replica) else { return false };
-    if time > inputs.now {
-        effects.requeue_at(time);
+    let Some(attempt) = replica.attempt() else { return false };
+    let Some(deadline) = deadline(inputs, attempt) else { return false };
+    if deadline > inputs.now {
+        effects.requeue_at(deadline);
+        return false;
     }
-    time <= inputs.now
-}
-
-/// A request that looks queued may have been Ready for hours, if the operator was away or Google
-/// cannot be read. Neither a cancellation nor the on-demand price may follow from that.
-fn time_to_act(inputs: &SetInputs, replica: &Replica) -> Option<Timestamp> {
-    let attempt = replica.attempt()?;
-    let deadline = deadline(inputs, attempt)?;
-    let mut accepted = candidate_children(replica);
-    accepted.retain(|child| child.is_accepted());
-    if accepted.is_empty() {
-        return Some(deadline);
-    }
-    // That Google cannot be read in one zone is no reason to hold up a fallback that has begun.
-    let fallback_has_begun = attempt.last_fallback_joined.is_some();
-    if accepted.iter().any(|child| child.is_out_of_sync()) && !fallback_has_begun {
-        return None;
-    }
-    Some(deadline.max(inputs.policy.informed_at()))
+    // A request that looks queued may have been Ready for hours. Neither a cancellation nor the on-demand price may
+    // follow from that. But a zone that cannot be read is no reason to hold up a fallback that has begun.
+    attempt.last_fallback_joined.is_some()
+        || confirm::all_since(inputs, &candidate_children(replica), deadline.max(inputs.edited_at), effects)
 }
 
 pub fn give_up(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {

@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use super::{
-    Replicas, SetInputs, attempt,
+    Replicas, SetInputs, attempt, confirm,
     effects::Effects,
     fallback, placement,
-    replica::{Replica, Role},
+    replica::{Candidate, Replica, Role},
     usage,
 };
 use crate::{
@@ -14,7 +14,7 @@ use crate::{
     set::child::{Child, Origin},
 };
 
-/// Candidates that Google has accepted stay, and all others start again from the new template.
+/// Candidates that may have a request stay, and all others start again from the new template.
 pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     if replica.revision == inputs.variants.revision {
         return;
@@ -33,7 +33,7 @@ pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
     }
     for candidate in candidates {
         let Some(child) = replica.child(candidate.serial) else { continue };
-        if !child.is_accepted() && !child.has_done_its_job() {
+        if !child.may_have_a_live_request() && !child.has_done_its_job() {
             continue;
         }
         let Some(attempt) = replica.attempt_mut() else { return };
@@ -47,6 +47,26 @@ pub fn follow_edit(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
         }
     }
     close_attempt_if_empty(inputs, replica);
+}
+
+/// A candidate from an older template starts again too, once it is known that Google has not accepted it.
+pub fn drop_outdated_without_a_request(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    for child in attempt::candidate_children(replica) {
+        if child.revision == inputs.variants.revision || child.status.name.is_some() || child.has_done_its_job() {
+            continue;
+        }
+        if confirm::has_no_request(inputs, &child, effects) {
+            replica.let_go(inputs, child.serial);
+            close_attempt_if_empty(inputs, replica);
+        } else if child.is_blocked()
+            && child.origin != Some(Origin::Fallback)
+            && let Some(attempt) = replica.attempt_mut()
+        {
+            // It may never be known, as in a project that can no longer be read. The edit must not wait for that.
+            attempt.remove(child.serial);
+            attempt.add(Candidate { serial: child.serial, role: Role::Leftover });
+        }
+    }
 }
 
 fn close_attempt_if_empty(inputs: &SetInputs, replica: &mut Replica) {
@@ -66,7 +86,9 @@ pub fn is_outdated(inputs: &SetInputs, replica: &Replica) -> bool {
 /// Under `Recreate` and `Surge`, outdated requests that only wait are all replaced at once, and running ones one at a time.
 pub fn roll_out(inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effects) {
     let mut one_is_updating = replicas.values().any(|replica| replica.updating);
-    for replica in replicas.values_mut().filter(|replica| is_outdated(inputs, replica)) {
+    for replica in
+        replicas.values_mut().filter(|replica| is_outdated(inputs, replica) && !replica.has_an_ownerless_child())
+    {
         match inputs.spec.update_type() {
             UpdateType::OnDelete => return,
             UpdateType::Recreate => recreate(inputs, replica, !one_is_updating, effects),
@@ -78,11 +100,13 @@ pub fn roll_out(inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effec
 
 fn recreate(inputs: &SetInputs, replica: &mut Replica, has_turn: bool, effects: &mut Effects) {
     let outdated = outdated_children(inputs, replica);
-    if outdated.iter().any(|child| child.is_running()) {
+    if outdated.iter().any(|child| child.may_be_running()) {
         if !has_turn {
             return;
         }
         replica.updating = true;
+    } else if !confirm::all_since(inputs, &outdated, inputs.edited_at, effects) {
+        return;
     }
     effects.normal(replica.number, Reason::Recreating, "is replaced, to follow the new template.");
     replace(inputs, replica, &outdated, effects);
@@ -100,7 +124,7 @@ fn surge(inputs: &SetInputs, replica: &mut Replica, has_turn: bool, effects: &mu
     // While nothing serves, a TPU that is about to be Ready is worth more than the new template.
     outdated.retain(|child| match replica.serving() {
         Some(serving) => child.serial != serving,
-        None => !child.is_running(),
+        None => !child.may_be_running() && confirm::since(inputs, child, inputs.edited_at, effects),
     });
     replace(inputs, replica, &outdated, effects);
 }

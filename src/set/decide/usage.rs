@@ -3,10 +3,13 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{SetInputs, effects::Effects, replica::Replica, stop};
-use crate::api::{
-    set_status::{Stop, StopReason},
-    status::OutcomeReason,
-    time::{after, earliest},
+use crate::{
+    admission::readings::Freshness,
+    api::{
+        set_status::{Stop, StopReason},
+        status::OutcomeReason,
+        time::{after, earliest},
+    },
 };
 
 #[derive(Clone, Copy, Default)]
@@ -52,8 +55,8 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
         }
         return;
     };
-    if let Some(time) = last_read_ends(inputs, replica).filter(|time| *time > inputs.now) {
-        return effects.requeue_at(time);
+    if awaits_last_read(inputs, replica, effects) {
+        return;
     }
     let has_had_a_tpu = replica.usage.active_since.is_some() || replica.usage.seconds > 0;
     let (outcome, message) = if reason == StopReason::MaxActiveDuration {
@@ -67,17 +70,24 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
     stop::stop(inputs, replica, Stop::new(reason), effects);
 }
 
-/// A script may have succeeded just before the limit, or while the operator was away. Its child needs a moment to
-/// find that out.
-fn last_read_ends(inputs: &SetInputs, replica: &Replica) -> Option<Timestamp> {
-    let children = replica.wanted_children();
-    if !inputs.spec.has_run() || !children.iter().any(|child| child.is_accepted()) {
-        return None;
+/// A script may have succeeded just before the limit, or while the operator was away. The limit waits for its reports,
+/// unless Google cannot be read.
+fn awaits_last_read(inputs: &SetInputs, replica: &Replica, effects: &mut Effects) -> bool {
+    let Some(limit) = limits(inputs, replica).into_iter().map(|(_, time)| time).min() else { return false };
+    let since = limit.max(inputs.edited_at);
+    let mut unread = replica.wanted_children();
+    unread.retain(|child| {
+        let is_unread = match inputs.freshness(child) {
+            Freshness::Unread => true,
+            Freshness::Read(reading) => reading.reports_at < since,
+            Freshness::Failing => false,
+        };
+        inputs.spec.has_run() && child.is_accepted() && is_unread
+    });
+    for child in &unread {
+        effects.ask_for_reading(child, since);
     }
-    let limit = limits(inputs, replica).into_iter().map(|(_, time)| time).min()?;
-    let is_running = children.iter().any(|child| child.is_running());
-    let read_by = if is_running { after(limit, inputs.policy.poll_interval * 3) } else { limit };
-    Some(read_by.max(inputs.policy.informed_at()))
+    !unread.is_empty()
 }
 
 pub fn limit_reached(inputs: &SetInputs, replica: &Replica) -> Option<StopReason> {
@@ -104,5 +114,5 @@ fn budget_ends(inputs: &SetInputs, replica: &Replica) -> Option<Timestamp> {
     }
     // Time is counted in whole seconds, so less than one is not worth a new TPU.
     let has_tried = replica.usage.seconds > 0 || replica.last_outcome.is_some();
-    (left < SignedDuration::from_secs(1) && has_tried).then_some(inputs.now)
+    (left < SignedDuration::from_secs(1) && has_tried).then_some(inputs.edited_at)
 }

@@ -18,11 +18,13 @@ use crate::{
         status::{NodeStatus, OutcomeReason, Status},
         time::{after, earliest},
     },
-    cloud::wire::RequestState,
+    cloud::{wire::RequestState, zone_cache::FAILURES_TO_REPORT},
     resource::reports::SliceMemory,
 };
 
 const POLLS_BETWEEN_READS: i32 = 2;
+/// How long a limit waits for a read of reports to work.
+const POLLS_TO_TRY: i32 = 3;
 
 /// For an object with `run` whose request is known to be ACTIVE.
 pub fn follow(inputs: &Inputs, status: &mut Status) -> Step {
@@ -60,7 +62,7 @@ pub fn read_before_limit(inputs: &Inputs, status: &Status) -> Option<Step> {
     inputs.object.spec.run.as_ref()?;
     let deadline = inputs.deadline(status).filter(|deadline| *deadline <= inputs.now)?;
     let poll = inputs.policy.poll_interval;
-    let is_patient = last_read_ends(inputs, status).is_some();
+    let is_patient = awaits_last_read(inputs, status);
     let is_due = |node: &NodeStatus| match inputs.memory.run.slice(&node.name) {
         Some(slice) if slice.asked_at >= deadline => {
             is_patient && slice.error.is_some() && after(slice.asked_at, poll) <= inputs.now
@@ -71,18 +73,35 @@ pub fn read_before_limit(inputs: &Inputs, status: &Status) -> Option<Step> {
     Some(read(inputs, status, node))
 }
 
-/// Until when a limit that has run out waits for the nodes to be known, and for a read of each to work.
-pub fn last_read_ends(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
-    inputs.object.spec.run.as_ref()?;
-    let deadline = inputs.deadline(status).filter(|deadline| *deadline <= inputs.now)?;
+/// Whether a limit that has run out still waits for the nodes to be known, or for a read of each to work.
+pub fn awaits_last_read(inputs: &Inputs, status: &Status) -> bool {
+    let Some(deadline) = inputs.deadline(status) else { return false };
+    if inputs.object.spec.run.is_none() || inputs.now < deadline {
+        return false;
+    }
     let is_active = status.state.as_ref().map(RequestState::of) == Some(RequestState::Active);
     let was_read = |node: &NodeStatus| {
         let slice = inputs.memory.run.slice(&node.name);
         slice.is_some_and(|it| it.has_succeeded() || (it.asked_at >= deadline && it.error.is_none()))
     };
     let has_read_all = !status.nodes.is_empty() && status.nodes.iter().all(was_read);
-    let end = after(deadline, inputs.policy.poll_interval * 3).max(inputs.policy.informed_at());
-    (is_active && !has_read_all && inputs.now < end).then_some(end)
+    let zone = &inputs.view.zone;
+    let awaits_a_list = status.nodes.is_empty()
+        && inputs.listed().is_none()
+        && zone.failing.as_ref().is_none_or(|(_, failures)| *failures < FAILURES_TO_REPORT);
+    let tries_end = after(deadline.max(inputs.policy.leader_since), inputs.policy.poll_interval * POLLS_TO_TRY);
+    is_active && !has_read_all && (awaits_a_list || inputs.now < tries_end)
+}
+
+/// Until when every unfinished slice has been heard. One that cannot be read counts once it has been tried for a while.
+pub fn reports_read_at(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
+    inputs.object.spec.run.as_ref()?;
+    let heard_at = |node: &NodeStatus| match inputs.memory.run.slice(&node.name) {
+        Some(slice) if slice.error.is_none() => slice.asked_at,
+        Some(slice) => after(slice.asked_at, inputs.policy.poll_interval * -POLLS_TO_TRY),
+        None => Timestamp::MIN,
+    };
+    unfinished_slices(inputs, status).map(|(node, _)| heard_at(node)).min()
 }
 
 /// One slice a reconcile, so that a large request leaves the others their turns.

@@ -72,7 +72,7 @@ impl Case {
         let metadata = json!({"name": "a", "namespace": "n", "generation": 3, "finalizers": [FINALIZER]});
         Self {
             object: json!({"metadata": metadata, "spec": spec}),
-            memory: ResourceMemory::default(),
+            memory: ResourceMemory { has_followed: true, ..ResourceMemory::default() },
             observations: Observations::default(),
             view: CachedView { standing: Some(Standing::Admitted), ..CachedView::default() },
             policy: Policy::for_tests(at(-86_400)),

@@ -46,7 +46,7 @@ fn a_run_is_complete_only_if_it_can_have_lasted_its_duration() {
     let flex = |last, run| {
         Case::tracking(last).spec(&json!({"runDuration": {"maxRunDuration": run}})).finds("SUSPENDED/SERVICE")
     };
-    let restarted = |case: &mut Case| case.policy.leader_since = at(-5);
+    let restarted = |case: &mut Case| case.memory.has_followed = false;
     flex("ACTIVE", "100s").gives(Reason::Completed, DELETE);
     flex("ACTIVE", "110s").gives(Reason::Preempted, DELETE);
     flex("ACCEPTED", "20s").gives(Reason::Completed, DELETE);

@@ -59,3 +59,13 @@ fn a_new_leader_rewrites_no_object_that_waits() {
     let refused = Some(Standing::RefusedByGoogle(Shortage::InUse));
     shown(Reason::QuotaInUse).stands(refused).keeps_its_phase_and_does(Next::Requeue);
 }
+
+#[test]
+fn an_object_whose_id_is_taken_uses_no_quota() {
+    let taken = Case::asked().finds("ACTIVE");
+    taken.gives(Reason::IdTaken, Next::Requeue);
+    assert!(taken.decide().quota.holds_nothing);
+    assert!(
+        !taken.with(|it| it.memory.create = Some(accepted(-99, OperationState::Running))).decide().quota.holds_nothing
+    );
+}

@@ -11,6 +11,7 @@ fn absence_counts_only_once_nothing_can_be_on_its_way() {
         gone().with(|it| it.memory.unclear_at = Some(at(-59))),
         gone().with(|it| it.policy.leader_since = at(-59)),
         gone().status(&json!({"createTime": at(-59)})),
+        gone().status(&json!({"leaderTime": at(-59)})),
         Case::asked().deleted(-60).finds_nothing(),
     ] {
         assert_eq!(case.gives(Reason::Settling, Next::Requeue).state, None);
@@ -54,4 +55,13 @@ fn a_delete_is_sent_when_google_can_take_it_and_its_refusal_is_shown() {
     backing_off("FAILED", Some("ACTIVE")).gives(Reason::Deleting, Next::Get);
     backing_off("FAILED", None).gives(Reason::Deleting, Next::Get);
     assert_eq!(Case::tracking("FAILED").deleted(0).finds("DELETING").decide().status.state.unwrap().state, "FAILED");
+}
+
+#[test]
+fn a_new_leader_tells_the_old_one_before_it_deletes() {
+    let leader_time = |since| {
+        let case = Case::tracking("ACTIVE").deleted(0).finds("ACTIVE").with(|it| it.policy.leader_since = at(since));
+        case.gives(Reason::Deleting, DELETE).leader_time
+    };
+    assert_eq!([-59, -60].map(leader_time), [Some(at(-59)), None]);
 }

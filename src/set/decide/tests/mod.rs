@@ -2,6 +2,7 @@
 
 mod attempts;
 mod changes;
+mod confirming;
 mod fallbacks;
 mod quotas;
 mod renewals;
@@ -20,6 +21,10 @@ use crate::api::{
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(2_000_000_000 + seconds).unwrap()
+}
+
+fn read_at(seconds: i64) -> Freshness {
+    Freshness::Read(crate::admission::readings::Reading { at: at(seconds), reports_at: at(seconds) })
 }
 
 fn fallback(timeout: &str) -> Value {
@@ -51,7 +56,11 @@ struct Story {
     refusals: BTreeMap<Serial, String>,
     policy: Policy,
     now: i64,
+    /// When the status of every child was last confirmed. By default that is now.
+    freshness: Option<Freshness>,
+    edited_at: i64,
     requeue_at: Option<Timestamp>,
+    read_requests: Vec<ReadRequest>,
     events: Vec<Reason>,
 }
 
@@ -66,7 +75,10 @@ impl Story {
             refusals: BTreeMap::new(),
             policy: Policy::for_tests(at(-999)),
             now: 0,
+            freshness: None,
+            edited_at: 0,
             requeue_at: None,
+            read_requests: vec![],
             events: vec![],
         };
         story.edit(spec);
@@ -80,6 +92,7 @@ impl Story {
 
     fn edit(&mut self, spec: &Value) -> &mut Self {
         json_patch::merge(&mut self.set["spec"], spec);
+        self.edited_at = self.now;
         self.settle()
     }
 
@@ -96,11 +109,21 @@ impl Story {
             let children: Vec<_> = self.children.values().cloned().map(Arc::new).collect();
             let is_empty = |zone: &Zone| (zone.clone(), Survey::Listed { readable_since: at(0), found: vec![] });
             let surveys = unsearched_zones(&set).into_iter().map(is_empty).collect();
-            let view = SetView { children: &children, refusals: &self.refusals, surveys: &surveys, published: None };
+            let freshness = children.iter().map(|child| (child.key.clone(), self.freshness_of(child))).collect();
+            let view = SetView {
+                children: &children,
+                freshness: &freshness,
+                edited_at: at(self.edited_at),
+                refusals: &self.refusals,
+                refused_changes: &BTreeMap::new(),
+                surveys: &surveys,
+                published: None,
+            };
             let decision = decide(&set, view, &self.policy, at(self.now));
             self.set["status"] = json!(decision.status);
             self.events.extend(decision.events.into_iter().map(|event| event.reason));
             self.requeue_at = decision.requeue_at;
+            self.read_requests = decision.read_requests;
             for action in decision.actions {
                 self.apply(&set, action);
             }
@@ -109,6 +132,15 @@ impl Story {
             }
         }
         panic!("the set does not come to rest");
+    }
+
+    fn freshness_of(&self, child: &Child) -> Freshness {
+        if child.is_out_of_sync() { Freshness::Failing } else { self.freshness.unwrap_or(read_at(self.now)) }
+    }
+
+    fn reads(&mut self, freshness: Freshness) -> &mut Self {
+        self.freshness = Some(freshness);
+        self.settle()
     }
 
     fn apply(&mut self, set: &QueuedResourceSet, action: ChildAction) {
@@ -183,6 +215,12 @@ impl Story {
     #[track_caller]
     fn is_requeued_at(&mut self, seconds: i64) -> &mut Self {
         assert_eq!(self.requeue_at, Some(at(seconds)));
+        self
+    }
+
+    #[track_caller]
+    fn asks_to_read_since(&mut self, seconds: i64) -> &mut Self {
+        assert_eq!(self.read_requests.iter().map(|request| request.since).max(), Some(at(seconds)));
         self
     }
 

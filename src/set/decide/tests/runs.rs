@@ -19,19 +19,20 @@ fn a_run_that_fails_after_the_script_was_fixed_runs_again() {
 fn a_limit_leaves_time_to_read_a_success_that_came_just_before_it() {
     let at_the_limit = || {
         let mut story = with_a_run(json!({"activeUntil": at(100)}));
-        story.child_becomes(1, Phase::Ready).advance_to(100).has(Ready, &[spot(1, "a")]).is_requeued_at(130);
+        story.child_becomes(1, Phase::Ready).reads(read_at(99)).advance_to(500);
+        story.has(Ready, &[spot(1, "a")]).asks_to_read_since(100);
         story
     };
     at_the_limit().child_becomes(1, Phase::Succeeded).status_has("/succeeded", 1);
-    at_the_limit().advance_to(130).status_has("/failed", 1);
+    at_the_limit().reads(read_at(100)).status_has("/failed", 1);
+    at_the_limit().reads(Freshness::Failing).status_has("/failed", 1);
 }
 
 #[test]
 fn after_a_restart_a_limit_spares_a_run_that_only_looks_queued() {
     let mut story = with_a_run(json!({"activeUntil": at(100)}));
     story.child_becomes(1, Phase::Queued);
-    story.policy.leader_since = at(900);
-    story.advance_to(901).has(Waiting, &[spot(1, "a")]);
+    story.reads(Freshness::Unread).advance_to(901).has(Waiting, &[spot(1, "a")]);
     story.child_becomes(1, Phase::Succeeded).status_has("/succeeded", 1);
 }
 

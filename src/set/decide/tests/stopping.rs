@@ -54,8 +54,8 @@ fn a_timeout_counts_from_the_window_and_waits_for_fresh_status() {
     }
 
     let mut story = Story::new(&fallback("50s"));
-    story.child_becomes(1, Phase::Queued).policy.leader_since = at(40);
-    story.advance_to(50).has(Waiting, &[spot(1, "a")]).is_requeued_at(70);
+    story.child_becomes(1, Phase::Queued).reads(Freshness::Unread);
+    story.advance_to(50).has(Waiting, &[spot(1, "a")]).asks_to_read_since(50).freshness = None;
     story.children.get_mut(&1).unwrap().status.conditions.set_false(SYNCED, Reason::CloudUnavailable, "m", at(0));
     story
         .advance_to(70)

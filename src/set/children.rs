@@ -1,0 +1,91 @@
+//! A set's children, from the cache. Wherever a decision cannot be undone, they are read past it.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
+
+use kube::ResourceExt;
+
+use super::{
+    child::{Child, Serial, child_name},
+    shell::SetEnvironment,
+};
+use crate::{
+    api::{set::QueuedResourceSet, set_status::SetStatus},
+    kube::error::KubeError,
+};
+
+const READS_AT_ONCE: usize = 8;
+
+/// A replica's number and a serial.
+pub type ChildId = (i32, Serial);
+
+pub struct Children {
+    known: BTreeMap<ChildId, Arc<Child>>,
+    /// Those that have been read past the cache.
+    verified: BTreeSet<ChildId>,
+}
+
+impl Children {
+    pub fn cached(environment: &impl SetEnvironment, set: &QueuedResourceSet) -> Self {
+        let known = environment.cached_children(set).into_iter().map(|child| ((child.replica, child.serial), child));
+        Self { known: known.collect(), verified: BTreeSet::new() }
+    }
+
+    pub fn all(&self) -> Vec<Arc<Child>> {
+        self.known.values().cloned().collect()
+    }
+
+    pub fn contains(&self, id: ChildId) -> bool {
+        self.known.contains_key(&id)
+    }
+
+    /// Reads those that have not been read yet. Returns whether any differs from what was known.
+    pub async fn verify(
+        &mut self,
+        environment: &impl SetEnvironment,
+        set: &QueuedResourceSet,
+        mut ids: Vec<ChildId>,
+    ) -> Result<bool, KubeError> {
+        ids.retain(|id| self.verified.insert(*id));
+        let mut has_news = false;
+        for batch in ids.chunks(READS_AT_ONCE) {
+            let read = async |&(replica, serial): &ChildId| match environment
+                .read_child(set, &child_name(&set.name_any(), replica, serial))
+                .await
+            {
+                Ok(object) => Ok(Child::of(&object)),
+                Err(KubeError::NotFound) => Ok(None),
+                Err(error) => Err(error),
+            };
+            for (id, stored) in batch.iter().zip(futures::future::try_join_all(batch.iter().map(read)).await?) {
+                let known = self.known.get(id).map(AsRef::as_ref);
+                // One that has gone must not be taken for one that has yet to be created.
+                let Some(child) = stored.or_else(|| Some(Child { deleting: true, ..known?.clone() })) else { continue };
+                has_news |= known != Some(&child);
+                self.known.insert(*id, Arc::new(child));
+            }
+        }
+        Ok(has_news)
+    }
+}
+
+/// The children of each replica that lets go of one. Which of them goes depends on them all.
+pub fn of_replicas_that_let_go(old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
+    let kept: BTreeSet<_> = new.slots.iter().flat_map(|slot| slot.serials()).collect();
+    let slots = old.slots.iter().filter(|slot| slot.serials().any(|serial| !kept.contains(&serial)));
+    slots
+        .flat_map(|slot| slot.serials().filter_map(|serial| Some((slot.replica, Serial::from_stored(serial)?))))
+        .collect()
+}
+
+/// The children that status names and that are never made again, so that one which is missing is lost for good.
+pub fn irreplaceable(status: &SetStatus) -> impl Iterator<Item = ChildId> {
+    status.slots.iter().flat_map(|slot| {
+        let record = slot.stop.as_ref().and_then(|stop| stop.record);
+        let leftovers = slot.race.iter().flat_map(|race| race.others.iter().copied());
+        let serials = slot.winner.into_iter().chain(record).chain(leftovers).filter_map(Serial::from_stored);
+        serials.map(|serial| (slot.replica, serial))
+    })
+}
