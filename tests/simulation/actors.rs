@@ -4,9 +4,11 @@ use kube::{Resource, ResourceExt};
 use serde_json::{Value, from_value, json};
 
 use super::{
-    api::{ChildRefusal, Stored},
-    oracle::is_live,
-    world::{SETTLE, Weather, World, timestamp},
+    api::{ChildRefusal, Stored, path},
+    oracle::Unheld,
+    quotas::QUOTA,
+    truth::is_live,
+    world::{CLOUD_TIMEOUT, SETTLE, Weather, World, timestamp},
 };
 use crate::{
     api::{
@@ -24,13 +26,16 @@ use crate::{
 };
 
 const ZONES: [&str; 2] = ["a", "b"];
+/// By namespace and name.
+const SETS: [(&str, &str); 3] = [("n", "s"), ("m", "s"), ("n", "t")];
 const CHOSEN: &str = "chosen";
 
 /// What the users of one run apply.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Workload {
     Resources,
-    Set,
+    /// The first so many of [`SETS`].
+    Sets(usize),
     Job,
 }
 
@@ -75,13 +80,26 @@ impl World {
             cloud_faults: self.one_of([0, 100, 400]),
             cluster_faults: self.one_of([0, 0, 80]),
             delays: self.one_of([0, 100, 400]),
-            outage: false,
+            ..Weather::default()
         });
-        self.oracle.borrow_mut().quota.lists_were_faulty = self.weather.get().cloud_faults > 0;
+        self.slice_chips.set(self.one_of([4, 4, 16]));
+    }
+
+    /// From now on one kind of call is slow, or none is.
+    pub fn slow_down(&self) {
+        let methods = ["list", "list", "nodes.list", "queuedResources.get", "create", "delete", "getGuestAttributes"];
+        let slow_method = self.chance(800).then(|| self.one_of(methods));
+        self.log(|| format!("google: is slow to answer {slow_method:?}"));
+        self.weather.set(Weather { slow_method, ..self.weather.get() });
     }
 
     fn request(&self) -> Value {
-        let mut entry = json!({"node": {"acceleratorType": "v6e-4", "runtimeVersion": "r"}});
+        let mut node = json!({"acceleratorType": format!("v6e-{}", self.slice_chips.get()), "runtimeVersion": "r"});
+        self.maybe(&mut node, 100, "networkConfigs", json!([{"network": "a"}, {"network": "b"}]));
+        if !self.has_runs() {
+            self.maybe(&mut node, 400, "metadata", json!({"startup-script": "train; delete-myself"}));
+        }
+        let mut entry = json!({"node": node});
         if self.chance(150) {
             entry["multisliceParams"] = json!({"nodeCount": 2});
         }
@@ -139,9 +157,9 @@ impl World {
         zones.iter().map(|zone| json!({"zone": zone})).collect()
     }
 
-    pub fn create<K: Stored>(&self, mut object: K) {
-        object.meta_mut().namespace = Some("n".into());
-        if self.stored::<K>(&object.name_any()).is_none() {
+    pub fn create<K: Stored>(&self, namespace: &str, mut object: K) {
+        object.meta_mut().namespace = Some(namespace.into());
+        if self.stored::<K>(&path(&object)).is_none() {
             self.store(object);
         }
     }
@@ -158,18 +176,21 @@ impl World {
                 self.stranger_creates();
             }
         }
-        self.log(|| format!("user: apply {name} {spec}"));
-        self.create(QueuedResource::new(name, from_value(spec).unwrap()));
+        let namespace = self.one_of(["n", "n", "n", "m"]);
+        self.log(|| format!("user: apply {namespace}/{name} {spec}"));
+        self.create(namespace, QueuedResource::new(name, from_value(spec).unwrap()));
     }
 
-    pub fn apply_set(&self) {
-        if self.stored::<QueuedResourceSet>("s").is_none() {
+    /// Only the first adopts, since there is one stranger.
+    pub fn apply_set(&self, index: usize) {
+        let (namespace, name) = SETS[index];
+        if self.stored::<QueuedResourceSet>(&format!("{namespace}/{name}")).is_none() {
             let mut spec = self.set_spec();
-            if !self.has_runs() && self.chance(150) {
+            if index == 0 && !self.has_runs() && self.chance(150) {
                 spec["adopt"] = self.adoptees();
             }
-            self.log(|| format!("user: apply s {spec}"));
-            self.create(QueuedResourceSet::new("s", from_value(spec).unwrap()));
+            self.log(|| format!("user: apply {namespace}/{name} {spec}"));
+            self.create(namespace, QueuedResourceSet::new(name, from_value(spec).unwrap()));
         }
     }
 
@@ -181,7 +202,7 @@ impl World {
         });
         self.maybe(&mut spec, 600, "placements", self.placements());
         self.maybe(&mut spec, 350, "wait", self.fallback());
-        self.maybe(&mut spec, 80, "wait", json!({"timeout": "60s"}));
+        self.maybe(&mut spec, 200, "wait", json!({"timeout": "60s"}));
         self.maybe(&mut spec, 150, "requeue", json!({"limit": 1}));
         self.maybe(&mut spec, 100, "requeue", json!({"unhealthyAfter": "20s"}));
         self.maybe(&mut spec, 400, "updateStrategy", self.update_strategy());
@@ -208,6 +229,7 @@ impl World {
             ChildRefusal::OnDemand,
             ChildRefusal::OfReplica(0),
             ChildRefusal::BeyondCount(2),
+            ChildRefusal::NewOwner,
         ]);
         self.log(|| format!("cluster: refuses children, {refusal:?}"));
         self.api.borrow_mut().refusal = Some(refusal);
@@ -216,14 +238,14 @@ impl World {
     pub fn act(&self, workload: Workload) {
         match (self.up_to(19), workload) {
             (0..=4, Workload::Resources) => self.apply_resource(),
-            (0, Workload::Set) => self.apply_set(),
-            (1..=6, Workload::Set) => self.edit_set(),
+            (0, Workload::Sets(count)) => self.apply_set(self.pick(0..count).unwrap()),
+            (1..=6, Workload::Sets(_)) => self.edit_set(),
             (..=8, Workload::Job) => self.job_acts(),
             (7 | 8 | 11 | 12, _) if self.has_runs() => self.script_acts(),
-            (9 | 10 | 16 | 18, Workload::Set) if !self.successes().is_empty() => self.delete_successes(),
+            (9 | 10 | 16 | 18, Workload::Sets(_)) if !self.successes().is_empty() => self.delete_successes(),
             (..=10, _) => self.touch_resource(),
             (11..=15, _) => self.google_acts(),
-            (17, _) if self.stored::<ChipQuota>("q").is_some() => self.edit_quota(),
+            (17, _) if self.stored::<ChipQuota>(QUOTA).is_some() => self.edit_quota(),
             (16 | 17, _) => self.change_a_zone(),
             _ => self.stranger_creates(),
         }
@@ -243,24 +265,33 @@ impl World {
     }
 
     fn edit_set(&self) {
-        let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
-        let patch = match self.up_to(15) {
+        let Some(set) = self.pick(self.all::<QueuedResourceSet>()) else { return };
+        let name = path(&*set);
+        let patch = match self.up_to(17) {
+            17 => json!({"template": {"metadata": {"labels": {"edit": self.up_to(9).to_string()}}}}),
+            16 => {
+                self.log(|| format!("user: replace {name}, and orphan its children"));
+                self.orphan::<QueuedResource>(&*set);
+                self.delete(&*set);
+                return self
+                    .create(&set.namespace().unwrap(), QueuedResourceSet::new(&set.name_any(), set.spec.clone()));
+            }
             15 => {
-                self.log(|| "user: reset s".into());
+                self.log(|| format!("user: reset {name}"));
                 let mut set = QueuedResourceSet::clone(&set);
                 set.annotations_mut().insert(RESET_ANNOTATION.into(), self.up_to(2).to_string());
                 self.store(set);
                 return;
             }
             0 => {
-                self.log(|| "user: delete s".into());
+                self.log(|| format!("user: delete {name}"));
                 return self.delete(&*set);
             }
             1 | 2 | 9 if set.spec.parameters.is_some() => json!({"parameters": self.parameters()}),
             1 | 2 => json!({"replicas": self.one_of([0, 1, 2, 3])}),
             3 => json!({"suspend": !set.spec.is_suspended()}),
             12 => json!({"updateStrategy": self.flip().then(|| self.update_strategy())}),
-            13 if !self.has_runs() => json!({"adopt": self.flip().then(|| self.adoptees())}),
+            13 if !self.has_runs() && name == "n/s" => json!({"adopt": self.flip().then(|| self.adoptees())}),
             4 | 14 => json!({"template": {"spec": self.request()}}),
             5 => json!({"placements": self.placements()}),
             6 | 7 => json!({"placements": null, "template": {"spec": {"zone": self.one_of(ZONES)}}}),
@@ -268,7 +299,7 @@ impl World {
             9 | 10 => json!({"wait": null}),
             _ => json!({"maxActiveDuration": null, "activeUntil": null}),
         };
-        self.log(|| format!("user: edit s {patch}"));
+        self.log(|| format!("user: edit {name} {patch}"));
         let mut spec = json!(set.spec);
         // A new request replaces the old one whole.
         if patch["template"]["spec"].get("tpu").is_some() {
@@ -288,7 +319,7 @@ impl World {
         if is_child && self.chance(700) {
             return;
         }
-        self.log(|| format!("user: edit {choice} of {}", object.name_any()));
+        self.log(|| format!("user: edit {choice} of {}", path(&*object)));
         match choice {
             2..=4 if object.spec.management() == Management::Observe => {
                 self.edit(&*object, |it| it.spec.management = Some(Management::Adopt));
@@ -323,19 +354,21 @@ impl World {
             });
             let uid = self.store(new).unwrap().uid().unwrap();
             let mut oracle = self.oracle.borrow_mut();
-            // Only its labels could prove a chosen ID, and they may not come back.
             if old.spec.queued_resource_id.is_some() {
-                oracle.excused.insert(old.uid().unwrap());
+                oracle.unheld.insert(old.uid().unwrap(), Unheld::RestoredWithAChosenId);
             } else {
+                if let Some(request) = oracle.request_of.get(&old.uid().unwrap()).cloned() {
+                    oracle.request_of.insert(uid.clone(), request);
+                }
                 oracle.successors.insert(old.uid().unwrap(), uid);
             }
         }
     }
 
-    pub fn outsider(&self, method: &str, name: &ResourceName, path: &[&str], query: &[(&str, &str)], body: Value) {
-        let path = [&["v2", "projects", &name.project, "locations", &name.zone], path].concat();
+    pub fn outsider(&self, method: &str, name: &ResourceName, segments: &[&str], query: &[(&str, &str)], body: Value) {
+        let segments = [&["v2", "projects", &name.project, "locations", &name.zone], segments].concat();
         let query = query.iter().map(|(key, value)| ((*key).into(), (*value).into())).collect();
-        self.land(&ApiCall::route(method, &path, query, body).unwrap(), None, "");
+        self.land(&ApiCall::route(method, &segments, query, body).unwrap(), None, "");
     }
 
     fn google_acts(&self) {
@@ -365,10 +398,10 @@ impl World {
 
     fn change_a_zone(&self) {
         let zone = ZoneSettings {
-            capacity_chips: self.one_of([None, Some(0), Some(4)]),
+            capacity_chips: self.one_of([None, Some(0), Some(self.slice_chips.get())]),
             spot_capacity_chips: self.one_of([None, None, Some(0)]),
             when_full: self.one_of([WhenFull::Wait, WhenFull::Wait, WhenFull::Fail, WhenFull::FailOperation]),
-            quota_chips: self.one_of([None, None, Some(0), Some(4)]),
+            quota_chips: self.one_of([None, None, Some(0), Some(self.slice_chips.get())]),
             hold_provisioning: self.chance(200),
             ..ZoneSettings::default()
         };
@@ -381,8 +414,8 @@ impl World {
     fn stranger_creates(&self) {
         let name = ResourceName { project: "p".into(), zone: "a".into(), id: CHOSEN.into() };
         // Google's delete has no precondition, so nothing can guard a namesake that comes while ours is in flight.
-        let lately = timestamp(self.clock.get() - SETTLE);
-        if self.oracle.borrow().last_occupied.get(&name).is_some_and(|time| *time > lately) {
+        let lately = timestamp(self.clock.get() - SETTLE - CLOUD_TIMEOUT);
+        if self.oracle.borrow().truth.latest(&name).is_some_and(|it| it.last_present > lately) {
             return;
         }
         let labels = if self.flip() { json!({"tpuq-installation": "other"}) } else { json!({}) };

@@ -8,13 +8,19 @@ use k8s_openapi::{
 };
 use kube::{Resource, ResourceExt};
 
-use super::world::World;
+use super::{set_oracle::replica_of, world::World};
 use crate::api::{
     is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, set::QueuedResourceSet,
     set_template::QueuedResourceSetTemplate,
 };
 
+/// `NAMESPACE/NAME`.
+pub fn path(object: &impl ResourceExt) -> String {
+    format!("{}/{}", object.meta().namespace.as_deref().unwrap_or_default(), object.name_any())
+}
+
 pub struct Table<K> {
+    /// By path.
     pub objects: BTreeMap<String, Arc<K>>,
     /// Every change, for watches to replay. `None` is a deletion.
     pub history: Vec<(String, Option<Arc<K>>)>,
@@ -39,12 +45,14 @@ pub struct Api {
 }
 
 /// Which children the API server refuses, as an admission policy, a taken name or a ResourceQuota would.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum ChildRefusal {
     InZone(&'static str),
     OnDemand,
     OfReplica(i32),
     BeyondCount(usize),
+    /// A child that has no owner cannot be given one.
+    NewOwner,
 }
 
 pub trait Stored: Resource<DynamicType = ()> + Clone + 'static {
@@ -54,8 +62,8 @@ pub trait Stored: Resource<DynamicType = ()> + Clone + 'static {
 }
 
 impl World {
-    pub fn stored<K: Stored>(&self, name: &str) -> Option<Arc<K>> {
-        K::table(&mut self.api.borrow_mut()).objects.get(name).cloned()
+    pub fn stored<K: Stored>(&self, path: &str) -> Option<Arc<K>> {
+        K::table(&mut self.api.borrow_mut()).objects.get(path).cloned()
     }
 
     pub fn all<K: Stored>(&self) -> Vec<Arc<K>> {
@@ -70,7 +78,7 @@ impl World {
         meta.resource_version = Some(api.version.to_string());
         meta.uid.get_or_insert_with(|| format!("u{}", api.version));
         meta.generation.get_or_insert(1);
-        let (name, table) = (object.name_any(), K::table(&mut api));
+        let (name, table) = (path(&object), K::table(&mut api));
         let new = (!is_deleting(&object) || !object.finalizers().is_empty()).then(|| Arc::new(object));
         let old = table.objects.remove(&name);
         table.objects.extend(new.clone().map(|new| (name.clone(), new)));
@@ -96,23 +104,32 @@ impl World {
     pub fn refuses(&self, replica: i32, zone: &str, tier: Option<Tier>) -> bool {
         let refusal = self.api.borrow().refusal;
         match refusal {
-            None => false,
+            None | Some(ChildRefusal::NewOwner) => false,
             Some(ChildRefusal::InZone(refused)) => zone == refused,
             Some(ChildRefusal::OnDemand) => tier == Some(Tier::OnDemand),
             Some(ChildRefusal::OfReplica(refused)) => replica == refused,
-            Some(ChildRefusal::BeyondCount(most)) => self.children().len() >= most,
+            Some(ChildRefusal::BeyondCount(most)) => self.all::<QueuedResource>().len() >= most,
         }
     }
 
     pub fn refuses_child(&self, child: &QueuedResource) -> bool {
-        let replica = child.labels()["tpuq.dev/replica"].parse().unwrap();
-        self.refuses(replica, child.spec.zone.as_ref().unwrap().as_str(), child.spec.request.tier.named())
+        self.refuses(replica_of(child), child.spec.zone.as_ref().unwrap().as_str(), child.spec.request.tier.named())
     }
 
     pub fn collect_garbage(&self) {
         self.delete_ownerless::<Pod, Job>();
         self.delete_ownerless::<QueuedResourceSet, Job>();
         self.delete_ownerless::<QueuedResource, QueuedResourceSet>();
+    }
+
+    /// What `--cascade=orphan` does to an object's dependents.
+    pub fn orphan<K: Stored>(&self, owner: &impl Resource) {
+        for mut object in self.all::<K>().into_iter().map(Arc::unwrap_or_clone) {
+            if object.owner_references().iter().any(|it| Some(&it.uid) == owner.meta().uid.as_ref()) {
+                object.meta_mut().owner_references = None;
+                self.store(object);
+            }
+        }
     }
 
     fn delete_ownerless<K: Stored, Owner: Stored>(&self) {

@@ -3,8 +3,9 @@
 use kube::ResourceExt;
 
 use super::{
-    oracle::{is_usable, recorded},
+    api::{ChildRefusal, path},
     set_oracle::zones,
+    truth::{is_usable, recorded},
     world::World,
 };
 use crate::{
@@ -69,14 +70,8 @@ impl World {
         None
     }
 
-    pub fn unsettled_set(&self) -> Option<String> {
-        let children: Vec<_> = self.all::<QueuedResource>().iter().filter_map(|object| Child::of(object)).collect();
-        let Some(set) = self.stored::<QueuedResourceSet>("s") else {
-            return children
-                .iter()
-                .find(|child| child.owner.is_some())
-                .map(|child| format!("{} has outlived its set", child.name));
-        };
+    pub fn unsettled_set(&self, set: &QueuedResourceSet) -> Option<String> {
+        let children: Vec<_> = self.children_of(&path(set)).iter().filter_map(|object| Child::of(object)).collect();
         let status = set.status.clone().unwrap_or_default();
         let limited = set.spec.max_active_duration.is_some() || set.spec.active_until.is_some();
         let tier = set.spec.template.spec.request.tier.named();
@@ -111,8 +106,15 @@ impl World {
             let surges = set.spec.update_type() == UpdateType::Surge && stuck_renewals.is_empty();
             (returns && child.origin == Some(Origin::Fallback)) || (surges && child.revision != slot.revision)
         };
+        let cannot_own =
+            |child: &Child| child.owner.is_none() && self.api.borrow().refusal == Some(ChildRefusal::NewOwner);
         let fits = |slot: &ReplicaStatus| {
             let mut own = children.iter().filter(|child| child.replica == slot.replica);
+            // A replica waits until its set owns its children, but not to give TPUs back.
+            if own.clone().any(cannot_own) {
+                let must_give_back = limited || set.spec.is_suspended();
+                return status.phase == Some(SetPhase::Degraded) && !(must_give_back && own.any(Child::is_live));
+            }
             let is_refused = self.api.borrow().refusal.is_some();
             match slot.phase {
                 Some(SetPhase::Ready) => {
@@ -151,6 +153,6 @@ impl World {
             && !strays
             && status.slots.len() == set.spec.wanted()
             && status.slots.iter().all(fits);
-        (!whole).then(|| format!("the set is {:?}: {:?}", status.phase, status.message))
+        (!whole).then(|| format!("{} is {:?}: {:?}", path(set), status.phase, status.message))
     }
 }

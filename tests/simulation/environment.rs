@@ -5,7 +5,12 @@ use std::{rc::Rc, sync::Arc};
 use jiff::Timestamp;
 use kube::{Resource, ResourceExt};
 
-use super::{link::Link, operator::Process, world::World};
+use super::{
+    api::{ChildRefusal, path},
+    link::Link,
+    operator::Process,
+    world::World,
+};
 use crate::{
     admission::Admission,
     api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, status::Status},
@@ -121,11 +126,12 @@ impl SetEnvironment for Environment {
     }
 
     fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>> {
-        self.process.children.borrow().values().filter(|child| child.set == set.name_any()).cloned().collect()
+        let (children, prefix) = (self.process.children.borrow(), format!("{}-", path(set)));
+        children.iter().filter(|(path, _)| path.starts_with(&prefix)).map(|(_, child)| child.clone()).collect()
     }
 
-    async fn read_child(&self, _: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
-        self.read(name).await
+    async fn read_child(&self, set: &QueuedResourceSet, name: &str) -> Result<QueuedResource, KubeError> {
+        self.read(&set.namespace().unwrap(), name).await
     }
 
     async fn apply(&self, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {
@@ -141,8 +147,8 @@ impl SetEnvironment for Environment {
 
 fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {
     let find = |child: &Child| {
-        let stored = world.stored::<QueuedResource>(&child.name);
-        stored.filter(|stored| stored.metadata.uid.as_ref() == Some(&child.uid)).ok_or(KubeError::NotFound)
+        let stored = world.stored::<QueuedResource>(&child.key.to_string());
+        stored.filter(|stored| ObjectKey::of(&**stored) == child.key).ok_or(KubeError::NotFound)
     };
     match action {
         ChildAction::Create(child) => {
@@ -151,14 +157,18 @@ fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result
             if world.refuses_child(&child) {
                 return Err(KubeError::Forbidden("refused".into()));
             }
-            if world.stored::<QueuedResource>(&child.name_any()).is_some() {
+            if world.stored::<QueuedResource>(&path(&child)).is_some() {
                 return Err(KubeError::Conflict);
             }
             world.store(child);
         }
+        ChildAction::Adopt(_) if world.api.borrow().refusal == Some(ChildRefusal::NewOwner) => {
+            return Err(KubeError::Forbidden("refused".into()));
+        }
         ChildAction::Adopt(child) => {
             let mut stored = Arc::unwrap_or_clone(find(child)?);
             stored.metadata.owner_references.get_or_insert_with(|| set.controller_owner_ref(&()).into_iter().collect());
+            stored.annotations_mut().insert(crate::set::TAKEN_BACK_ANNOTATION.into(), "true".into());
             world.store(stored);
         }
         ChildAction::Reset(child, value) => {

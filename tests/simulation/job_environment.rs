@@ -18,8 +18,12 @@ use crate::{
 };
 
 impl Environment {
-    pub async fn read<K: Stored>(&self, name: &str) -> Result<K, KubeError> {
-        self.cloud.0.call(|| self.process.world.stored(name).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
+    pub async fn read<K: Stored>(&self, namespace: &str, name: &str) -> Result<K, KubeError> {
+        let path = format!("{namespace}/{name}");
+        self.cloud
+            .0
+            .call(|| self.process.world.stored(&path).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound))
+            .await
     }
 }
 
@@ -37,23 +41,23 @@ impl JobEnvironment for Environment {
     }
 
     async fn read_job(&self, name: &JobName) -> Result<Job, KubeError> {
-        self.read(&name.name).await
+        self.read(&name.namespace, &name.name).await
     }
 
     async fn read_set(&self, name: &JobName) -> Result<QueuedResourceSet, KubeError> {
-        self.read(&name.name).await
+        self.read(&name.namespace, &name.name).await
     }
 
     async fn read_template(&self, _: &str, _: &str) -> Result<QueuedResourceSetTemplate, KubeError> {
         self.cloud.0.call(|| self.process.world.api.borrow().template.clone().ok_or(KubeError::NotFound)).await
     }
 
-    async fn read_child(&self, _: &str, name: &str) -> Result<QueuedResource, KubeError> {
-        self.read(name).await
+    async fn read_child(&self, namespace: &str, name: &str) -> Result<QueuedResource, KubeError> {
+        self.read(namespace, name).await
     }
 
     async fn apply(&self, name: &JobName, action: &JobAction) -> Result<(), KubeError> {
-        self.cloud.0.call(|| apply(&self.process.world, &name.name, action)).await
+        self.cloud.0.call(|| apply(&self.process.world, &name.to_string(), action)).await
     }
 
     async fn record_event(&self, object: &ObjectReference, event: Event) {
@@ -101,7 +105,7 @@ fn find<K: Stored>(world: &World, name: &str, uid: &str) -> Result<K, KubeError>
 }
 
 fn find_unchanged(world: &World, cached: &DriverPod) -> Result<Pod, KubeError> {
-    let pod: Pod = find(world, &cached.name, &cached.uid)?;
+    let pod: Pod = find(world, &format!("{}/{}", cached.job.namespace, cached.name), &cached.uid)?;
     if pod.resource_version().as_ref() != Some(&cached.resource_version) {
         return Err(KubeError::Conflict);
     }

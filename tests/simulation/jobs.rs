@@ -9,15 +9,15 @@ use serde_json::{from_value, json};
 
 use super::{
     api::{Api, Stored, Table},
-    world::{POLL, SETTLE, World},
+    world::{POLL, SETTLE, SLOWEST_DECISION, World},
 };
 use crate::api::{
     is_deleting, resource::QueuedResource, set::QueuedResourceSet, set_status::SetPhase,
     set_template::QueuedResourceSetTemplate, status::Phase,
 };
 
-/// From the read that a write follows from until that write is stored, in the worst weather.
-const SLOWEST_DECISION: SignedDuration = SignedDuration::from_secs(12);
+/// The path of the Job, and of its set.
+const JOB: &str = "n/s";
 const ADDRESSES: &str = "tpuq.dev/worker-ips";
 const NODE: &str = "tpuq.dev/tpu-name";
 
@@ -81,7 +81,7 @@ impl World {
     }
 
     pub fn apply_job(&self) {
-        if self.stored::<Job>("s").is_none() {
+        if self.stored::<Job>(JOB).is_none() {
             self.log(|| "user: apply the Job".into());
             let spec = json!({"schedulingGates": [{"name": "tpuq.dev/tpu"}], "containers": []});
             let template = json!({"metadata": {"labels": {"tpuq.dev/template": "t"}}, "spec": spec});
@@ -91,11 +91,11 @@ impl World {
     }
 
     fn active_job(&self) -> Option<Arc<Job>> {
-        self.stored::<Job>("s").filter(|job| job.status.is_none())
+        self.stored::<Job>(JOB).filter(|job| job.status.is_none())
     }
 
     pub fn job_acts(&self) {
-        let Some(job) = self.stored::<Job>("s") else { return self.apply_job() };
+        let Some(job) = self.stored::<Job>(JOB) else { return self.apply_job() };
         let running = self.all::<Pod>().into_iter().find(|pod| is_active(pod) && given_tpu(pod).is_some());
         let choice = self.up_to(11);
         self.log(|| format!("job: act {choice}"));
@@ -129,24 +129,17 @@ impl World {
 
     /// Half of the time, without its dependents.
     pub fn delete_job(&self) {
-        let Some(job) = self.stored::<Job>("s") else { return };
+        let Some(job) = self.stored::<Job>(JOB) else { return };
         if self.chance(500) {
-            self.orphan::<Pod>();
-            self.orphan::<QueuedResourceSet>();
+            self.orphan::<Pod>(&*job);
+            self.orphan::<QueuedResourceSet>(&*job);
         }
         self.delete(&*job);
     }
 
-    fn orphan<K: Stored>(&self) {
-        for mut object in self.all::<K>().into_iter().map(Arc::unwrap_or_clone) {
-            object.meta_mut().owner_references = None;
-            self.store(object);
-        }
-    }
-
     /// What Kubernetes does for a Job: one Pod at a time while it runs, and none otherwise.
     pub fn run_the_job(&self) {
-        let Some(job) = self.stored::<Job>("s") else { return };
+        let Some(job) = self.stored::<Job>(JOB) else { return };
         let pod = self.all::<Pod>().into_iter().find(|pod| is_active(pod) && is_owned_by(&**pod, &job));
         match (pod, job.status.is_none() && !is_suspended(&job)) {
             (None, true) => {
@@ -164,7 +157,7 @@ impl World {
     }
 
     fn child_showing(&self, tpu: Option<&Tpu>) -> Option<Arc<QueuedResource>> {
-        self.children()
+        self.children_of(JOB)
             .into_iter()
             .find(|child| tpu.is_some() && shown_tpu(child).as_ref() == tpu && !is_deleting(&**child))
     }
@@ -190,7 +183,7 @@ impl World {
     }
 
     pub fn judge_eviction(&self, pod: &Pod) {
-        let set = self.stored::<QueuedResourceSet>("s");
+        let set = self.stored::<QueuedResourceSet>(JOB);
         let slot = set.as_ref().and_then(|set| set.status.as_ref()?.slots.first());
         let winner = slot.and_then(|slot| Some(format!("s-0-{}", slot.winner?)));
         let tpu = given_tpu(pod);
@@ -221,7 +214,7 @@ impl World {
 
     /// What has yet to follow from the Job.
     pub fn unsettled_job(&self) -> Option<String> {
-        let (job, set) = (self.active_job(), self.stored::<QueuedResourceSet>("s"));
+        let (job, set) = (self.active_job(), self.stored::<QueuedResourceSet>(JOB));
         let is_ready = set.as_ref().and_then(|set| set.status.as_ref()?.phase) == Some(SetPhase::Ready);
         for pod in self.all::<Pod>().iter().filter(|pod| is_active(pod)) {
             let tpu = given_tpu(pod);

@@ -2,11 +2,11 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use kube::{ResourceExt, core::object::HasStatus};
+use kube::core::object::HasStatus;
 
 use super::{
-    api::Stored,
-    world::{LATEST_LANDING, World},
+    api::{Stored, path},
+    world::{CLOUD_TIMEOUT, CLUSTER_TIMEOUT, InFlight, LATEST_LANDING, World},
 };
 use crate::{
     api::{FINALIZER, event::Event},
@@ -31,15 +31,29 @@ impl Link {
         let fails = || self.world.chance(self.world.weather.get().cluster_faults);
         self.world.gap().await;
         if fails() {
-            return Err(KubeError::Failed("500".into()));
+            return Err(self.cluster_error().await);
         }
         let result = effect();
         self.world.gap().await;
-        if fails() { Err(KubeError::Failed("the reply was lost".into())) } else { result }
+        if fails() { Err(self.cluster_error().await) } else { result }
+    }
+
+    async fn cluster_error(&self) -> KubeError {
+        // An API server that is starting answers 404 for the kinds that it does not serve yet.
+        let (code, reason) = match self.world.up_to(5) {
+            0 => {
+                self.world.sleep(CLUSTER_TIMEOUT).await;
+                return KubeError::Unreachable("no reply".into());
+            }
+            1 | 2 => (404, "NotFound"),
+            _ => (500, "InternalError"),
+        };
+        let status = kube::core::Status::failure("the server could not answer", reason).with_code(code);
+        kube::Error::Api(status.boxed()).into()
     }
 
     fn current<K: Stored>(&self, object: &K) -> Result<Arc<K>, KubeError> {
-        let stored = self.world.stored::<K>(&object.name_any()).ok_or(KubeError::NotFound)?;
+        let stored = self.world.stored::<K>(&path(object)).ok_or(KubeError::NotFound)?;
         if stored.meta().resource_version == object.meta().resource_version {
             Ok(stored)
         } else {
@@ -59,7 +73,7 @@ impl Link {
 
 impl<K: Stored + HasStatus<Status: Clone>> ObjectApi<K> for Link {
     async fn read(&self, object: &K) -> Result<K, KubeError> {
-        let stored = || self.world.stored::<K>(&object.name_any()).filter(|it| it.meta().uid == object.meta().uid);
+        let stored = || self.world.stored::<K>(&path(object)).filter(|it| it.meta().uid == object.meta().uid);
         self.call(|| stored().map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)).await
     }
 
@@ -83,7 +97,7 @@ impl<K: Stored + HasStatus<Status: Clone>> ObjectApi<K> for Link {
 
     async fn record_event(&self, object: &K, event: Event) {
         self.world.oracle.borrow_mut().activity += 1;
-        self.world.log(|| format!("event: {} {}: {}", object.name_any(), event.reason, event.note));
+        self.world.log(|| format!("event: {} {}: {}", path(object), event.reason, event.note));
     }
 }
 
@@ -93,6 +107,14 @@ enum Mishap {
     LandsLate,
     /// It lands now, and again later, and neither reply comes.
     LandsTwice,
+    /// It lands now, and its reply takes almost as long as the caller waits.
+    AnswersLate,
+    /// Nothing lands, and the caller waits until its timeout.
+    Hangs,
+    /// It lands now, and the caller waits until its timeout.
+    LandsAndHangs,
+    /// Something on the way answers 404.
+    NotFoundPage,
 }
 
 impl Link {
@@ -101,6 +123,10 @@ impl Link {
         let error = |code, text| Mishap::Twist(FaultEffect::Error(Failure::new(code, text)));
         if weather.outage {
             return Some(error(14, "outage"));
+        }
+        let slow = || self.world.pick([Mishap::AnswersLate, Mishap::Hangs, Mishap::LandsAndHangs]);
+        if weather.slow_method.is_some_and(|method| call.method.ends_with(method)) {
+            return slow();
         }
         if !self.world.chance(weather.cloud_faults) {
             return None;
@@ -111,7 +137,9 @@ impl Link {
             error(8, "per minute"),
             error(7, "denied"),
             Mishap::ReplyLost,
+            Mishap::NotFoundPage,
         ];
+        all.extend(slow());
         let late_failure = || {
             let (code, text) = self
                 .world
@@ -145,30 +173,43 @@ impl Transport for Link {
             "locations",
             call.location.zone.as_str(),
         ];
-        let path: Vec<_> = location.into_iter().chain(call.path.iter().map(String::as_str)).collect();
+        let segments: Vec<_> = location.into_iter().chain(call.path.iter().map(String::as_str)).collect();
         // A mask only makes a reply shorter, and takes time to apply.
         let query =
             call.query.iter().filter(|(key, _)| *key != "fields").map(|(key, value)| ((*key).into(), (*value).into()));
-        let call = ApiCall::route(call.method.as_str(), &path, query.collect(), call.body.cloned().unwrap_or_default())
-            .unwrap();
+        let call =
+            ApiCall::route(call.method.as_str(), &segments, query.collect(), call.body.cloned().unwrap_or_default())
+                .unwrap();
         if call.is_change() {
             world.judge_call(&call, &self.sender);
         }
         world.gap().await;
         let mishap = self.mishap(&call);
         if let Some(Mishap::LandsLate | Mishap::LandsTwice) = mishap {
-            let lands = world.clock.get() + world.up_to(LATEST_LANDING - 2000);
-            world.in_flight.borrow_mut().push((lands, call.clone(), self.sender.clone()));
+            let (sent_at, lands_at) = (world.now(), world.clock.get() + world.up_to(LATEST_LANDING - 2000));
+            let sender = self.sender.clone();
+            world.in_flight.borrow_mut().push(InFlight { sent_at, lands_at, call: call.clone(), sender });
         }
-        let reply = match mishap {
-            None => Some(world.land(&call, None, &self.sender)),
-            Some(Mishap::Twist(effect)) => Some(world.land(&call, Some(&effect), &self.sender)),
-            Some(Mishap::ReplyLost | Mishap::LandsTwice) => {
+        let reply = match &mishap {
+            None | Some(Mishap::AnswersLate) => Some(world.land(&call, None, &self.sender)),
+            Some(Mishap::Twist(effect)) => Some(world.land(&call, Some(effect), &self.sender)),
+            Some(Mishap::ReplyLost | Mishap::LandsTwice | Mishap::LandsAndHangs) => {
                 world.land(&call, None, &self.sender);
                 None
             }
-            Some(Mishap::LandsLate) => None,
+            Some(Mishap::LandsLate | Mishap::Hangs) => None,
+            Some(Mishap::NotFoundPage) => Some((404, "Not Found".into())),
         };
+        if call.method.ends_with("list")
+            && reply.as_ref().is_none_or(|(status, page)| *status != 200 || page.get("unreachable").is_some())
+        {
+            world.hinder_rebuild();
+        }
+        match mishap {
+            Some(Mishap::AnswersLate) => world.sleep(world.up_to(CLOUD_TIMEOUT - 4000)).await,
+            Some(Mishap::Hangs | Mishap::LandsAndHangs) => world.sleep(CLOUD_TIMEOUT).await,
+            _ => {}
+        }
         world.gap().await;
         let (status, body) = reply.ok_or_else(|| CloudError::new(ErrorKind::Unclear, "no reply"))?;
         Ok((status, serde_json::to_vec(&body).unwrap()))

@@ -5,8 +5,10 @@
 
 mod actors;
 mod api;
+mod causes;
 mod convergence;
 mod environment;
+mod exceptions;
 mod job_environment;
 mod jobs;
 mod link;
@@ -18,6 +20,8 @@ mod run;
 mod run_oracle;
 mod scripts;
 mod set_oracle;
+mod stale_cache;
+mod truth;
 mod watch;
 mod world;
 
@@ -40,8 +44,9 @@ fn seeds() -> Range<u64> {
 fn the_promises_hold() {
     let seeds = seeds();
     let (next, steps, failures) = (AtomicU64::new(seeds.start), AtomicU64::new(0), Mutex::new(BTreeMap::new()));
+    let exceptions = Mutex::new(BTreeMap::<_, u64>::new());
     // A long run is worth a few failures, and a short one should end at once.
-    let enough = if seeds.end - seeds.start > 10_000 { 40 } else { 1 };
+    let enough = if seeds.end - seeds.start > 2000 { 40 } else { 1 };
     let work = || {
         while let seed = next.fetch_add(1, Ordering::Relaxed)
             && seed < seeds.end
@@ -51,7 +56,12 @@ fn the_promises_hold() {
                 eprintln!("seed {seed}");
             }
             match run::run(seed, false) {
-                Ok(run) => drop(steps.fetch_add(run.steps, Ordering::Relaxed)),
+                Ok(run) => {
+                    steps.fetch_add(run.steps, Ordering::Relaxed);
+                    for exception in run.exceptions {
+                        *exceptions.lock().entry(exception).or_default() += 1;
+                    }
+                }
                 Err(failure) => drop(failures.lock().insert(seed, failure.broken)),
             }
         }
@@ -71,6 +81,7 @@ fn the_promises_hold() {
         panic!("The end of seed {seed}:\n{trace}\n\n{}\nFor a whole trace: scripts/simulate SEED", all.join("\n"));
     }
     eprintln!("seeds {seeds:?}: {} steps, and no promise broken", steps.into_inner());
+    eprintln!("seeds that met an exception to the promises: {:?}", exceptions.into_inner());
 }
 
 #[test]

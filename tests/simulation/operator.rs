@@ -14,6 +14,7 @@ use kube::ResourceExt;
 use serde_json::{from_value, json};
 
 use super::{
+    api::path,
     environment::Environment,
     watch::Watch,
     world::{POLL, World, clock_at},
@@ -61,7 +62,7 @@ pub struct Process {
 
 impl Process {
     pub fn start(world: &Rc<World>, project: &str) -> Rc<Self> {
-        let grants = ["p", "q"].map(|project| json!({"namespaces": ["n"], "project": project}));
+        let grants = ["p", "q"].map(|project| json!({"namespaces": ["n", "m"], "project": project}));
         let config = from_value(json!({"grants": grants})).unwrap();
         // The lower rates make objects wait for their turn, as other objects of a large fleet would.
         let calls_per_minute = world.pick([2, 12, 60, 6000]).and_then(NonZeroU32::new).unwrap();
@@ -110,7 +111,7 @@ impl Process {
         self.quotas.borrow_mut().take_due(now);
         self.admission.with(|admission| admission.quotas.set_knowledge(QuotaKnowledge::Known));
         for key in self.admission.with(|admission| admission.take_due(self.world.now())) {
-            self.resources.borrow_mut().wake(key.name());
+            self.resources.borrow_mut().wake(&key.to_string());
         }
         for location in self.admission.with(|admission| admission.surveys.take_due(self.world.now())) {
             spawn(Box::pin(self.clone().survey(location)));
@@ -161,7 +162,9 @@ impl Process {
 
     /// Whether its watches have shown everything, and no object waits for its turn.
     pub fn is_current(&self) -> bool {
-        self.admission.with(|it| it.quotas.next_due().or(it.rate_limiter.next_due())).is_none()
+        self.admission
+            .with(|it| it.quotas.next_due().or(it.rate_limiter.next_due()).or(it.readings.next_due()))
+            .is_none()
             && self.quotas.borrow().is_current()
             && self.jobs.borrow().is_current()
             && self.pods.borrow().is_current()
@@ -177,15 +180,15 @@ impl Process {
             if new.is_none_or(|new| new.metadata.uid != old.metadata.uid) {
                 self.forget(&ObjectKey::of(old));
             }
-            if let Some(child) = self.children.borrow_mut().remove(&old.name_any()) {
-                self.sets.borrow_mut().wake(&child.set);
+            if let Some(child) = self.children.borrow_mut().remove(&path(old)) {
+                self.sets.borrow_mut().wake(&format!("{}/{}", old.namespace().unwrap(), child.set));
             }
         }
         let Some(new) = new else { return };
         self.admission.with(|admission| admission.observe(new));
         if let Some(child) = Child::of(new) {
-            self.sets.borrow_mut().wake(&child.set);
-            self.children.borrow_mut().insert(child.name.clone(), Arc::new(child));
+            self.sets.borrow_mut().wake(&format!("{}/{}", new.namespace().unwrap(), child.set));
+            self.children.borrow_mut().insert(path(new), Arc::new(child));
         }
     }
 
@@ -219,7 +222,7 @@ impl Process {
     async fn survey(self: Rc<Self>, location: Location) {
         let cloud = Environment::new(&self, None).cloud;
         for set in survey_zone(&cloud, &self.admission, &self.policy.installation, &location).await {
-            self.sets.borrow_mut().wake(set.name());
+            self.sets.borrow_mut().wake(&set.to_string());
         }
     }
 
@@ -234,12 +237,15 @@ impl Process {
     async fn poll(self: Rc<Self>, location: Location) {
         let (world, began) = (&self.world, self.world.clock.get());
         let (weather, digest) = (world.weather.get(), world.zone_digest(&location));
-        let faulty = weather.outage || weather.cloud_faults > 0;
+        let faulty = weather.outage || weather.cloud_faults > 0 || weather.slow_method.is_some();
         // The last list again: as a stale answer, or to save time when the answer would be the same.
         let reuse =
             |then: u64| if faulty { !weather.outage && world.chance(weather.cloud_faults / 2) } else { then == digest };
         let last = self.pollers.borrow_mut().get_mut(&location).and_then(|poller| poller.last.take());
         let (digest, mut result) = if let Some((then, last)) = last.filter(|(then, _)| reuse(*then)) {
+            if then != digest {
+                world.record_false_list(location.zone.as_str());
+            }
             (then, Ok(ZoneList { started: world.now(), ..last }))
         } else {
             let result = list_zone(&Environment::new(&self, None).cloud, &location, world.now()).await;
@@ -253,10 +259,10 @@ impl Process {
         }
         let mut pollers = self.pollers.borrow_mut();
         let poller = pollers.get_mut(&location).unwrap();
-        poller.due = began + POLL;
+        poller.due = (began + POLL).max(world.clock.get());
         poller.last = result.clone().ok().map(|list| (digest, list));
         for key in poller.cache.update(result) {
-            self.resources.borrow_mut().wake(key.name());
+            self.resources.borrow_mut().wake(&key.to_string());
         }
     }
 }

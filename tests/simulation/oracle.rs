@@ -5,15 +5,17 @@ use std::{
     hash::{DefaultHasher, Hash, Hasher},
 };
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 use kube::ResourceExt;
 
 use super::{
-    api::{Api, Stored, Table},
+    api::{Api, Stored, Table, path},
+    exceptions::Exception,
     jobs::JobHistory,
     quotas::QuotaHistory,
     rebuild::Loss,
-    set_oracle::SetHistory,
+    set_oracle::{ChildHistory, SetHistory},
+    truth::{RequestKey, Timeline, Truth, is_live, recorded, recorded_key},
     world::World,
 };
 use crate::{
@@ -27,11 +29,9 @@ use crate::{
     cloud::Location,
     emulator::{
         render::node_state,
-        reports::EmulatedResult,
         route::ApiCall,
-        state::{EmulatedRequest, EmulatedState, Emulator, ResourceName},
+        state::{Emulator, ResourceName},
     },
-    set::SET_LABEL,
 };
 
 /// How old a read can be when its status is written: a stale list, or a long wait in the limiter.
@@ -44,18 +44,30 @@ pub struct Oracle {
     pub activity: u64,
     /// The UID of the object that answers for each request. It is empty for a stranger's.
     pub owners: BTreeMap<ResourceName, String>,
-    /// Objects whose requests may be left: retained ones, and the known limits of a restore.
-    pub excused: BTreeSet<String>,
+    /// By UID, the objects that went or forgot, and left their requests behind.
+    pub unheld: BTreeMap<String, Unheld>,
+    /// By UID, the request that each object has made or taken.
+    pub request_of: BTreeMap<String, RequestKey>,
+    /// The requests that a delete has reached.
+    pub deleted: BTreeSet<RequestKey>,
     /// From the UID of an object to that of its restored copy.
     pub successors: BTreeMap<String, String>,
-    pub sets: SetHistory,
+    /// These two are by path.
+    pub sets: BTreeMap<String, SetHistory>,
+    pub children: BTreeMap<String, ChildHistory>,
     pub jobs: JobHistory,
     pub quota: QuotaHistory,
     pub loss: Option<Loss>,
-    pub last_occupied: BTreeMap<ResourceName, Timestamp>,
-    /// How each script ended.
-    pub run_ends: BTreeMap<RequestKey, EmulatedResult>,
-    last_usable: BTreeMap<RequestKey, Timestamp>,
+    pub truth: Truth,
+}
+
+/// Why no object answers for a request.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Unheld {
+    Retained,
+    LostCluster,
+    /// Only its labels could prove the ID, and they may not come back.
+    RestoredWithAChosenId,
 }
 
 impl Oracle {
@@ -71,8 +83,13 @@ impl Oracle {
         self.activity += u64::from(status == 200);
         if !existed && cloud.requests.contains_key(&call.name) {
             self.owners.insert(call.name.clone(), sender.into());
+            let key = (call.name.clone(), cloud.requests[&call.name].created);
+            self.request_of.insert(self.heir(sender).into(), key);
             self.quota.creators.remove(&call.name);
             self.quota.creators.extend((!sender.is_empty()).then(|| (call.name.clone(), sender.into())));
+        }
+        if call.method.ends_with("delete") {
+            self.deleted.extend(cloud.requests.get(&call.name).map(|request| (call.name.clone(), request.created)));
         }
         if !existed || sender.is_empty() || call.method.ends_with("create") {
             return;
@@ -88,40 +105,8 @@ impl Oracle {
     /// Whether these are two objects of ours, neither of which has given its request up.
     fn are_rivals(&self, first: &str, second: &str) -> bool {
         let (first, second) = (self.heir(first), self.heir(second));
-        first != second && !self.excused.contains(first) && !self.excused.contains(second)
+        first != second && !self.unheld.contains_key(first) && !self.unheld.contains_key(second)
     }
-}
-
-pub fn is_live(request: &EmulatedRequest) -> bool {
-    !matches!(
-        request.state,
-        EmulatedState::Suspending | EmulatedState::Suspended | EmulatedState::Failed | EmulatedState::Deleting
-    )
-}
-
-pub fn is_usable(request: &EmulatedRequest, now: Timestamp) -> bool {
-    let well = |node| node_state(request, node, now) == "READY" && node.condition.health.is_none();
-    request.state == EmulatedState::Active && request.nodes.iter().all(well)
-}
-
-/// A name and a time of creation. Neither is enough alone: a name is used again, and two creates can share an instant.
-pub type RequestKey = (ResourceName, Timestamp);
-
-/// The request that status has recorded.
-pub fn recorded_key(status: &Status) -> Option<RequestKey> {
-    let intent = status.intent.as_ref()?;
-    let name = ResourceName {
-        project: intent.project.to_string(),
-        zone: intent.zone.to_string(),
-        id: intent.queued_resource_id.to_string(),
-    };
-    Some((name, status.create_time?))
-}
-
-/// The request that status has recorded, if it is still there.
-pub fn recorded<'a>(cloud: &'a Emulator, status: &Status) -> Option<(&'a ResourceName, &'a EmulatedRequest)> {
-    let (name, created) = recorded_key(status)?;
-    cloud.requests.get_key_value(&name).filter(|(_, request)| request.created == created)
 }
 
 impl World {
@@ -138,17 +123,11 @@ impl World {
     /// After every step.
     pub fn judge_state(&self) {
         let (cloud, now, mut oracle) = (self.cloud.borrow(), self.now(), self.oracle.borrow_mut());
+        oracle.truth.record(&cloud, now);
         let mut holders = Vec::new();
-        for (name, request) in &cloud.requests {
-            match oracle.last_occupied.get_mut(name) {
-                Some(time) => *time = now,
-                None => drop(oracle.last_occupied.insert(name.clone(), now)),
-            }
-            if is_usable(request, now) {
-                oracle.last_usable.insert((name.clone(), request.created), now);
-            }
+        for name in cloud.requests.keys() {
             let owner = oracle.heir(&oracle.owners[name]);
-            if owner.is_empty() || oracle.excused.contains(owner) {
+            if owner.is_empty() || oracle.unheld.contains_key(owner) {
                 continue;
             }
             let object = self.by_uid(owner);
@@ -162,6 +141,34 @@ impl World {
                 continue;
             };
             oracle.fail(format!("{fault} {name}"));
+        }
+    }
+
+    /// Of the request that the object with this UID has made or taken.
+    pub fn timeline_of(&self, uid: &str) -> Option<Timeline> {
+        let oracle = self.oracle.borrow();
+        oracle.truth.of(oracle.request_of.get(uid)?)
+    }
+
+    /// At rest, every request of ours is an object's, unless its user wanted otherwise. So once every object is
+    /// deleted, the cloud is empty.
+    pub fn judge_orphans(&self) {
+        for (name, request) in &self.cloud.borrow().requests {
+            let oracle = self.oracle.borrow();
+            let owner = oracle.heir(&oracle.owners[name]);
+            let (holder, unheld) = (self.by_uid(owner), oracle.unheld.get(owner).copied());
+            let is_a_strangers = owner.is_empty();
+            drop(oracle);
+            let may_stay = match (unheld, holder) {
+                (Some(Unheld::Retained), _) => true,
+                (Some(Unheld::LostCluster), _) => self.may_stay_lost(name, request),
+                (Some(Unheld::RestoredWithAChosenId), _) => self.excuse(Exception::UnprovenChosenId, true),
+                (None, Some(holder)) if is_deleting(&*holder) => {
+                    self.excuse(Exception::UnprovenChosenId, holder.spec.queued_resource_id.is_some())
+                }
+                (None, holder) => holder.is_some() || is_a_strangers,
+            };
+            self.require(may_stay, || format!("no leak: {name} is left in the cloud"));
         }
     }
 
@@ -214,6 +221,8 @@ impl World {
     /// Makes the object answer for the request, and returns the UID of the one that did.
     fn hand_over(&self, request: &ResourceName, object: &QueuedResource) -> Option<String> {
         let uid = object.uid().unwrap();
+        let key = (request.clone(), self.cloud.borrow().requests[request].created);
+        self.oracle.borrow_mut().request_of.insert(uid.clone(), key);
         let owner = self.oracle.borrow_mut().owners.insert(request.clone(), uid.clone())?;
         let stolen = !owner.is_empty() && self.oracle.borrow().are_rivals(&owner, &uid);
         self.require(!stolen, || format!("no harm: {} takes the request of {owner}", object.name_any()));
@@ -249,12 +258,16 @@ impl World {
         }
         if new.phase == Some(Phase::Ready) && old.phase != new.phase {
             let slices = object.spec.request.slices().or(found.map(|(_, it)| it.order.node_ids.len()));
-            let usable = recorded_key(new).and_then(|key| self.oracle.borrow().last_usable.get(&key).copied());
+            let usable = recorded_key(new).and_then(|key| self.oracle.borrow().truth.of(&key)?.last_usable);
             self.require(usable.is_some_and(|time| now.duration_since(time) < OLDEST_READ), || {
                 format!("no lie: {name} is not usable")
             });
             self.require(slices.is_none_or(|slices| new.nodes.len() == slices), || {
                 format!("no lie: {name} lacks a node")
+            });
+            let workers = found.map(|(_, request)| usize::try_from(request.order.slice.workers).unwrap());
+            self.require(new.nodes.iter().all(|node| workers.is_none_or(|it| it == node.internal_ips.len())), || {
+                format!("no lie: {name} does not have one address for each worker")
             });
         }
         self.require(new.outcome.is_none() || new.nodes.is_empty(), || {
@@ -283,12 +296,12 @@ impl Stored for QueuedResource {
         world.oracle.borrow_mut().activity += 1;
         world.oracle.borrow_mut().jobs.record(old, new, world.now());
         let Some(new) = new else {
-            world.log(|| format!("cluster: {} is gone", old.unwrap().name_any()));
-            return world
-                .oracle
-                .borrow_mut()
-                .excused
-                .extend(old.filter(|it| it.spec.retains()).and_then(ResourceExt::uid));
+            let old = old.unwrap();
+            world.log(|| format!("cluster: {} is gone", path(old)));
+            if old.spec.retains() {
+                world.oracle.borrow_mut().unheld.entry(old.uid().unwrap()).or_insert(Unheld::Retained);
+            }
+            return;
         };
         let blank = Status::default();
         let [before, after] = [old, Some(new)].map(|it| it.and_then(|it| it.status.as_ref()).unwrap_or(&blank));
@@ -301,13 +314,11 @@ impl Stored for QueuedResource {
                 ("recorded", after.name.is_some()),
             ];
             let flags: String = flags.into_iter().filter_map(|(flag, set)| set.then_some(flag)).collect();
-            format!("cluster: {} {:?} {:?} {reason:?} {flags}", new.name_any(), new.uid(), after.phase)
+            format!("cluster: {} {:?} {:?} {reason:?} {flags}", path(new), new.uid(), after.phase)
         });
         if old.is_some_and(|old| old.metadata.uid == new.metadata.uid) {
             world.judge_status(new, before, after);
         }
-        if new.labels().contains_key(SET_LABEL) {
-            world.oracle.borrow_mut().sets.record(old, new, world.now());
-        }
+        world.record_child(new);
     }
 }

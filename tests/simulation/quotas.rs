@@ -8,6 +8,7 @@ use serde_json::{from_value, json};
 
 use super::{
     api::{Api, Stored, Table},
+    exceptions::Exception,
     world::World,
 };
 use crate::{
@@ -19,6 +20,8 @@ use crate::{
     emulator::state::{EmulatedRequest, ResourceName},
 };
 
+pub const QUOTA: &str = "/q";
+
 /// From an edit until the last create that did not know of it has landed: a lagging watch, then a slow call.
 const EDIT_TAKES: SignedDuration = SignedDuration::from_secs(70);
 
@@ -27,8 +30,6 @@ pub struct QuotaHistory {
     edited_at: Option<Timestamp>,
     /// The UID of the object whose create made each request.
     pub creators: BTreeMap<ResourceName, String>,
-    /// Whether a list may have left a request out.
-    pub lists_were_faulty: bool,
 }
 
 fn matches(quota: &ChipQuotaSpec, zone: &str, is_spot: bool) -> bool {
@@ -39,9 +40,9 @@ fn matches(quota: &ChipQuotaSpec, zone: &str, is_spot: bool) -> bool {
 impl World {
     pub fn edit_quota(&self) {
         let wanted = self.one_of([json!({}), json!({}), json!({"zones": ["a"]}), json!({"tiers": ["Spot"]})]);
-        let spec = json!({"chips": self.one_of([0, 4, 4, 4, 8, 8]), "match": wanted});
+        let spec = json!({"chips": self.one_of([0, 1, 1, 1, 2, 2]) * self.slice_chips.get(), "match": wanted});
         self.log(|| format!("admin: the quota is {spec}"));
-        match self.stored::<ChipQuota>("q") {
+        match self.stored::<ChipQuota>(QUOTA) {
             Some(quota) => self.edit(&*quota, |quota| quota.spec = from_value(spec).unwrap()),
             None => drop(self.store(ChipQuota::new("q", from_value(spec).unwrap()))),
         }
@@ -49,31 +50,39 @@ impl World {
 
     /// When a create of the operator's has made a request.
     pub fn judge_admission(&self, new: &ResourceName) {
-        let Some(quota) = self.stored::<ChipQuota>("q") else { return };
+        let Some(quota) = self.stored::<ChipQuota>(QUOTA) else { return };
         let (cloud, oracle) = (self.cloud.borrow(), self.oracle.borrow());
         let in_quota =
             |name: &ResourceName, it: &EmulatedRequest| matches(&quota.spec, &name.zone, it.order.preemptible);
-        let is_new = oracle.quota.edited_at.is_some_and(|time| self.now() < time + EDIT_TAKES);
-        if is_new || !in_quota(new, &cloud.requests[new]) {
+        if !in_quota(new, &cloud.requests[new]) {
             return;
         }
-        let objects = self.all::<QueuedResource>();
+        let chips = |counts: &dyn Fn(&ResourceName) -> bool| -> u64 {
+            let counted = cloud.requests.iter().filter(|(name, request)| in_quota(name, request) && counts(name));
+            counted.map(|(_, request)| request.order.chips()).sum()
+        };
+        let fits = |counts: &dyn Fn(&ResourceName) -> bool| chips(counts) <= quota.spec.limit();
+        let is_ours = |name: &ResourceName| oracle.quota.creators.contains_key(name);
         let is_known = |name: &ResourceName| {
             let Some(creator) = oracle.quota.creators.get(name) else { return false };
-            let is_held = objects.iter().any(|object| object.uid().as_ref() == Some(creator));
             // After a restore or `Retain`, only the list of its zone tells of it, and only by its mark.
-            let is_listed = name.parent() == new.parent() && name.id != "chosen" && !oracle.quota.lists_were_faulty;
-            is_held || is_listed
+            let is_listed = name.parent() == new.parent()
+                && name.id != "chosen"
+                && !oracle.truth.had_a_false_list_since(&name.zone, cloud.requests[name].created);
+            self.by_uid(creator).is_some() || is_listed
         };
-        let counted = cloud.requests.iter().filter(|(name, request)| in_quota(name, request) && is_known(name));
-        let chips: u64 = counted.map(|(_, request)| request.order.chips()).sum();
+        let is_new = oracle.quota.edited_at.is_some_and(|time| self.now() < time + EDIT_TAKES);
+        let holds = fits(&is_ours)
+            || self.excuse(Exception::NewQuota, is_new)
+            || self.excuse(Exception::UncountedRequest, fits(&is_known));
+        let known = chips(&is_known);
         drop(oracle);
-        self.require(chips <= quota.spec.limit(), || format!("no waste: {new} makes {chips} chips, past the quota"));
+        self.require(holds, || format!("no waste: {new} makes {known} chips, past the quota"));
     }
 
     /// The objects that wait for the quota, though it has room for the largest of them.
     pub fn waiting_in_vain(&self) -> Vec<String> {
-        let Some(quota) = self.stored::<ChipQuota>("q") else { return vec![] };
+        let Some(quota) = self.stored::<ChipQuota>(QUOTA) else { return vec![] };
         let mut waiting = self.all::<QueuedResource>();
         waiting.retain(|object| {
             let reason = object.status.as_ref().and_then(|status| status.conditions.reason());

@@ -1,14 +1,21 @@
-//! A cluster that is lost, the set that is applied to the next one, and the promise that it does not buy twice.
+//! A cluster that is lost, the sets that are applied to the next one, and the promise that they neither buy twice nor
+//! leave anything behind.
 
-use std::{collections::BTreeSet, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 use serde_json::{from_value, json};
 
 use super::{
-    api::Stored,
-    oracle::{RequestKey, is_live, is_usable},
-    set_oracle::{named, zones},
+    api::{Stored, path},
+    exceptions::Exception,
+    oracle::Unheld,
+    set_oracle::{named, replica_of, set_path, slots, zones},
+    truth::{is_live, maker},
     world::World,
 };
 use crate::{
@@ -17,6 +24,7 @@ use crate::{
         reason::Reason,
         resource::QueuedResource,
         set::{QueuedResourceSet, UpdateType},
+        set_status::SetPhase,
     },
     emulator::state::{EmulatedRequest, ResourceName},
     set::child::Child,
@@ -24,43 +32,40 @@ use crate::{
 
 const IGNORE: &str = "tpuq.dev/ignore-leftovers";
 
-#[derive(Default)]
 pub struct Loss {
-    /// The UIDs of the objects that went with their cluster.
-    objects: BTreeSet<String>,
-    /// The zones that every version of the set has asked in since.
-    zones: BTreeSet<String>,
-    /// The requests that were usable then.
-    serving: BTreeSet<RequestKey>,
-    /// A zone may have been unreadable, or a child refused. The set then goes on in its other zones.
+    time: Timestamp,
+    /// By the path of each set, the zones in which it has to find its requests: those that it names in every version
+    /// until it has searched them.
+    zones: BTreeMap<String, BTreeSet<String>>,
+    /// A list has failed since, or a child was refused. A set then goes on in its other zones.
     was_hindered: bool,
-    /// Google does not say so, and nothing can make up for it.
-    pub a_list_was_partial: bool,
-    is_ignored: bool,
+}
+
+impl Loss {
+    fn must_find(&self, name: &ResourceName, request: &EmulatedRequest) -> bool {
+        maker(request).and_then(|(set, _)| self.zones.get(&set)).is_some_and(|zones| zones.contains(&name.zone))
+    }
 }
 
 impl World {
-    /// Only the set's manifest is applied to the next cluster.
+    /// Only the manifests of the sets are applied to the next cluster.
     pub fn lose_cluster(&self) {
         self.log(|| "user: lose the cluster".into());
-        let earlier = self.oracle.borrow_mut().loss.take().unwrap_or_default();
-        let mut loss = Loss { objects: earlier.objects, ..Loss::default() };
-        loss.was_hindered = self.weather.get().cloud_faults > 0 || self.api.borrow().refusal.is_some();
-        let cloud = self.cloud.borrow();
-        let usable = cloud.requests.iter().filter(|(_, request)| is_usable(request, self.now()));
-        loss.serving = usable.map(|(name, request)| (name.clone(), request.created)).collect();
-        drop(cloud);
         for object in self.all::<QueuedResource>() {
-            loss.objects.extend(object.uid());
-            self.oracle.borrow_mut().excused.extend(object.uid());
+            self.oracle.borrow_mut().unheld.insert(object.uid().unwrap(), Unheld::LostCluster);
             self.destroy(&*object);
         }
-        let set = self.stored::<QueuedResourceSet>("s");
-        loss.zones = set.iter().flat_map(|set| zones(&set.spec)).collect();
-        self.oracle.borrow_mut().loss = Some(loss);
-        if let Some(set) = set {
-            self.destroy(&*set);
-            self.create(QueuedResourceSet::new("s", set.spec.clone()));
+        let sets = self.all::<QueuedResourceSet>();
+        for set in &sets {
+            self.destroy(&**set);
+        }
+        self.oracle.borrow_mut().loss = Some(Loss {
+            time: self.now(),
+            zones: sets.iter().map(|set| (path(&**set), zones(&set.spec).into_iter().collect())).collect(),
+            was_hindered: self.api.borrow().refusal.is_some(),
+        });
+        for set in sets {
+            self.create(&set.namespace().unwrap(), QueuedResourceSet::new(&set.name_any(), set.spec.clone()));
         }
     }
 
@@ -71,11 +76,15 @@ impl World {
         });
     }
 
-    /// At each write of the set.
-    pub fn follow_set_after_loss(&self, set: &QueuedResourceSet) {
-        if let Some(loss) = &mut self.oracle.borrow_mut().loss {
-            loss.zones.retain(|zone| zones(&set.spec).contains(zone));
-            loss.is_ignored |= set.annotations().contains_key(IGNORE);
+    /// At each write of a set. One that is deleted, or told to ignore them, no longer asks for its requests.
+    pub fn follow_manifest(&self, path: &str, set: Option<&QueuedResourceSet>) {
+        let mut oracle = self.oracle.borrow_mut();
+        let Some(to_search) = oracle.loss.as_mut().and_then(|loss| loss.zones.get_mut(path)) else { return };
+        match set {
+            Some(set) if !set.annotations().contains_key(IGNORE) => {
+                to_search.retain(|zone| zones(&set.spec).contains(zone));
+            }
+            Some(_) | None => to_search.clear(),
         }
     }
 
@@ -85,34 +94,50 @@ impl World {
         }
     }
 
+    /// Whether a request that went with its cluster may still be without an object.
+    pub fn may_stay_lost(&self, name: &ResourceName, request: &EmulatedRequest) -> bool {
+        let oracle = self.oracle.borrow();
+        let loss = oracle.loss.as_ref().unwrap();
+        self.excuse(Exception::NotInManifest, !loss.must_find(name, request))
+            || self.excuse(Exception::FalseList, oracle.truth.had_a_false_list_since(&name.zone, loss.time))
+            || self.excuse(Exception::DeadAndUnproven, !is_live(request) && !self.is_as_in_the_manifest(name, request))
+    }
+
+    /// Whether the set has only ever had one template, and nobody has tried to delete the request.
+    fn is_as_in_the_manifest(&self, name: &ResourceName, request: &EmulatedRequest) -> bool {
+        let oracle = self.oracle.borrow();
+        let (set, _) = maker(request).unwrap();
+        let (key, was_edited) = ((name.clone(), request.created), oracle.sets[&set].has_had_another_template);
+        !was_edited && !oracle.deleted.contains(&key)
+    }
+
     /// When a create of the operator's has made a request.
     pub fn judge_request_after_loss(&self, new: &ResourceName, sender: &str) {
-        let Some(buyer) = self.by_uid(sender).and_then(|object| Child::of(&object)) else { return };
-        let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
+        let Some(buyer) = self.by_uid(sender) else { return };
+        let Some(set) = set_path(&buyer).and_then(|set| self.stored::<QueuedResourceSet>(&set)) else { return };
         let (cloud, oracle) = (self.cloud.borrow(), self.oracle.borrow());
-        let Some(loss) = oracle.loss.as_ref().filter(|loss| !loss.a_list_was_partial && !loss.is_ignored) else {
-            return;
-        };
+        let Some(loss) = &oracle.loss else { return };
         let could_serve = |(name, request): &(&ResourceName, &EmulatedRequest)| {
-            let is_its_replicas = name.id.starts_with(&format!("s-{}-", buyer.replica));
-            let is_adopted = set.spec.adoptees().iter().any(|entry| entry.queued_resource_id.as_str() == name.id);
-            if !name.id.starts_with("s-") || is_adopted || !is_live(request) || !loss.zones.contains(&name.zone) {
+            let Some((_, replica)) = maker(request).filter(|(maker, _)| *maker == path(&*set)) else { return false };
+            let is_to_be_adopted = set.spec.adoptees().iter().any(|entry| entry.queued_resource_id.as_str() == name.id);
+            if is_to_be_adopted || !is_live(request) || !loss.must_find(name, request) {
                 return false;
             }
             // Whether its child was deleted for a cause is judged at that deletion.
             let is_given_up = |child: &Arc<QueuedResource>| {
                 is_deleting(&**child) && name.id.starts_with(&format!("{}-tq", child.name_any()))
             };
-            if self.all::<QueuedResource>().iter().any(is_given_up) {
+            if self.children_of(&path(&*set)).iter().any(is_given_up) {
                 return false;
             }
-            let owner = &oracle.owners[*name];
-            if loss.objects.contains(owner) {
-                return !loss.was_hindered || (is_its_replicas && name.zone == new.zone);
-            }
-            let has_served =
-                loss.serving.contains(&((*name).clone(), request.created)) && is_usable(request, self.now());
-            is_its_replicas && has_served && !loss.was_hindered && self.is_kept_for_good(&set, owner)
+            let (owner, is_its_replicas) = (oracle.heir(&oracle.owners[*name]), replica == replica_of(&buyer));
+            let has_served = oracle.truth.latest(name).is_some_and(|it| it.has_stayed_usable_since(loss.time));
+            let is_lost = oracle.unheld.get(owner) == Some(&Unheld::LostCluster);
+            let is_a_rival = is_lost || (is_its_replicas && has_served && self.is_kept_for_good(&set, owner));
+            let is_elsewhere = !is_lost || !is_its_replicas || name.zone != new.zone;
+            is_a_rival
+                && !self.excuse(Exception::UnreadableZone, loss.was_hindered && is_elsewhere)
+                && !self.excuse(Exception::FalseList, oracle.truth.had_a_false_list_since(&name.zone, loss.time))
         };
         let rival = cloud.requests.iter().find(could_serve).map(|(name, _)| name.clone());
         drop(oracle);
@@ -120,45 +145,61 @@ impl World {
     }
 
     fn is_kept_for_good(&self, set: &QueuedResourceSet, child: &str) -> bool {
-        let name = self.by_uid(child).map(|child| child.name_any()).unwrap_or_default();
-        let is_named = set.status.iter().flat_map(|status| &status.slots).any(|slot| named(slot).contains(&name));
+        let child = self.by_uid(child).map(|child| path(&*child)).unwrap_or_default();
+        let is_named = slots(set).iter().any(|slot| named(set, slot).contains(&child));
         let may_renew = set.spec.return_after().is_some() || set.spec.update_type() == UpdateType::Surge;
         is_named && !may_renew && set.metadata.generation == Some(1)
     }
 
     /// Does one of the things that a set's message asks for.
-    pub fn answer_the_set(&self) {
-        let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
+    pub fn answer_the_set(&self, set: &QueuedResourceSet) {
         let is_foreign = |child: Child| child.reason() == Some(&Reason::AnotherInstallation) && !child.deleting;
         match set.status.as_ref().and_then(|status| status.conditions.reason()) {
-            Some(Reason::UnprovenRequest) => self.deal_with_a_leftover(&set),
-            _ if self.all::<QueuedResource>().iter().filter_map(|it| Child::of(it)).any(is_foreign) => {
+            Some(Reason::UnprovenRequest) => self.deal_with_a_leftover(set),
+            _ if self.children_of(&path(set)).iter().filter_map(|it| Child::of(it)).any(is_foreign) => {
                 self.log(|| "user: remove the stranger's request from adopt".into());
-                self.edit(&*set, |set| {
-                    set.spec
-                        .adopt
-                        .get_or_insert_default()
-                        .retain(|it| it.queued_resource_id.as_str().starts_with("s-"));
+                self.edit(set, |set| {
+                    set.spec.adopt.get_or_insert_default().retain(|it| it.queued_resource_id.as_str() != "chosen");
                 });
             }
-            _ => {}
+            _ => self.give_up_on_adoptions(set),
         }
     }
 
-    fn deal_with_a_leftover(&self, set: &Arc<QueuedResourceSet>) {
+    /// Deletes by hand the leftovers in `adopt` that no replica is free for.
+    fn give_up_on_adoptions(&self, set: &QueuedResourceSet) {
+        let Some(status) = set.status.as_ref().filter(|status| status.phase != Some(SetPhase::Waiting)) else { return };
+        for entry in set.spec.adoptees() {
+            let name = ResourceName {
+                project: "p".into(),
+                zone: entry.zone.to_string(),
+                id: entry.queued_resource_id.to_string(),
+            };
+            let oracle = self.oracle.borrow();
+            let is_lost =
+                oracle.owners.get(&name).is_some_and(|it| oracle.unheld.get(it) == Some(&Unheld::LostCluster));
+            drop(oracle);
+            let is_assigned =
+                status.adoptions.iter().any(|it| it.queued_resource_id == name.id && it.zone == name.zone);
+            let is_current = status.observed_generation == set.metadata.generation;
+            if is_lost && is_current && !is_assigned && self.cloud.borrow().requests.contains_key(&name) {
+                self.outsider("DELETE", &name, &["queuedResources", &name.id], &[("force", "true")], json!({}));
+            }
+        }
+    }
+
+    fn deal_with_a_leftover(&self, set: &QueuedResourceSet) {
         let message = set.status.as_ref().and_then(|status| status.message.clone()).unwrap_or_default();
         let cloud = self.cloud.borrow();
         let is_meant = |name: &ResourceName| message.contains(&format!("{} --zone {}", name.id, name.zone));
-        let Some((name, created)) =
-            cloud.requests.iter().find(|(name, _)| is_meant(name)).map(|(name, it)| (name.clone(), it.created))
-        else {
-            return;
-        };
+        let Some((name, request)) = cloud.requests.iter().find(|(name, _)| is_meant(name)) else { return };
+        let (name, created) = (name.clone(), request.created);
+        // A careful user leaves the request of another namespace alone.
+        let choice = if maker(request).is_some_and(|(maker, _)| maker == path(set)) { self.up_to(2) } else { 2 };
         drop(cloud);
-        let choice = self.up_to(2);
         self.log(|| format!("user: answer {choice} to {name}"));
         match choice {
-            0 if !set.spec.has_run() => self.edit(&**set, |set| {
+            0 if !set.spec.has_run() => self.edit(set, |set| {
                 let entry = json!({"zone": name.zone, "queuedResourceId": name.id, "createTime": created});
                 let entries = set.spec.adopt.get_or_insert_default();
                 entries
@@ -167,7 +208,7 @@ impl World {
             }),
             1 => self.outsider("DELETE", &name, &["queuedResources", &name.id], &[("force", "true")], json!({})),
             _ => {
-                let mut set = QueuedResourceSet::clone(set);
+                let mut set = set.clone();
                 set.annotations_mut().insert(IGNORE.into(), "true".into());
                 self.store(set);
             }

@@ -1,6 +1,7 @@
 //! One run: rough weather, perhaps an outage, then calm, silence and the deletion of everything.
 
 use std::{
+    collections::BTreeSet,
     panic::{AssertUnwindSafe, catch_unwind},
     rc::Rc,
     task::{Context, Waker},
@@ -10,13 +11,16 @@ use kube::ResourceExt;
 
 use super::{
     actors::Workload,
+    exceptions::Exception,
     operator::{Process, Task},
-    world::{LONGEST_OVERLAP, POLL, SETTLE, Weather, World},
+    quotas::QUOTA,
+    world::{LONGEST_OVERLAP, Leaders, POLL, SETTLE, Weather, World},
 };
 use crate::api::{conditions::SYNCED, is_deleting, quota::ChipQuota, resource::QueuedResource, set::QueuedResourceSet};
 
 pub struct Passed {
     pub steps: u64,
+    pub exceptions: BTreeSet<Exception>,
     pub trace: Vec<String>,
 }
 
@@ -41,7 +45,7 @@ struct Run {
     steps: u64,
 }
 
-const MOST_STEPS: u64 = 30_000;
+const MOST_STEPS: u64 = 60_000;
 const NEVER: i64 = i64::MAX;
 
 pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
@@ -53,7 +57,7 @@ pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
     let result = catch_unwind(AssertUnwindSafe(|| run.story())).unwrap_or_else(|_| Err("something panicked".into()));
     let trace = world.trace.take().unwrap_or_default();
     match result {
-        Ok(()) => Ok(Passed { steps: run.steps, trace }),
+        Ok(()) => Ok(Passed { steps: run.steps, exceptions: world.exceptions.take(), trace }),
         Err(broken) => Err(Failed { broken, trace }),
     }
 }
@@ -64,17 +68,19 @@ impl Run {
         let workload = self.begin()?;
         for _ in 0..=3 + world.up_to(10) {
             self.pass(world.up_to(world.pick([300, 5000, 40_000]).unwrap()))?;
-            match world.up_to(24) {
+            match world.up_to(28) {
                 0 => self.second_leader(),
                 1 if !self.moves_project && workload != Workload::Job => {
                     world.restore();
                     self.move_to_a_new_cluster();
                 }
-                2 | 3 if !self.moves_project && workload == Workload::Set => {
+                2 | 3 if !self.moves_project && matches!(workload, Workload::Sets(_)) => {
                     world.lose_cluster();
                     self.move_to_a_new_cluster();
                     self.pass(world.one_of([0, SETTLE, 2 * SETTLE]))?;
                 }
+                4 | 5 => self.stop_the_operator(),
+                6 => world.slow_down(),
                 _ => world.act(workload),
             }
         }
@@ -103,14 +109,17 @@ impl Run {
         if world.oracle.borrow().activity != activity {
             return Err("quiet: something was written while nothing changed".into());
         }
+        world.judge_orphans();
         world.log(|| "user: delete everything".into());
         if workload == Workload::Job {
             world.delete_job();
-        } else {
-            world.all::<QueuedResourceSet>().iter().for_each(|set| world.delete(&**set));
-            world.all::<QueuedResource>().iter().for_each(|object| world.delete(&**object));
+            self.converge()?;
         }
-        self.converge()
+        world.all::<QueuedResourceSet>().iter().for_each(|set| world.delete(&**set));
+        world.all::<QueuedResource>().iter().for_each(|object| world.delete(&**object));
+        self.converge()?;
+        world.judge_orphans();
+        self.pass(0)
     }
 
     /// Applies the first objects.
@@ -118,7 +127,7 @@ impl Run {
         let world = self.world.clone();
         let workload = match world.up_to(99) {
             ..45 => Workload::Resources,
-            45..88 => Workload::Set,
+            45..88 => Workload::Sets(world.one_of([1, 1, 1, 2, 2, 3])),
             _ => Workload::Job,
         };
         if world.chance(300) && workload != Workload::Job {
@@ -133,8 +142,8 @@ impl Run {
         }
         match workload {
             Workload::Resources => world.apply_resource(),
-            Workload::Set => {
-                world.apply_set();
+            Workload::Sets(count) => {
+                (0..count).for_each(|index| world.apply_set(index));
                 if world.chance(400) {
                     world.sell_out();
                 }
@@ -145,6 +154,9 @@ impl Run {
             Workload::Job => {
                 world.apply_template();
                 world.apply_job();
+                if world.chance(200) {
+                    world.apply_set(1);
+                }
             }
         }
         Ok(workload)
@@ -153,6 +165,16 @@ impl Run {
     fn move_to_a_new_cluster(&mut self) {
         self.processes.clear();
         self.starts_at = self.world.clock.get() + self.world.up_to(20_000);
+    }
+
+    /// Much can happen while it is down, and Google may be slow to tell the next one.
+    fn stop_the_operator(&mut self) {
+        self.world.log(|| "operator: is down".into());
+        self.processes.clear();
+        self.starts_at = self.world.clock.get() + self.world.up_to(120_000);
+        if self.world.chance(500) {
+            self.world.slow_down();
+        }
     }
 
     fn second_leader(&mut self) {
@@ -167,7 +189,6 @@ impl Run {
     /// While only Google is down, every object that tracks a request has to say so.
     fn outage(&mut self) -> Result<(), String> {
         self.world.weather.set(Weather { outage: true, ..Weather::default() });
-        self.world.hinder_rebuild();
         self.pass(36 * POLL)?;
         let silent = self.world.all::<QueuedResource>().into_iter().find(|object| {
             let tracks = object
@@ -181,7 +202,7 @@ impl Run {
 
     /// What still waits must lack room. Then the quota goes, so that everything can come to rest.
     fn lift_quota(&mut self) -> Result<(), String> {
-        let Some(quota) = self.world.stored::<ChipQuota>("q") else { return Ok(()) };
+        let Some(quota) = self.world.stored::<ChipQuota>(QUOTA) else { return Ok(()) };
         self.pass(20 * POLL)?;
         let mut in_vain = self.world.waiting_in_vain();
         for _ in 0..40 {
@@ -202,7 +223,7 @@ impl Run {
         for _ in 0..200 {
             self.world.collect_garbage();
             self.world.run_the_job();
-            self.world.answer_the_set();
+            self.world.all::<QueuedResourceSet>().iter().for_each(|set| self.world.answer_the_set(set));
             // Out of step with the polls, so that it does not always look while one is under way.
             self.pass(POLL + 137)?;
             match self.unsettled() {
@@ -224,15 +245,22 @@ impl Run {
         if let Some(what) = world.unsettled_job() {
             return Some(what);
         }
-        world.unsettled_resource(self.moves_project).or_else(|| world.unsettled_set())
+        let sets = world.all::<QueuedResourceSet>();
+        let has_its_owner = |child: &QueuedResource| {
+            child.owner_references().iter().all(|owner| sets.iter().any(|set| set.uid().as_ref() == Some(&owner.uid)))
+        };
+        if let Some(child) = world.all::<QueuedResource>().iter().find(|child| !has_its_owner(child)) {
+            return Some(format!("{} has outlived its set", child.name_any()));
+        }
+        world.unsettled_resource(self.moves_project).or_else(|| sets.iter().find_map(|set| world.unsettled_set(set)))
     }
 
     /// Lets time pass, and checks the promises after every step.
     fn pass(&mut self, span: i64) -> Result<(), String> {
         let world = self.world.clone();
         let end = world.clock.get() + span;
+        world.judge_state();
         loop {
-            world.record_run_ends();
             self.step();
             if let Some(broken) = world.oracle.borrow_mut().broken.take() {
                 return Err(broken);
@@ -244,7 +272,7 @@ impl Run {
                 .processes
                 .iter()
                 .flat_map(|it| it.tasks.iter().map(|(at, _)| *at).chain([it.process.next_event(), it.dies_at]));
-            let landing = world.in_flight.borrow().iter().map(|(at, ..)| *at).min();
+            let landing = world.in_flight.borrow().iter().map(|call| call.lands_at).min();
             let next = each.chain(landing).fold(self.starts_at, i64::min).max(world.clock.get());
             world.clock.set(next.min(end));
             world.cloud.borrow_mut().advance(world.now());
@@ -258,15 +286,19 @@ impl Run {
     fn step(&mut self) {
         let (world, now) = (&self.world, self.world.clock.get());
         self.steps += 1;
-        let landing: Vec<_> = world.in_flight.borrow_mut().extract_if(.., |(at, ..)| *at <= now).collect();
-        for (_, call, sender) in landing {
-            world.land(&call, None, &sender);
+        let landing: Vec<_> = world.in_flight.borrow_mut().extract_if(.., |call| call.lands_at <= now).collect();
+        for late in landing {
+            world.land(&late.call, None, &late.sender);
         }
         if self.starts_at <= now {
             let project = if self.moves_project && world.chance(500) { "q" } else { "p" };
             world.log(|| format!("operator: starts, with the default project {project}"));
             self.processes.push(Running { process: Process::start(world, project), tasks: vec![], dies_at: NEVER });
             self.starts_at = NEVER;
+        }
+        if let (Some(oldest), Some(newest)) = (self.processes.first(), self.processes.last()) {
+            let [oldest_since, newest_since] = [oldest, newest].map(|it| it.process.policy.leader_since);
+            world.leaders.set(Leaders { oldest_since, newest_since });
         }
         if world.chance(300) {
             world.collect_garbage();

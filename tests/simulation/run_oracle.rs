@@ -4,7 +4,8 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    oracle::{recorded, recorded_key},
+    set_oracle::{named, record},
+    truth::{recorded, recorded_key},
     world::World,
 };
 use crate::{
@@ -12,7 +13,7 @@ use crate::{
         is_deleting,
         resource::QueuedResource,
         run::RunState,
-        set::QueuedResourceSetSpec,
+        set::QueuedResourceSet,
         set_status::{ReplicaStatus, SetStatus},
         status::{OutcomeReason, Status},
     },
@@ -28,19 +29,9 @@ fn seeks_or_serves(slot: &ReplicaStatus) -> bool {
 }
 
 impl World {
-    /// After every step, since a request that is gone can no longer be asked.
-    pub fn record_run_ends(&self) {
-        let cloud = self.cloud.borrow();
-        for (name, request) in &cloud.requests {
-            if let Some(end) = cloud.run_end(name, self.now()) {
-                self.oracle.borrow_mut().run_ends.insert((name.clone(), request.created), end.result);
-            }
-        }
-    }
-
     /// When an object records its outcome.
     pub fn judge_result(&self, object: &QueuedResource, status: &Status) {
-        let truth = recorded_key(status).and_then(|key| self.oracle.borrow().run_ends.get(&key).copied());
+        let truth = recorded_key(status).and_then(|key| self.oracle.borrow().truth.of(&key)?.script);
         let run = status.run.as_deref().cloned().unwrap_or_default();
         let is_true = match status.outcome.as_ref().map(|outcome| outcome.reason) {
             Some(OutcomeReason::Succeeded) => {
@@ -72,7 +63,7 @@ impl World {
     }
 
     /// At each write of a set's status.
-    pub fn judge_sweep(&self, spec: &QueuedResourceSetSpec, old: &SetStatus, new: &SetStatus, is_adopting: bool) {
+    pub fn judge_sweep(&self, set: &QueuedResourceSet, old: &SetStatus, new: &SetStatus) {
         for after in &new.slots {
             let before = old.slots.iter().find(|slot| slot.replica == after.replica);
             if before.is_some_and(has_succeeded) || has_succeeded(after) {
@@ -80,12 +71,15 @@ impl World {
                     format!("no duplicate: replica {} has succeeded, and runs again", after.replica)
                 });
             }
-            if let Some(limit) = spec.parallelism
+            // A replica that takes a child back has begun before.
+            let is_new = named(set, after).iter().all(|child| self.stored::<QueuedResource>(child).is_none());
+            if let Some(limit) = set.spec.parallelism
                 && seeks_or_serves(after)
                 && !before.is_some_and(seeks_or_serves)
-                && !is_adopting
+                && is_new
             {
-                let in_play = new.slots.iter().filter(|slot| seeks_or_serves(slot) || self.record_holds_a_tpu(slot));
+                let in_play =
+                    new.slots.iter().filter(|slot| seeks_or_serves(slot) || self.record_holds_a_tpu(set, slot));
                 self.require(in_play.count() <= limit.try_into().unwrap(), || {
                     format!("no waste: replica {} begins beyond parallelism", after.replica)
                 });
@@ -96,9 +90,8 @@ impl World {
         self.require(is_counted, || "no lie: status.succeeded is wrong".into());
     }
 
-    fn record_holds_a_tpu(&self, slot: &ReplicaStatus) -> bool {
-        let Some(serial) = slot.stop.as_ref().and_then(|stop| stop.record) else { return false };
-        let record = self.stored::<QueuedResource>(&format!("s-{}-{serial}", slot.replica));
+    fn record_holds_a_tpu(&self, set: &QueuedResourceSet, slot: &ReplicaStatus) -> bool {
+        let record = record(set, slot).and_then(|record| self.stored::<QueuedResource>(&record));
         record.is_some_and(|record| record.status.as_ref().is_some_and(|status| status.release_time.is_none()))
     }
 }

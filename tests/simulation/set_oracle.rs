@@ -1,12 +1,15 @@
 //! The promises of a set. They are judged at each write of its status, against the spec that the write saw.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::{
-    api::{Api, Stored, Table},
+    api::{Api, Stored, Table, path},
+    causes::GiveUp,
+    exceptions::Exception,
+    truth::Timeline,
     world::World,
 };
 use crate::{
@@ -14,71 +17,40 @@ use crate::{
         is_deleting,
         request::{ProvisioningModel, Tier},
         resource::QueuedResource,
-        set::{OnTimeout, QueuedResourceSet, QueuedResourceSetSpec, UpdateType},
+        set::{OnTimeout, QueuedResourceSet, QueuedResourceSetSpec},
         set_status::{ReplicaStatus, SetPhase, SetStatus, StopReason},
-        status::{OutcomeReason, Phase},
+        status::OutcomeReason,
     },
-    set::SET_LABEL,
+    set::{SET_LABEL, template::Variants},
 };
 
-/// How far behind the cluster a set's view of its children can be: a lagging watch, then slow calls.
+/// How long a watch can take to show a change.
 const OLDEST_VIEW: SignedDuration = SignedDuration::from_secs(60);
 
-/// From a decision until its status is stored.
-const SLOWEST_WRITE: SignedDuration = SignedDuration::from_millis(2001);
-
-/// What has been true of the children, which a set may act on later.
 #[derive(Default)]
 pub struct SetHistory {
-    children: BTreeMap<String, ChildHistory>,
-    first_active: Option<Timestamp>,
-    last_ownerless: Option<Timestamp>,
+    /// When its spec last changed, or it was applied.
+    pub edited_at: Timestamp,
+    /// The replica whose running TPU `Recreate` has taken since then, and when.
+    recreating: Option<(i32, Timestamp)>,
+    pub has_had_another_template: bool,
+    /// The template, placements and parameters.
+    template: Option<serde_json::Value>,
+    /// The UID of every child that sets of this name have had, with its replica.
+    children: Vec<(String, i32)>,
 }
 
 #[derive(Clone, Default)]
-struct ChildHistory {
-    uid: Option<String>,
+pub struct ChildHistory {
+    pub uid: Option<String>,
+    pub outcome: Option<OutcomeReason>,
+    /// The child that served its replica when it was made.
+    pub renews: Option<String>,
     accepted_at: Option<Timestamp>,
-    became_ready_at: Option<Timestamp>,
-    last_ready_at: Option<Timestamp>,
-    /// It has been Ready, or its job has ended by itself.
-    could_win: bool,
-    /// It is a copy without status, or takes a request over, so it may have won before.
-    restored: bool,
+    /// Its set's status did not make it, so it may have won before.
+    taken_back: bool,
     /// A write of its set's status has let go of it. A second leader with an old cache may name it again.
     dropped: bool,
-}
-
-impl SetHistory {
-    pub fn record(&mut self, old: Option<&QueuedResource>, new: &QueuedResource, now: Timestamp) {
-        if old.is_some_and(|old| old.owner_references().is_empty()) {
-            self.last_ownerless = Some(now);
-        }
-        let history = self.children.entry(new.name_any()).or_default();
-        if history.uid != new.uid() {
-            let restored = new.owner_references().is_empty() || new.takes_over().is_some();
-            *history = ChildHistory { uid: new.uid(), restored, ..ChildHistory::default() };
-        }
-        let Some(status) = &new.status else { return };
-        self.first_active = self.first_active.or(status.active_time);
-        if status.name.is_some() {
-            history.accepted_at.get_or_insert(now);
-        }
-        if phase(new) == Some(Phase::Ready) && old.and_then(phase) != Some(Phase::Ready) {
-            history.became_ready_at = Some(now);
-        }
-        if old.and_then(phase) == Some(Phase::Ready) {
-            history.last_ready_at = Some(now);
-        }
-        history.could_win |= matches!(
-            status.phase,
-            Some(Phase::Ready | Phase::Succeeded | Phase::RunFailed | Phase::Completed | Phase::Released)
-        );
-    }
-}
-
-fn phase(object: &QueuedResource) -> Option<Phase> {
-    object.status.as_ref()?.phase
 }
 
 fn is_live(child: &QueuedResource) -> bool {
@@ -86,262 +58,198 @@ fn is_live(child: &QueuedResource) -> bool {
 }
 
 /// Templates in the simulation spell on-demand as `guaranteed`, so only a fallback has this.
-fn is_fallback(child: &QueuedResource) -> bool {
+pub fn is_fallback(child: &QueuedResource) -> bool {
     child.spec.request.tier.provisioning_model == Some(ProvisioningModel::Standard)
 }
 
+pub fn is_outdated(spec: &QueuedResourceSetSpec, child: &QueuedResource) -> bool {
+    child.annotations().get("tpuq.dev/revision") != Some(&Variants::of(spec).revision)
+}
+
 pub fn zones(spec: &QueuedResourceSetSpec) -> Vec<String> {
-    match &spec.placements {
-        Some(placements) => placements.iter().flat_map(|it| &it.zone).map(ToString::to_string).collect(),
-        None => spec.template.spec.zone.iter().map(ToString::to_string).collect(),
-    }
+    spec.zones().into_iter().map(ToString::to_string).collect()
 }
 
-fn child_name(slot: &ReplicaStatus, serial: i64) -> String {
-    format!("s-{}-{serial}", slot.replica)
+pub fn calls_for_fallback(
+    spec: &QueuedResourceSetSpec,
+    child: &QueuedResource,
+    waiting_since: Option<Timestamp>,
+    now: Timestamp,
+) -> bool {
+    let in_zone = child.spec.zone.as_ref().is_some_and(|zone| spec.zones().contains(zone));
+    let asks_for_on_demand = spec.template.spec.request.tier.named() == Some(Tier::OnDemand);
+    in_zone && (asks_for_on_demand || fallback_deadline(spec, waiting_since).is_some_and(|deadline| deadline <= now))
 }
 
-/// The children that a replica's status names.
-pub fn named(slot: &ReplicaStatus) -> Vec<String> {
-    let mut serials: Vec<i64> = slot.winner.into_iter().collect();
-    serials.extend(slot.stop.as_ref().and_then(|stop| stop.record));
-    if let Some(race) = &slot.race {
-        serials.extend(race.entrants.iter().chain(&race.twins).chain(&race.others));
-    }
-    serials.into_iter().filter(|serial| *serial != 0).map(|serial| child_name(slot, serial)).collect()
+fn fallback_deadline(spec: &QueuedResourceSetSpec, waiting_since: Option<Timestamp>) -> Option<Timestamp> {
+    let (timeout, OnTimeout::FallBackToOnDemand) = spec.timeout()? else { return None };
+    Some(waiting_since? + timeout.get())
 }
 
-/// One write of a set's status, as it bears on one replica.
-struct Transition<'a> {
-    world: &'a World,
-    spec: &'a QueuedResourceSetSpec,
-    /// Whether the spec has changed since the last write.
-    edited: bool,
-    /// Whether this write gives the replica an entry of `adopt`.
-    begins_adoption: bool,
-    before: &'a ReplicaStatus,
-    after: &'a ReplicaStatus,
+fn child_path(set: &QueuedResourceSet, slot: &ReplicaStatus, serial: i64) -> String {
+    format!("{}-{}-{serial}", path(set), slot.replica)
 }
 
-impl Transition<'_> {
-    fn judge(&self) {
-        let still_named = named(self.after);
-        for name in named(self.before) {
-            let Some(child) = self.world.stored::<QueuedResource>(&name).filter(|child| is_live(child)) else {
-                continue;
-            };
-            if !still_named.contains(&name) && self.history(&name).accepted_at.is_some() {
-                self.world.require(self.may_drop(&child), || format!("no harm: nothing asked for {name} to go"));
-            }
-        }
-        for name in &still_named {
-            let Some(child) = self.world.stored::<QueuedResource>(name) else { continue };
-            if is_live(&child) && is_fallback(&child) && !self.may_have_won(&child) && !self.world.is_adopting() {
-                let allowed = self.calls_for_fallback(&child);
-                self.world.require(allowed, || format!("no waste: the spec does not call for the fallback {name}"));
-            }
-        }
-        if self.before.stop.is_some() && self.after.stop.is_none() {
-            self.world.require(self.may_resume(), || "no duplicate: a replica that had stopped runs again".into());
-        }
-    }
+/// The path of the set that the object is labelled for.
+pub fn set_path(child: &QueuedResource) -> Option<String> {
+    Some(format!("{}/{}", child.namespace()?, child.labels().get(SET_LABEL)?))
+}
 
-    fn history(&self, name: &str) -> ChildHistory {
-        self.world.oracle.borrow().sets.children.get(name).cloned().unwrap_or_default()
-    }
+pub fn replica_of(child: &QueuedResource) -> i32 {
+    child.labels()["tpuq.dev/replica"].parse().unwrap()
+}
 
-    fn was_winner(&self, name: &str) -> bool {
-        self.before.winner.is_some_and(|serial| child_name(self.before, serial) == name)
-    }
+/// The path of the child that serves.
+pub fn winner(set: &QueuedResourceSet, slot: &ReplicaStatus) -> Option<String> {
+    Some(child_path(set, slot, slot.winner?))
+}
 
-    fn may_have_won(&self, child: &QueuedResource) -> bool {
-        let history = self.history(&child.name_any());
-        let never_active = child.status.as_ref().is_none_or(|status| status.active_time.is_none());
-        let known_to_wait = never_active && history.accepted_at.is_some() && !self.is_recent(history.accepted_at);
-        self.was_winner(&child.name_any()) || (history.restored && !known_to_wait)
-    }
+/// The path of the child that shows why the replica has stopped.
+pub fn record(set: &QueuedResourceSet, slot: &ReplicaStatus) -> Option<String> {
+    Some(child_path(set, slot, slot.stop.as_ref()?.record?))
+}
 
-    fn is_recent(&self, time: Option<Timestamp>) -> bool {
-        time.is_some_and(|time| self.world.now().duration_since(time) < OLDEST_VIEW)
-    }
+/// The paths of the children that a replica's status names.
+pub fn named(set: &QueuedResourceSet, slot: &ReplicaStatus) -> Vec<String> {
+    let racing = slot.race.iter().flat_map(|race| race.entrants.iter().chain(&race.twins).chain(&race.others));
+    let racing = racing.filter(|serial| **serial != 0).map(|serial| child_path(set, slot, *serial));
+    winner(set, slot).into_iter().chain(record(set, slot)).chain(racing).collect()
+}
 
-    fn has_lasted(&self, since: Option<Timestamp>, duration: SignedDuration) -> bool {
-        since.is_some_and(|since| since + duration <= self.world.now())
-    }
-
-    fn has_timed_out(&self, action: OnTimeout) -> bool {
-        let since = self.after.waiting_since.or(self.before.waiting_since);
-        self.spec.timeout().is_some_and(|(timeout, given)| given == action && self.has_lasted(since, timeout.get()))
-    }
-
-    fn calls_for_fallback(&self, child: &QueuedResource) -> bool {
-        let in_zone = child.spec.zone.as_ref().is_some_and(|zone| zones(self.spec).contains(&zone.to_string()));
-        let asks_for_on_demand = self.spec.template.spec.request.tier.named() == Some(Tier::OnDemand);
-        in_zone && (asks_for_on_demand || self.has_timed_out(OnTimeout::FallBackToOnDemand))
-    }
-
-    /// Whether there is a cause to delete a request that is queued or running.
-    fn may_drop(&self, child: &QueuedResource) -> bool {
-        let (name, now) = (child.name_any(), self.world.now());
-        let history = self.history(&name);
-        let revision = child.annotations().get("tpuq.dev/revision");
-        let first_active = self.world.oracle.borrow().sets.first_active;
-
-        let is_winning_rival =
-            |rival: &String| *rival != name && !self.was_winner(rival) && self.history(rival).could_win;
-        let lost = !self.was_winner(&name) && named(self.before).iter().chain(&named(self.after)).any(is_winning_rival);
-        let recreated = revision != Some(&self.after.revision)
-            && match self.spec.update_type() {
-                UpdateType::OnDelete => false,
-                UpdateType::Recreate => true,
-                UpdateType::Surge => !self.was_winner(&name),
-            };
-        let unwanted_fallback = is_fallback(child) && !self.was_winner(&name) && !self.is_covered_by_wait(child);
-        let stopped = self.after.stop.as_ref().is_some_and(|stop| match stop.reason {
-            StopReason::TimedOut => self.has_timed_out(OnTimeout::Fail),
-            StopReason::ActiveUntil => self.spec.active_until.as_ref().is_some_and(|until| until.get() <= now),
-            StopReason::MaxActiveDuration => self.spec.max_active_duration.as_ref().is_some_and(|budget| {
-                // Each attempt's time is rounded to a second.
-                self.has_lasted(first_active, budget.get() - SignedDuration::from_secs(3))
-            }),
-            _ => false,
-        });
-        let patience = self.spec.requeue.as_ref().and_then(|requeue| requeue.unhealthy_after.as_ref());
-        let active_time = child.status.as_ref().and_then(|status| status.active_time);
-        let unhealthy = patience.is_some_and(|patience| self.has_lasted(active_time, patience.get()))
-            && (phase(child) != Some(Phase::Ready) || self.is_recent(history.became_ready_at));
-        // An edit, an adoption or the end of an attempt drops what Google has not accepted. The set may not know that it has.
-        let restarted = self.before.revision != self.after.revision
-            || self.before.requeues < self.after.requeues
-            || self.begins_adoption;
-        let unnoticed = restarted && self.is_recent(history.accepted_at) && !self.was_winner(&name);
-
-        let not_begun = active_time.is_none() || self.is_recent(active_time);
-        let entry_edited = self.before.parameters != self.after.parameters && not_begun;
-
-        entry_edited
-            || self.spec.is_suspended()
-            || lost
-            || recreated
-            || unwanted_fallback
-            || self.is_a_second_fallback(child)
-            || stopped
-            || unhealthy
-            || unnoticed
-            || self.is_renewed(child)
-            || self.is_a_needless_renewal(child)
-    }
-
-    /// A restore can bring back a fallback beside its successor. One of the two is enough.
-    fn is_a_second_fallback(&self, child: &QueuedResource) -> bool {
-        let is_its_like = |name: &String| {
-            self.world
-                .stored::<QueuedResource>(name)
-                .is_some_and(|it| is_fallback(&it) && it.spec.zone == child.spec.zone)
-        };
-        let name = child.name_any();
-        let is_restored = self.history(&name).restored && !self.was_winner(&name);
-        is_fallback(child) && is_restored && named(self.after).iter().any(is_its_like)
-    }
-
-    fn winner(&self, slot: &ReplicaStatus) -> Option<Arc<QueuedResource>> {
-        self.world.stored(&child_name(slot, slot.winner?))
-    }
-
-    fn calls_for_renewal(&self, serving: &QueuedResource, candidate: &QueuedResource) -> bool {
-        let is_outdated = serving.annotations().get("tpuq.dev/revision") != Some(&self.after.revision);
-        let is_cheaper = is_fallback(serving) && candidate.tier() != Some(Tier::OnDemand);
-        (self.spec.update_type() == UpdateType::Surge && is_outdated && self.before.updating.is_some())
-            || (self.spec.return_after().is_some() && is_cheaper)
-    }
-
-    /// A return or a `Surge` never leaves the replica unserved: the same write names a successor that is Ready.
-    fn is_renewed(&self, child: &QueuedResource) -> bool {
-        let Some(serial) = self.after.winner.filter(|_| self.was_winner(&child.name_any())) else { return false };
-        let was_ready = self.is_recent(self.history(&child_name(self.after, serial)).last_ready_at);
-        match self.winner(self.after) {
-            Some(next) => (was_ready || phase(&next) == Some(Phase::Ready)) && self.calls_for_renewal(child, &next),
-            None => was_ready,
-        }
-    }
-
-    fn is_a_needless_renewal(&self, child: &QueuedResource) -> bool {
-        let is_a_candidate = self.before.winner.is_some() && !self.was_winner(&child.name_any());
-        let is_called_for = self.winner(self.before).is_none_or(|serving| self.calls_for_renewal(&serving, child));
-        is_a_candidate && (self.after.stop.is_some() || !is_called_for || self.edited)
-    }
-
-    /// As of the decision, which a timeout may overtake on its way to the API server.
-    fn is_covered_by_wait(&self, child: &QueuedResource) -> bool {
-        let since = self.after.waiting_since.or(self.before.waiting_since);
-        let had_run_out = self.spec.timeout().is_some_and(|(timeout, action)| {
-            action == OnTimeout::FallBackToOnDemand && self.has_lasted(since, timeout.get() + SLOWEST_WRITE)
-        });
-        self.calls_for_fallback(child) && had_run_out
-    }
-
-    fn may_resume(&self) -> bool {
-        let Some(stop) = &self.before.stop else { return true };
-        let record = stop.record.map(|serial| self.world.stored::<QueuedResource>(&child_name(self.before, serial)));
-        let record_deleted = record.is_some_and(|record| record.is_none_or(|record| is_deleting(&*record)));
-        let finished = stop.record.is_some()
-            && self.before.last_outcome.as_ref().is_some_and(|outcome| {
-                matches!(outcome.reason, OutcomeReason::Completed | OutcomeReason::Released)
-                    && outcome.while_queued.is_none()
-                    && !self.spec.has_run()
-            });
-        let takes_over = |name: &String| self.history(name).restored;
-        let had_a_request = stop.reason == StopReason::TimedOut && named(self.after).iter().any(takes_over);
-        record_deleted
-            || had_a_request
-            || ((self.edited || self.before.parameters != self.after.parameters) && !finished)
-    }
+pub fn slots(set: &QueuedResourceSet) -> &[ReplicaStatus] {
+    set.status.as_ref().map_or(&[], |status| &status.slots)
 }
 
 impl World {
-    /// When a set deletes a child. Whether it had a cause was judged when its status let go of the child.
+    /// At each write of a child.
+    pub fn record_child(&self, child: &QueuedResource) {
+        let Some(set) = set_path(child) else { return };
+        let stored = self.stored::<QueuedResourceSet>(&set);
+        let oracle = &mut *self.oracle.borrow_mut();
+        let history = oracle.children.entry(path(child)).or_default();
+        if history.uid != child.uid() {
+            let serving = stored
+                .as_deref()
+                .and_then(|set| winner(set, slots(set).iter().find(|slot| slot.replica == replica_of(child))?));
+            // Its set may have let go of it while it was being created.
+            let dropped = history.dropped && history.uid.is_none();
+            *history = ChildHistory { uid: child.uid(), renews: serving, dropped, ..ChildHistory::default() };
+            oracle.sets.entry(set).or_default().children.push((child.uid().unwrap(), replica_of(child)));
+        }
+        if child.owner_references().is_empty() || child.takes_over().is_some() {
+            (history.taken_back, history.renews) = (true, None);
+        }
+        let Some(status) = &child.status else { return };
+        history.outcome = status.outcome.as_ref().map(|outcome| outcome.reason);
+        if status.name.is_some() {
+            history.accepted_at.get_or_insert(self.now());
+        }
+    }
+
+    pub fn history_of(&self, child: &str) -> ChildHistory {
+        self.oracle.borrow().children.get(child).cloned().unwrap_or_default()
+    }
+
+    /// Of every request that the replica has had.
+    pub fn replica_timelines(&self, set: &QueuedResourceSet, replica: i32) -> impl Iterator<Item = Timeline> {
+        let children = self.oracle.borrow().sets[&path(set)].children.clone();
+        children.into_iter().filter(move |(_, own)| *own == replica).filter_map(|(uid, _)| self.timeline_of(&uid))
+    }
+
+    /// Whether no other replica is still without the TPU that `Recreate` took from it.
+    pub fn take_turn_to_recreate(&self, set: &QueuedResourceSet, replica: i32) -> bool {
+        let turn = Some((replica, self.now()));
+        let last = std::mem::replace(&mut self.oracle.borrow_mut().sets.get_mut(&path(set)).unwrap().recreating, turn);
+        last.is_none_or(|(other, since)| {
+            let is_over = slots(set).iter().all(|slot| slot.replica != other || slot.stop.is_some());
+            let has_a_new_tpu = |it: Timeline| it.first_active.is_some() && !it.was_active_before(since);
+            other == replica || is_over || self.replica_timelines(set, other).any(has_a_new_tpu)
+        })
+    }
+
+    /// When a set deletes a child. If its status has let go of the child, the cause was judged then.
     pub fn judge_child_deletion(&self, child: &QueuedResource) {
-        let Some(set) = self.stored::<QueuedResourceSet>("s") else { return };
-        let name = child.name_any();
-        let still_named = set.status.iter().flat_map(|status| &status.slots).any(|slot| named(slot).contains(&name));
+        let Some(set) = self.stored::<QueuedResourceSet>(&set_path(child).unwrap()) else { return };
         let is_its_own = child.owner_references().iter().all(|owner| Some(&owner.uid) == set.metadata.uid.as_ref());
-        let accepted = is_live(child) && child.status.as_ref().is_some_and(|status| status.name.is_some());
-        let dropped = self.oracle.borrow().sets.children[&name].dropped;
-        self.require(dropped || !(still_named && is_its_own && accepted), || {
-            format!("no harm: {name} is deleted while its set's status names it")
-        });
+        let history = self.history_of(&path(child));
+        if history.dropped || !is_its_own || is_deleting(child) || set.status.is_none() {
+            return;
+        }
+        let blank = ReplicaStatus { replica: replica_of(child), ..ReplicaStatus::default() };
+        let slot = slots(&set).iter().find(|slot| slot.replica == blank.replica).unwrap_or(&blank);
+        if named(&set, slot).contains(&path(child)) {
+            self.require(!is_live(child) || history.accepted_at.is_none(), || {
+                format!("no harm: {} is deleted while its set's status names it", path(child))
+            });
+        } else if slot.stop.is_none() && slot.winner.is_none() && !history.taken_back {
+            GiveUp { world: self, set: &set, child, before: slot }.judge();
+        }
     }
 
-    /// A set takes no other step until it owns all of its children.
-    fn is_adopting(&self) -> bool {
-        let ownerless = self.all::<QueuedResource>().iter().any(|child| child.owner_references().is_empty());
-        let last_ownerless = self.oracle.borrow().sets.last_ownerless;
-        ownerless || last_ownerless.is_some_and(|time| self.now().duration_since(time) < OLDEST_VIEW)
+    pub fn children_of(&self, set: &str) -> Vec<Arc<QueuedResource>> {
+        self.all::<QueuedResource>().into_iter().filter(|it| set_path(it).as_deref() == Some(set)).collect()
     }
 
-    pub fn children(&self) -> Vec<Arc<QueuedResource>> {
-        self.all::<QueuedResource>().into_iter().filter(|object| object.labels().contains_key(SET_LABEL)).collect()
-    }
-
-    fn judge_set_status(&self, spec: &QueuedResourceSetSpec, old: &SetStatus, new: &SetStatus) {
-        let edited = old.observed_generation != new.observed_generation;
-        self.judge_sweep(spec, old, new, self.is_adopting() || old.rebuild.is_some());
+    fn judge_set_status(&self, set: &QueuedResourceSet, old: &SetStatus, new: &SetStatus) {
+        self.judge_sweep(set, old, new);
         let updating = new.slots.iter().filter(|slot| slot.updating.is_some()).count();
         self.require(updating <= 1, || "no harm: several replicas are updated at once".into());
-        let still_named: Vec<_> = new.slots.iter().flat_map(named).collect();
-        for name in old.slots.iter().flat_map(named).filter(|name| !still_named.contains(name)) {
-            self.oracle.borrow_mut().sets.children.entry(name).or_default().dropped = true;
-        }
+        let still_named: Vec<_> = new.slots.iter().flat_map(|slot| named(set, slot)).collect();
         for before in &old.slots {
-            if let Some(after) = new.slots.iter().find(|slot| slot.replica == before.replica) {
-                let is_new = |serial| old.adoptions.iter().all(|old| old.serial != serial);
-                let begins_adoption = new.adoptions.iter().any(|it| it.replica == after.replica && is_new(it.serial));
-                Transition { world: self, spec, edited, begins_adoption, before, after }.judge();
-            } else {
-                let scaled_down = new.slots.len() == spec.wanted();
-                self.require(scaled_down, || format!("no harm: nothing asked for replica {} to go", before.replica));
+            for dropped in named(set, before).into_iter().filter(|child| !still_named.contains(child)) {
+                if let Some(child) = self.stored::<QueuedResource>(&dropped).filter(|child| !is_deleting(&**child)) {
+                    GiveUp { world: self, set, child: &child, before }.judge();
+                }
+                self.oracle.borrow_mut().children.entry(dropped).or_default().dropped = true;
+            }
+            let Some(after) = new.slots.iter().find(|slot| slot.replica == before.replica) else { continue };
+            self.judge_fallbacks(set, before, after);
+            if before.stop.is_some() && after.stop.is_none() {
+                let edited = old.observed_generation != new.observed_generation;
+                self.require(self.may_resume(set, before, after, edited), || {
+                    "no duplicate: a replica that had stopped runs again".into()
+                });
             }
         }
+    }
+
+    fn judge_fallbacks(&self, set: &QueuedResourceSet, before: &ReplicaStatus, after: &ReplicaStatus) {
+        let waiting_since = after.waiting_since.or(before.waiting_since);
+        let children: Vec<Arc<QueuedResource>> = named(set, after).iter().filter_map(|it| self.stored(it)).collect();
+        for child in children.iter().filter(|child| is_live(child) && is_fallback(child)) {
+            let history = self.history_of(&path(&**child));
+            let has_been_active = child.status.as_ref().is_some_and(|status| status.active_time.is_some());
+            let is_known_to_wait =
+                !has_been_active && history.accepted_at.is_some_and(|time| time + OLDEST_VIEW <= self.now());
+            let may_have_won = winner(set, before) == Some(path(&**child)) || (history.taken_back && !is_known_to_wait);
+            self.require(may_have_won || calls_for_fallback(&set.spec, child, waiting_since, self.now()), || {
+                format!("no waste: the spec does not call for the fallback {}", path(&**child))
+            });
+        }
+
+        let has_begun = |slot: &ReplicaStatus| slot.race.as_ref().is_some_and(|race| race.twin_time.is_some());
+        let begins = has_begun(after) && !has_begun(before) && !children.iter().any(|child| is_fallback(child));
+        let Some(deadline) = fallback_deadline(&set.spec, waiting_since).filter(|_| begins) else { return };
+        let deadline = deadline.max(self.oracle.borrow().sets[&path(set)].edited_at);
+        for child in children.iter().filter(|child| is_live(child)) {
+            let came_in_time =
+                self.timeline_of(&child.uid().unwrap()).is_some_and(|it| it.has_stayed_usable_since(deadline));
+            let zone = child.spec.zone.as_ref().unwrap().as_str();
+            let was_misled = self.oracle.borrow().truth.had_a_false_list_since(zone, deadline);
+            self.require(!came_in_time || self.excuse(Exception::FalseList, was_misled), || {
+                format!("no waste: a fallback is asked for, and {} was usable in time", path(&**child))
+            });
+        }
+    }
+
+    fn may_resume(&self, set: &QueuedResourceSet, before: &ReplicaStatus, after: &ReplicaStatus, edited: bool) -> bool {
+        let Some(stop) = &before.stop else { return true };
+        let record = record(set, before).map(|record| self.stored::<QueuedResource>(&record));
+        let record_deleted = record.is_some_and(|record| record.is_none_or(|record| is_deleting(&*record)));
+        let finished = stop.record.is_some() && before.phase == Some(SetPhase::Completed);
+        let is_taken_back = |child: &String| self.history_of(child).taken_back;
+        let had_a_request = stop.reason == StopReason::TimedOut && named(set, after).iter().any(is_taken_back);
+        record_deleted || had_a_request || ((edited || before.parameters != after.parameters) && !finished)
     }
 }
 
@@ -352,16 +260,21 @@ impl Stored for QueuedResourceSet {
 
     fn judge(world: &World, old: Option<&Self>, new: Option<&Self>) {
         world.oracle.borrow_mut().activity += 1;
+        world.follow_manifest(&path(old.or(new).unwrap()), new);
         let Some(set) = new else { return };
-        world.follow_set_after_loss(set);
+        if old.is_none_or(|old| old.uid() != set.uid() || old.metadata.generation != set.metadata.generation) {
+            let mut oracle = world.oracle.borrow_mut();
+            let history = oracle.sets.entry(path(set)).or_default();
+            (history.edited_at, history.recreating) = (world.now(), None);
+            let template = serde_json::json!([set.spec.template, set.spec.placements, set.spec.parameters]);
+            history.has_had_another_template |=
+                history.template.replace(template.clone()).is_some_and(|it| it != template);
+        }
         let Some(status) = &set.status else { return };
-        let name = set.name_any();
+        let name = path(set);
         world.log(|| {
-            format!(
-                "cluster: {name} {:?} {}",
-                status.phase,
-                serde_json::json!([status.slots, status.rebuild, status.adoptions])
-            )
+            let record = serde_json::json!([status.slots, status.rebuild, status.adoptions]);
+            format!("cluster: {name} {:?} {record}", status.phase)
         });
         let expected: &[_] = match status.phase {
             None => &[],
@@ -375,7 +288,7 @@ impl Stored for QueuedResourceSet {
         if let Some(old) = old.and_then(|old| old.status.as_ref())
             && old != status
         {
-            world.judge_set_status(&set.spec, old, status);
+            world.judge_set_status(set, old, status);
         }
     }
 }

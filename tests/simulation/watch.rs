@@ -6,10 +6,9 @@ use std::{
 };
 
 use jiff::Timestamp;
-use kube::ResourceExt;
 
 use super::{
-    api::Stored,
+    api::{Stored, path},
     world::{World, clock_at},
 };
 use crate::kube::{error::KubeError, runner::is_newer};
@@ -32,7 +31,7 @@ pub struct Watch<K, M> {
 
 impl<K: Stored, M: Default> Watch<K, M> {
     pub fn new(world: &World) -> Self {
-        let pending = world.all::<K>().into_iter().map(|it| (0, it.name_any(), Some(it))).collect();
+        let pending = world.all::<K>().into_iter().map(|it| (0, path(&*it), Some(it))).collect();
         Self { tracked: BTreeMap::new(), read_to: K::table(&mut world.api.borrow_mut()).history.len(), pending }
     }
 
@@ -74,8 +73,8 @@ impl<K: Stored, M: Default> Watch<K, M> {
         idle.map(|it| it.due).chain(self.pending.front().map(|(at, ..)| *at)).min().unwrap_or(i64::MAX)
     }
 
-    pub fn wake(&mut self, name: &str) {
-        if let Some(tracked) = self.tracked.get_mut(name) {
+    pub fn wake(&mut self, path: &str) {
+        if let Some(tracked) = self.tracked.get_mut(path) {
             tracked.due = 0;
         }
     }
@@ -105,7 +104,7 @@ impl<K: Stored, M: Default> Watch<K, M> {
         result: &Result<Option<Timestamp>, KubeError>,
     ) -> bool {
         let Some(tracked) =
-            self.tracked.get_mut(&object.name_any()).filter(|it| it.cached.meta().uid == object.meta().uid)
+            self.tracked.get_mut(&path(&*object)).filter(|it| it.cached.meta().uid == object.meta().uid)
         else {
             return false;
         };

@@ -2,12 +2,13 @@
 
 use std::{
     cell::{Cell, RefCell},
+    collections::BTreeSet,
     task::Poll,
 };
 
 use jiff::{SignedDuration, Timestamp};
 
-use super::{api::Api, oracle::Oracle};
+use super::{api::Api, exceptions::Exception, oracle::Oracle};
 use crate::emulator::{faults::FaultEffect, route::ApiCall, state::Emulator};
 
 pub const POLL: i64 = 10_000;
@@ -15,6 +16,11 @@ pub const SETTLE: i64 = 60_000;
 /// A call lands this late at most. With an old leader's last moments, that is within `SETTLE`.
 pub const LATEST_LANDING: i64 = 35_000;
 pub const LONGEST_OVERLAP: i64 = 20_000;
+/// The defaults of the operator's clients.
+pub const CLOUD_TIMEOUT: i64 = 30_000;
+pub const CLUSTER_TIMEOUT: i64 = 15_000;
+/// From the read that a write follows from until that write is stored, in the worst weather.
+pub const SLOWEST_DECISION: SignedDuration = SignedDuration::from_secs(12);
 
 /// How many in a thousand.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +31,24 @@ pub struct Weather {
     pub delays: u32,
     /// Every cloud call fails.
     pub outage: bool,
+    /// Each call whose method ends in this is slow, or hangs until its timeout.
+    pub slow_method: Option<&'static str>,
+}
+
+/// When the processes that are running began to lead.
+#[derive(Clone, Copy, Default)]
+pub struct Leaders {
+    pub oldest_since: Timestamp,
+    pub newest_since: Timestamp,
+}
+
+/// A call that is still on its way to Google.
+pub struct InFlight {
+    pub sent_at: Timestamp,
+    pub lands_at: i64,
+    pub call: ApiCall,
+    /// The UID of the object that it was sent for.
+    pub sender: String,
 }
 
 pub struct World {
@@ -35,8 +59,11 @@ pub struct World {
     pub api: RefCell<Api>,
     pub cloud: RefCell<Emulator>,
     pub oracle: RefCell<Oracle>,
-    /// Calls that are still on their way: when each lands, and the UID of the object that sent it.
-    pub in_flight: RefCell<Vec<(i64, ApiCall, String)>>,
+    pub exceptions: RefCell<BTreeSet<Exception>>,
+    pub in_flight: RefCell<Vec<InFlight>>,
+    pub leaders: Cell<Leaders>,
+    /// The size of every slice: 4 chips on one worker, or 16 on four.
+    pub slice_chips: Cell<u64>,
     /// What the task that was just polled waits for, and whether its process dies there.
     pub wake_at: Cell<i64>,
     pub crashed: Cell<bool>,
@@ -61,7 +88,10 @@ impl World {
             api: RefCell::default(),
             cloud: RefCell::default(),
             oracle: RefCell::default(),
+            exceptions: RefCell::default(),
             in_flight: RefCell::default(),
+            leaders: Cell::default(),
+            slice_chips: 4.into(),
             wake_at: 0.into(),
             crashed: false.into(),
             trace: traced.then(Vec::new).into(),
@@ -114,6 +144,10 @@ impl World {
         self.sleep(self.delay(2000)).await;
     }
 
+    pub fn record_false_list(&self, zone: &str) {
+        self.oracle.borrow_mut().truth.false_list_at.insert(zone.into(), self.now());
+    }
+
     /// A call reaches Google. `sender` is empty for anyone but the operator.
     pub fn land(&self, call: &ApiCall, effect: Option<&FaultEffect>, sender: &str) -> (u16, serde_json::Value) {
         let mut cloud = self.cloud.borrow_mut();
@@ -123,9 +157,10 @@ impl World {
         if call.is_change() {
             self.oracle.borrow_mut().landed(&cloud, call, sender, existed, reply.0);
         }
-        if let (Some(loss), Some(effect)) = (&mut self.oracle.borrow_mut().loss, effect) {
-            loss.a_list_was_partial |= matches!(effect, FaultEffect::Partial);
+        if matches!(effect, Some(FaultEffect::Partial)) {
+            self.record_false_list(&call.name.zone);
         }
+        self.oracle.borrow_mut().truth.record(&cloud, self.now());
         let is_new = !existed && !sender.is_empty() && cloud.requests.contains_key(&call.name);
         drop(cloud);
         if is_new {

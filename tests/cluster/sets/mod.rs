@@ -10,6 +10,7 @@ mod rebuild;
 mod refusals;
 mod renewal;
 mod requeue;
+mod unconfirmed;
 mod validation;
 
 use serde_json::{Value, json};

@@ -80,3 +80,31 @@ fn a_place_that_a_resource_quota_frees_is_used_within_a_few_polls() {
     assert!(waited <= 20, "{waited} polls");
     rig.until(SET, "s", "up to date", |set| message(set).contains("limited: count/queuedresources.tpuq.dev=3"));
 }
+
+#[test]
+fn a_child_that_cannot_be_given_an_owner_turns_off_neither_suspend_nor_a_limit() {
+    for stop in [json!({"suspend": true}), json!({"activeUntil": from_now(0)}), json!({"maxActiveDuration": "1s"})] {
+        let rig = Rig::new();
+        rig.apply(&set("s", json!({"replicas": 2})));
+        rig.set_phase("Ready");
+        rig.kubectl(&["delete", "qrset/s", "--cascade=orphan"], "").ok();
+        let gives_an_owner = "object.metadata.name == 's-0-1' && has(object.metadata.ownerReferences)";
+        rig.forbid("UPDATE", "queuedresources", gives_an_owner);
+        let owner = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "x", "uid": "x"});
+        let patch = json!({"metadata": {"ownerReferences": [owner]}}).to_string();
+        eventually("the policy to apply", || {
+            let arguments = ["patch", "qr/s-0-1", "--dry-run=server", "--type=merge", "-p", &patch];
+            rig.kubectl(&arguments, "").stderr.contains("platform team")
+        });
+
+        rig.apply(&set("s", json!({"replicas": 2})));
+        let stalled = rig.until(SET, "s", "stalled", |set| condition(set, "Stalled")["reason"] == "CannotChange");
+        assert_contains(message(&stalled), "s-0-1");
+        let preempted = rig.next_child(1, "Ready", &[]);
+        rig.cloud.preempt(cloud_id(&preempted));
+        rig.next_child(1, "Ready", &[&preempted]);
+
+        rig.edit_set(stop);
+        rig.until_cloud_is_empty();
+    }
+}

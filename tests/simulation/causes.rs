@@ -1,0 +1,232 @@
+//! When a set may give up a request that is queued, running or on its way.
+//!
+//! Each cause is a sentence of `docs/sets.md`, held against the spec and against what is true in the cloud. Of the set's
+//! status, only the record of which child serves and since when a replica has waited is believed.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use kube::ResourceExt;
+
+use super::{
+    api::path,
+    exceptions::Exception,
+    set_oracle::{ChildHistory, is_fallback, is_outdated, named, winner},
+    truth::{Timeline, is_live},
+    world::{LONGEST_OVERLAP, SLOWEST_DECISION, World},
+};
+use crate::api::{
+    request::Tier,
+    resource::QueuedResource,
+    set::{OnTimeout, QueuedResourceSet, UpdateType},
+    set_status::ReplicaStatus,
+    status::OutcomeReason,
+};
+
+/// One child that its set gives up.
+pub struct GiveUp<'a> {
+    pub world: &'a World,
+    /// As stored by the write that lets go of the child.
+    pub set: &'a QueuedResourceSet,
+    pub child: &'a QueuedResource,
+    /// Its replica before that write.
+    pub before: &'a ReplicaStatus,
+}
+
+impl GiveUp<'_> {
+    pub fn judge(&self) {
+        let Some(request) = self.at_stake() else { return };
+        let has_a_cause = self.set.spec.is_suspended()
+            || self.is_past_a_limit()
+            || self.is_scaled_away(&request)
+            || self.has_lost_its_race()
+            || self.replica_has_stopped()
+            || self.is_renewed()
+            || self.is_a_needless_renewal()
+            || self.is_an_unwanted_fallback()
+            || self.repeats_another_request()
+            || self.has_timed_out(&request)
+            || self.has_been_unhealthy(&request)
+            || self.has_other_parameters(&request)
+            || self.follows_the_template(&request);
+        let holds = has_a_cause || self.could_not_know(&request);
+        self.world.require(holds, || format!("no harm: nothing asked for {} to go: {request:?}", path(self.child)));
+    }
+
+    /// The child's request, unless that has ended. A create on its way counts as one from when it was sent.
+    fn at_stake(&self) -> Option<Timeline> {
+        let (world, uid) = (self.world, self.child.uid()?);
+        if self.child.status.as_ref().is_some_and(|status| status.outcome.is_some()) {
+            return None;
+        }
+        if let Some((name, created)) = world.oracle.borrow().request_of.get(&uid)
+            && let Some(request) = world.cloud.borrow().requests.get(name).filter(|it| it.created == *created)
+        {
+            return if is_live(request) { world.timeline_of(&uid) } else { None };
+        }
+        let in_flight = world.in_flight.borrow();
+        let create = in_flight.iter().find(|it| it.sender == uid && it.call.method.ends_with("create"))?;
+        Some(Timeline { created: create.sent_at, last_unusable: Some(world.now()), ..Timeline::default() })
+    }
+
+    fn could_not_know(&self, request: &Timeline) -> bool {
+        let (world, edited_at) = (self.world, self.edited_at());
+        let age = world.now().duration_since(request.created);
+        let overlap = SignedDuration::from_millis(LONGEST_OVERLAP);
+        let had_two_leaders = world.now().duration_since(world.leaders.get().newest_since) <= overlap;
+        let had_a_false_list = named(self.set, self.before).iter().any(|child| {
+            let zone = world.stored::<QueuedResource>(child).and_then(|child| child.spec.zone.clone());
+            let since = world.leaders.get().oldest_since.max(edited_at);
+            zone.is_some_and(|zone| world.oracle.borrow().truth.had_a_false_list_since(zone.as_str(), since))
+        });
+        let spec = &self.set.spec;
+        let goes_by_health = spec.timeout().is_some_and(|(_, action)| action == OnTimeout::Fail)
+            || spec.requeue.as_ref().is_some_and(|requeue| requeue.unhealthy_after.is_some());
+        let is_replaced = self.after().is_none_or(|after| after.winner != self.before.winner);
+        world.excuse(Exception::LastSeconds, age <= SLOWEST_DECISION)
+            || world.excuse(Exception::TwoLeaders, had_two_leaders && age <= SLOWEST_DECISION + overlap)
+            || world.excuse(Exception::FalseList, had_a_false_list && (goes_by_health || is_replaced))
+    }
+
+    fn is_past_a_limit(&self) -> bool {
+        let (spec, now) = (&self.set.spec, self.world.now());
+        let first_active = self.world.replica_timelines(self.set, self.before.replica).filter_map(|it| it.first_active);
+        // Each attempt's time is rounded to a second.
+        let used = first_active.min().map(|first| now.duration_since(first) + SignedDuration::from_secs(3));
+        spec.active_until.as_ref().is_some_and(|until| until.get() <= now)
+            || spec.max_active_duration.as_ref().is_some_and(|budget| used >= Some(budget.get()))
+    }
+
+    /// Without a script, a replica that has a TPU goes only if enough others have had one.
+    fn is_scaled_away(&self, request: &Timeline) -> bool {
+        let slots = &self.set.status.as_ref().unwrap().slots;
+        let has_had_a_tpu = |slot: &&ReplicaStatus| {
+            named(self.set, slot).iter().any(|child| self.timeline(child).is_some_and(|it| it.first_active.is_some()))
+                || slot.stop.is_some()
+        };
+        let must_rank_last = !self.set.spec.has_run() && request.has_stayed_usable_since(self.edited_at());
+        let others = if must_rank_last { slots.iter().filter(has_had_a_tpu).count() } else { slots.len() };
+        self.after().is_none() && others >= self.set.spec.wanted()
+    }
+
+    fn has_lost_its_race(&self) -> bool {
+        let is_a_rival =
+            |other: &&String| **other != path(self.child) && Some(*other) != self.history().renews.as_ref();
+        !self.was_serving() && self.named_now_or_before().iter().filter(is_a_rival).any(|rival| self.could_win(rival))
+    }
+
+    /// It was usable while the present leader could see it, or its work has ended.
+    fn could_win(&self, child: &str) -> bool {
+        let Some(request) = self.timeline(child) else { return false };
+        let has_done_its_work = match self.world.history_of(child).outcome {
+            Some(OutcomeReason::Succeeded | OutcomeReason::RunFailed | OutcomeReason::Completed) => true,
+            Some(OutcomeReason::Released) => !self.set.spec.has_run(),
+            _ => false,
+        };
+        has_done_its_work || request.last_usable >= Some(self.world.leaders.get().oldest_since)
+    }
+
+    /// The TPU that served has ended in a way that the spec does not requeue.
+    fn replica_has_stopped(&self) -> bool {
+        let outcome = winner(self.set, self.before).and_then(|serving| self.world.history_of(&serving).outcome);
+        let has_a_limit = self.set.spec.requeue.as_ref().is_some_and(|requeue| requeue.limit.is_some());
+        let has_stopped = self.after().is_some_and(|after| after.stop.is_some());
+        has_stopped && outcome.is_some_and(|outcome| has_a_limit || !self.set.spec.requeues_on(outcome))
+    }
+
+    /// A return or a `Surge` never leaves the replica unserved: the same write names a successor that was usable.
+    fn is_renewed(&self) -> bool {
+        let Some(successor) = self.after().and_then(|after| winner(self.set, after)) else { return false };
+        let is_called_for = |next: Arc<QueuedResource>| self.calls_for_renewal(self.child, &next);
+        self.was_serving() && self.could_win(&successor) && self.world.stored(&successor).is_none_or(is_called_for)
+    }
+
+    /// It was to take over from a TPU that serves, and the spec no longer asks for that.
+    fn is_a_needless_renewal(&self) -> bool {
+        let serving = winner(self.set, self.before).and_then(|serving| self.world.stored::<QueuedResource>(&serving));
+        !self.was_serving() && serving.is_some_and(|serving| !self.calls_for_renewal(&serving, self.child))
+    }
+
+    fn calls_for_renewal(&self, serving: &QueuedResource, candidate: &QueuedResource) -> bool {
+        let spec = &self.set.spec;
+        let is_cheaper = is_fallback(serving) && candidate.tier() != Some(Tier::OnDemand);
+        let has_its_turn = self.before.updating.is_some();
+        (spec.update_type() == UpdateType::Surge && is_outdated(spec, serving) && has_its_turn)
+            || (spec.return_after().is_some() && is_cheaper)
+    }
+
+    fn is_an_unwanted_fallback(&self) -> bool {
+        // A timeout may overtake the decision on its way to the API server.
+        let decided_at = self.world.now() - SLOWEST_DECISION;
+        let since = self.after().and_then(|after| after.waiting_since).or(self.before.waiting_since);
+        let is_called_for = self.set.spec.falls_back()
+            && super::set_oracle::calls_for_fallback(&self.set.spec, self.child, since, decided_at);
+        is_fallback(self.child) && !self.was_serving() && !is_called_for
+    }
+
+    /// A restore can bring a fallback back beside its successor. One of the two is enough.
+    fn repeats_another_request(&self) -> bool {
+        let is_its_like = |other: Arc<QueuedResource>| is_fallback(&other) && other.spec.zone == self.child.spec.zone;
+        let others = self.after().map(|after| named(self.set, after)).unwrap_or_default();
+        let has_a_like = others.iter().filter_map(|other| self.world.stored(other)).any(is_its_like);
+        is_fallback(self.child) && !self.was_serving() && has_a_like
+    }
+
+    /// It was not usable at some moment at which the timeout had run out.
+    fn has_timed_out(&self, request: &Timeline) -> bool {
+        let Some((timeout, OnTimeout::Fail)) = self.set.spec.timeout() else { return false };
+        let Some(deadline) = self.before.waiting_since.map(|since| since + timeout.get()) else { return false };
+        deadline <= self.world.now() && !request.has_stayed_usable_since(deadline.max(self.edited_at()))
+    }
+
+    fn has_been_unhealthy(&self, request: &Timeline) -> bool {
+        let patience = self.set.spec.requeue.as_ref().and_then(|requeue| requeue.unhealthy_after.as_ref());
+        let Some(due) = request.first_active.zip(patience).map(|(first, patience)| first + patience.get()) else {
+            return false;
+        };
+        request.last_unusable >= Some(due.max(self.world.leaders.get().oldest_since))
+    }
+
+    /// Its entry was edited before its script could begin.
+    fn has_other_parameters(&self, request: &Timeline) -> bool {
+        let Some(run) = &self.child.spec.run else { return false };
+        let given = run.env.iter().flatten().find_map(|variable| variable.value.as_ref());
+        let wanted = self.set.spec.entry(self.before.replica).and_then(|entry| entry.get("LR"));
+        given != wanted && !request.was_active_before(self.edited_at())
+    }
+
+    /// `Recreate` takes running TPUs one at a time. `Surge` takes none that the replica needs.
+    fn follows_the_template(&self, request: &Timeline) -> bool {
+        let was_running = request.was_active_before(self.edited_at());
+        is_outdated(&self.set.spec, self.child)
+            && match self.set.spec.update_type() {
+                UpdateType::OnDelete => false,
+                UpdateType::Recreate => !was_running || self.world.take_turn_to_recreate(self.set, self.before.replica),
+                UpdateType::Surge => !self.was_serving() && (!was_running || self.before.winner.is_some()),
+            }
+    }
+
+    fn after(&self) -> Option<&ReplicaStatus> {
+        self.set.status.as_ref()?.slots.iter().find(|slot| slot.replica == self.before.replica)
+    }
+
+    fn named_now_or_before(&self) -> Vec<String> {
+        self.after().into_iter().chain([self.before]).flat_map(|slot| named(self.set, slot)).collect()
+    }
+
+    fn was_serving(&self) -> bool {
+        winner(self.set, self.before) == Some(path(self.child))
+    }
+
+    fn edited_at(&self) -> Timestamp {
+        self.world.oracle.borrow().sets[&path(self.set)].edited_at
+    }
+
+    fn history(&self) -> ChildHistory {
+        self.world.history_of(&path(self.child))
+    }
+
+    fn timeline(&self, child: &str) -> Option<Timeline> {
+        self.world.timeline_of(&self.world.history_of(child).uid?)
+    }
+}

@@ -1,0 +1,117 @@
+//! What has really become of each request, whatever the operator has read of it.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+
+use crate::{
+    api::status::Status,
+    emulator::{
+        render::node_state,
+        reports::EmulatedResult,
+        state::{EmulatedRequest, EmulatedState, Emulator, ResourceName},
+    },
+};
+
+/// A name and a time of creation. Neither is enough alone: a name is used again, and two creates can share an instant.
+pub type RequestKey = (ResourceName, Timestamp);
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Timeline {
+    pub created: Timestamp,
+    pub last_present: Timestamp,
+    pub first_active: Option<Timestamp>,
+    pub last_usable: Option<Timestamp>,
+    pub last_unusable: Option<Timestamp>,
+    pub script: Option<EmulatedResult>,
+}
+
+impl Timeline {
+    pub fn was_active_before(&self, time: Timestamp) -> bool {
+        self.first_active.is_some_and(|first| first < time)
+    }
+
+    /// Whether it has been usable without a break since before this time.
+    pub fn has_stayed_usable_since(&self, time: Timestamp) -> bool {
+        self.last_usable.is_some() && self.last_unusable.is_none_or(|last| last < time)
+    }
+}
+
+#[derive(Default)]
+pub struct Truth {
+    /// All the requests that have had each name, oldest first.
+    timelines: BTreeMap<ResourceName, Vec<Timeline>>,
+    /// When Google last gave a list of each zone that was stale or partial, and did not say so.
+    pub false_list_at: BTreeMap<String, Timestamp>,
+}
+
+impl Truth {
+    /// After every change of the time or the cloud, since a request that is gone can no longer be asked.
+    pub fn record(&mut self, cloud: &Emulator, now: Timestamp) {
+        for (name, request) in &cloud.requests {
+            if self.latest(name).is_none_or(|latest| latest.created != request.created) {
+                let timeline = Timeline { created: request.created, ..Timeline::default() };
+                self.timelines.entry(name.clone()).or_default().push(timeline);
+            }
+            let timeline = self.timelines.get_mut(name).unwrap().last_mut().unwrap();
+            timeline.last_present = now;
+            if request.state == EmulatedState::Active {
+                timeline.first_active.get_or_insert(now);
+            }
+            if is_usable(request, now) && request.disguise.is_none() {
+                timeline.last_usable = Some(now);
+            } else {
+                timeline.last_unusable = Some(now);
+            }
+            timeline.script = cloud.run_end(name, now).map(|end| end.result);
+        }
+    }
+
+    pub fn of(&self, (name, created): &RequestKey) -> Option<Timeline> {
+        self.timelines.get(name)?.iter().find(|timeline| timeline.created == *created).copied()
+    }
+
+    pub fn latest(&self, name: &ResourceName) -> Option<&Timeline> {
+        self.timelines.get(name)?.last()
+    }
+
+    pub fn had_a_false_list_since(&self, zone: &str, time: Timestamp) -> bool {
+        self.false_list_at.get(zone).is_some_and(|last| *last >= time)
+    }
+}
+
+pub fn is_live(request: &EmulatedRequest) -> bool {
+    !matches!(
+        request.state,
+        EmulatedState::Suspending | EmulatedState::Suspended | EmulatedState::Failed | EmulatedState::Deleting
+    )
+}
+
+pub fn is_usable(request: &EmulatedRequest, now: Timestamp) -> bool {
+    let well = |node| node_state(request, node, now) == "READY" && node.condition.health.is_none();
+    request.state == EmulatedState::Active && request.nodes.iter().all(well)
+}
+
+/// The request that status has recorded.
+pub fn recorded_key(status: &Status) -> Option<RequestKey> {
+    let intent = status.intent.as_ref()?;
+    let name = ResourceName {
+        project: intent.project.to_string(),
+        zone: intent.zone.to_string(),
+        id: intent.queued_resource_id.to_string(),
+    };
+    Some((name, status.create_time?))
+}
+
+/// The request that status has recorded, if it is still there.
+pub fn recorded<'a>(cloud: &'a Emulator, status: &Status) -> Option<(&'a ResourceName, &'a EmulatedRequest)> {
+    let (name, created) = recorded_key(status)?;
+    cloud.requests.get_key_value(&name).filter(|(_, request)| request.created == created)
+}
+
+/// The path of the set whose child made the request, and that child's replica.
+pub fn maker(request: &EmulatedRequest) -> Option<(String, i32)> {
+    let labels = &request.order.node["labels"];
+    let mut parts = labels["tpuq-name"].as_str()?.split('-');
+    Some((format!("{}/{}", labels["tpuq-namespace"].as_str()?, parts.next()?), parts.next()?.parse().ok()?))
+}
