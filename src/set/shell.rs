@@ -141,12 +141,12 @@ async fn decide_and_verify(
 
         let mut to_verify = of_replicas_that_let_go(stored, &decision.status);
         // The request may have gone from its zone's list since. Its child would then turn up after the search has ended.
-        let no_longer_created = memory.unseen_takeovers.iter().filter(|id| !decision.creates(**id));
+        let no_longer_created = memory.unseen_takeovers.iter().filter(|id| !decision.creates_takeover(**id));
         to_verify.extend(no_longer_created);
         match children.verify(environment, set, to_verify).await {
             Ok(true) => {}
             Ok(false) => {
-                memory.unseen_takeovers.retain(|id| decision.creates(*id) || children.contains(*id));
+                memory.unseen_takeovers.retain(|id| decision.creates_takeover(*id) || children.contains(*id));
                 return Ok(decision);
             }
             Err(error) => {

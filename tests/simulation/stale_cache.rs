@@ -31,7 +31,7 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
-        let world = Rc::new(World::new(0, true));
+        let world = Rc::new(World::new(0, false));
         let node = json!({"acceleratorType": "v6e-4", "runtimeVersion": "r"});
         let spec = json!({"template": {"spec": {"zone": "a", "spot": {}, "tpu": {"nodeSpec": [{"node": node}]}}}});
         world.create("n", QueuedResourceSet::new("s", from_value(spec).unwrap()));
@@ -107,5 +107,5 @@ fn a_rebuild_does_not_end_before_the_cache_shows_the_children_that_it_has_made()
     scene.world.cloud.borrow_mut().remove(&request, scene.world.now());
     scene.survey();
     let set = scene.reconcile();
-    assert!(set.status.as_ref().unwrap().rebuild.is_some(), "{:#?}", scene.world.trace.borrow());
+    assert!(set.status.as_ref().unwrap().rebuild.is_some());
 }

@@ -98,8 +98,11 @@ pub struct SetDecision {
 }
 
 impl SetDecision {
-    pub fn creates(&self, id: ChildId) -> bool {
-        self.actions.iter().any(|action| matches!(action, ChildAction::Create(it) if (it.replica, it.serial) == id))
+    pub fn creates_takeover(&self, id: ChildId) -> bool {
+        self.actions.iter().any(|action| match action {
+            ChildAction::Create(child) => child.takes_over.is_some() && (child.replica, child.serial) == id,
+            _ => false,
+        })
     }
 }
 
