@@ -74,9 +74,9 @@ SAFEGUARDS = [
         "the final outcome",
         2,
         "src/resource/decide/mod.rs",
-        "let (next, requeue, quota) = match identity {",
+        "let (next, requeue, quota) = match &inputs {",
         "if REMOVED && status.release_time.is_some() { status = Status::default(); }\n"
-        "let (next, requeue, quota) = match identity {",
+        "let (next, requeue, quota) = match &inputs {",
     ),
     Safeguard(
         "recording a race's winner",
@@ -110,9 +110,24 @@ SAFEGUARDS = [
     Safeguard(
         "that a TPU serves until its successor is Ready",
         100,
-        "src/set/decide/renewal.rs",
-        "if !candidate.is_ready() || candidate.is_out_of_sync() {",
-        "if !(REMOVED && candidate.is_accepted()) && (!candidate.is_ready() || candidate.is_out_of_sync()) {",
+        "src/set/decide/attempt.rs",
+        "Some(_) => candidates.iter().find(|child| is_known",
+        "Some(_) => candidates.iter().find(|child| (REMOVED && child.is_accepted()) || is_known",
+    ),
+    Safeguard(
+        "a reading from after the timeout",
+        439,
+        "src/set/decide/timeout.rs",
+        "    attempt.last_fallback_joined.is_some()\n",
+        "(REMOVED && inputs.now >= after(inputs.policy.leader_since, inputs.policy.poll_interval * 3))"
+        " || attempt.last_fallback_joined.is_some()\n",
+    ),
+    Safeguard(
+        "that an edit spares a create on its way",
+        1187,
+        "src/set/decide/update.rs",
+        "if confirm::has_no_request(inputs, &child, effects) {",
+        "if REMOVED || confirm::has_no_request(inputs, &child, effects) {",
     ),
     Safeguard(
         "waiting to see whether a preemption killed the script",
