@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use jiff::Timestamp;
 
 use super::{
-    Ledger, QuotaKnowledge,
+    Ledger, Quota, QuotaKnowledge,
     class::{Class, Pool},
     entries::Place,
     order::{self, Contender, Line, Rank, Shares, arrange},
@@ -125,11 +125,20 @@ impl Ledger {
             let quota = &self.quotas[&name];
             let line = self.line_of(&quota.spec, quota.turn.as_deref(), contenders);
             let first = line.contenders.first().map(|first| &first.class.namespace);
+            // The wait for a zone ends only to let others by. With nobody to pass, the turn stays where it is.
+            if first.is_none() && self.turn_awaits_a_count(quota) {
+                continue;
+            }
             let turn = first.filter(|first| line.room > Some(0) || quota.turn.as_ref() == Some(first)).cloned();
             if let Some(quota) = self.quotas.get_mut(&name) {
                 quota.turn = turn;
             }
         }
+    }
+
+    fn turn_awaits_a_count(&self, quota: &Quota) -> bool {
+        let mut classes = self.entries.lines().keys().filter(|class| class.matches(&quota.spec));
+        classes.any(|class| quota.turn.as_ref() == Some(&class.namespace) && !self.is_counted(class))
     }
 
     fn lines<'a>(&self, contenders: &'a [Contender]) -> Vec<Line<'a>> {

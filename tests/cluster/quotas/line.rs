@@ -31,6 +31,9 @@ fn requests_wait_quietly_and_go_in_order_across_a_restart() {
     }
 
     let (gets, version) = (rig.cloud.calls("queuedResources.get"), quota.get()["metadata"]["resourceVersion"].clone());
+    rig.kill();
+    // Longer than the line waits for a zone, as on a busy machine.
+    rig.cloud.fault("queuedResources.list", Some(1), json!({"answerLate": 1.5}));
     rig.start(&[]);
     rig.cloud.await_polls(15);
     assert_eq!((rig.cloud.calls("queuedResources.get"), &quota.get()["metadata"]["resourceVersion"]), (gets, &version));
