@@ -1,7 +1,6 @@
-//! Bounds how many objects of one group are reconciled at once.
+//! Bounds how many objects of one group are reconciled, or call Google, at once.
 //!
-//! kube-runtime has one queue and one bound for all objects. A flood from one tenant, or a zone that does not
-//! answer, would fill both and delay everyone else.
+//! With one queue and one bound for all objects, a flood from one tenant would fill both and delay everyone else.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -17,7 +16,7 @@ pub struct ConcurrencyLimiter {
 
 #[derive(Default)]
 struct Group {
-    /// Those that are being reconciled, and those that have been woken for it.
+    /// Those that use a slot, and those that have been woken for one.
     running: Vec<ObjectKey>,
     waiting: FairQueue,
 }

@@ -1,6 +1,7 @@
 //! Who may go next. Nothing here waits or does I/O: an object asks, and if the answer is no, its reconcile
 //! ends. [`Admission::take_due`] later names it, and it is woken to ask again.
 
+pub mod calls;
 pub mod claims;
 pub mod concurrency;
 mod fair_queue;
@@ -12,7 +13,13 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter, survey::Surveys};
+use self::{
+    calls::{CallKind, CallSlots},
+    claims::Claims,
+    quota::Ledger,
+    rate_limiter::{PacedCall, RateLimiter},
+    survey::Surveys,
+};
 use crate::{
     api::{key::ObjectKey, resource::QueuedResource, status::Intent, time::earliest},
     policy::Policy,
@@ -20,6 +27,7 @@ use crate::{
 
 /// All that stands between a decision to change the cloud and the call.
 pub struct Admission {
+    pub calls: CallSlots,
     pub claims: Claims,
     pub quotas: Ledger,
     pub rate_limiter: RateLimiter,
@@ -31,12 +39,25 @@ impl Admission {
     pub fn take_due(&mut self, now: Timestamp) -> Vec<ObjectKey> {
         let mut due = self.quotas.take_due(now);
         due.extend(self.rate_limiter.take_due(now));
+        due.extend(self.calls.take_due());
         due
     }
 
     /// When [`Self::take_due`] may next name an object, or a survey is due, if nothing changes meanwhile.
     pub fn next_due(&self) -> Option<Timestamp> {
-        earliest([self.quotas.next_due(), self.rate_limiter.next_due(), self.surveys.next_due()])
+        let calls = self.calls.is_due().then_some(Timestamp::UNIX_EPOCH);
+        earliest([calls, self.quotas.next_due(), self.rate_limiter.next_due(), self.surveys.next_due()])
+    }
+
+    /// The paced call for which the object waits, be it for its turn or for a slot.
+    pub fn queued_for(&self, key: &ObjectKey) -> Option<PacedCall> {
+        match self.calls.queued_for(key) {
+            Some(CallKind::Mutation(mutation)) => Some(PacedCall::Mutation(mutation)),
+            Some(CallKind::ReportRead) => Some(PacedCall::ReportRead),
+            Some(CallKind::Get | CallKind::NodeRead | CallKind::OperationRead) | None => {
+                self.rate_limiter.queued_for(key)
+            }
+        }
     }
 
     /// Takes in what a watch shows. That can be older than what a reconcile has just done, so it gives no claim up.
@@ -60,6 +81,7 @@ impl Admission {
     pub fn forget(&mut self, key: &ObjectKey, now: Timestamp) {
         self.claims.set(key, None);
         self.rate_limiter.leave(key);
+        self.calls.release(key, |_| true);
         self.quotas.forget(key, now);
     }
 }
@@ -75,6 +97,7 @@ impl SharedAdmission {
     /// `seed` is for the jitter of the rate limiter.
     pub fn new(policy: &Policy, seed: u64) -> Self {
         let admission = Admission {
+            calls: CallSlots::default(),
             claims: Claims::default(),
             quotas: Ledger::new(policy),
             rate_limiter: RateLimiter::new(policy.calls_per_minute, seed),

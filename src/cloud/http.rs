@@ -17,6 +17,7 @@ use crate::{metrics::Metrics, text::error_chain};
 
 const LARGEST_REPLY: usize = 64 << 20;
 const LARGE_REPLY: usize = 1 << 20;
+/// For each method, so that one which hangs holds up no other.
 const GETS_PER_ZONE: usize = 16;
 
 pub struct Http {
@@ -31,7 +32,7 @@ pub struct Http {
 
 /// Bounds what one zone can take up, so that one that hangs or floods holds up only itself.
 struct ZoneLimits {
-    gets: Semaphore,
+    gets: Mutex<HashMap<&'static str, Arc<Semaphore>>>,
     large_replies: Semaphore,
 }
 
@@ -49,7 +50,7 @@ impl Http {
     }
 
     fn limits(&self, location: &Location) -> Arc<ZoneLimits> {
-        let new = || Arc::new(ZoneLimits { gets: Semaphore::new(GETS_PER_ZONE), large_replies: Semaphore::new(1) });
+        let new = || Arc::new(ZoneLimits { gets: Mutex::default(), large_replies: Semaphore::new(1) });
         self.zone_limits.lock().entry(location.clone()).or_insert_with(new).clone()
     }
 
@@ -107,7 +108,9 @@ impl Transport for Http {
         // A change never waits here: the object was read just now to check that it is still wanted.
         // Nor does a list, on which the whole zone depends.
         let _slot = if call.method == http::Method::GET && call.path.len() > 1 {
-            Some(limits.gets.acquire().await)
+            let gets =
+                limits.gets.lock().entry(call.name).or_insert_with(|| Semaphore::new(GETS_PER_ZONE).into()).clone();
+            Some(gets.acquire_owned().await)
         } else {
             None
         };

@@ -15,10 +15,13 @@ use super::{
     Location, Target,
     client::{Client, Transport},
     error::{CloudError, ErrorKind},
-    wire::RequestState,
+    wire::{RemoteResource, RequestState},
     zone_cache::{ZoneCache, ZoneEntry, ZoneList, ZoneView},
 };
 use crate::{api::key::ObjectKey, metrics::Metrics};
+
+/// However short the interval, a poll that takes less than this is not slow.
+const SLOW_POLL: Duration = Duration::from_secs(2);
 
 /// Lists the requests of a zone, and its nodes if any request is ACTIVE.
 pub async fn list_zone(
@@ -32,11 +35,12 @@ pub async fn list_zone(
     Ok(ZoneList { started, requests, nodes })
 }
 
-type ListFuture = BoxFuture<'static, Result<ZoneList, CloudError>>;
+type Lister<T> = Box<dyn Fn(Location) -> BoxFuture<'static, Result<T, CloudError>> + Send + Sync>;
 
 pub struct ZonePollers {
     interval: Duration,
-    list: Box<dyn Fn(Location) -> ListFuture + Send + Sync>,
+    list: Lister<ZoneList>,
+    list_requests: Lister<Vec<RemoteResource>>,
     wake: Box<dyn Fn(&ObjectKey) + Send + Sync>,
     /// Asked when a zone has no watcher left.
     may_stop: Box<dyn Fn(&Location) -> bool + Send + Sync>,
@@ -56,14 +60,25 @@ struct PolledZone {
 }
 
 impl ZonePollers {
-    pub fn new<F: Future<Output = Result<ZoneList, CloudError>> + Send + 'static>(
+    pub fn new<F, R>(
         interval: Duration,
         list: impl Fn(Location) -> F + Send + Sync + 'static,
+        list_requests: impl Fn(Location) -> R + Send + Sync + 'static,
         wake: impl Fn(&ObjectKey) + Send + Sync + 'static,
         may_stop: impl Fn(&Location) -> bool + Send + Sync + 'static,
-    ) -> Arc<Self> {
-        let list = Box::new(move |location| list(location).boxed());
-        Arc::new(Self { interval, list, wake: Box::new(wake), may_stop: Box::new(may_stop), state: Mutex::default() })
+    ) -> Arc<Self>
+    where
+        F: Future<Output = Result<ZoneList, CloudError>> + Send + 'static,
+        R: Future<Output = Result<Vec<RemoteResource>, CloudError>> + Send + 'static,
+    {
+        Arc::new(Self {
+            interval,
+            list: Box::new(move |location| list(location).boxed()),
+            list_requests: Box::new(move |location| list_requests(location).boxed()),
+            wake: Box::new(wake),
+            may_stop: Box::new(may_stop),
+            state: Mutex::default(),
+        })
     }
 
     pub fn view(&self, target: &Target) -> ZoneView {
@@ -121,10 +136,26 @@ impl ZonePollers {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + offset, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
-            self.record(&location, (self.list)(location.clone()).await);
+            tokio::select! {
+                result = (self.list)(location.clone()) => self.record(&location, result),
+                () = self.look_for_ends(&location) => {}
+            }
             ticks.tick().await;
             if self.retire_if_unwatched(&location) {
                 return;
+            }
+        }
+    }
+
+    /// A poll makes several calls. While one of them hangs, the requests alone still show a preemption. Never returns.
+    async fn look_for_ends(&self, location: &Location) {
+        loop {
+            tokio::time::sleep(self.interval.max(SLOW_POLL)).await;
+            // It is for the poll to report a failure.
+            if let Ok(requests) = (self.list_requests)(location.clone()).await
+                && let Some(zone) = self.state.lock().zones.get_mut(location)
+            {
+                zone.cache.update_ends(requests).iter().for_each(&self.wake);
             }
         }
     }
@@ -189,8 +220,8 @@ mod tests {
             }
         };
         let (wake, mut woken) = unbounded();
-        let pollers =
-            ZonePollers::new(Duration::from_millis(1), list, move |_| drop(wake.unbounded_send(())), |_| true);
+        let wake = move |_: &ObjectKey| drop(wake.unbounded_send(()));
+        let pollers = ZonePollers::new(Duration::from_millis(1), list, |_| std::future::pending(), wake, |_| true);
         let location = Location { project: "p".parse().unwrap(), zone: "z".parse().unwrap(), impersonate: None };
         let target = Target { location, id: "id".parse().unwrap() };
         pollers.watch(&ObjectKey::new("n", "a", "u"), &target, None);

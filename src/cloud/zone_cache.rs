@@ -1,7 +1,7 @@
 //! What the last poll of one zone showed, and who needs to hear of it. No I/O.
 
 use std::{
-    collections::{BTreeMap, HashMap},
+    collections::{BTreeMap, HashMap, HashSet},
     sync::Arc,
 };
 
@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     error::CloudError,
-    wire::{RemoteNode, RemoteResource},
+    wire::{RemoteNode, RemoteResource, RequestState},
 };
 use crate::api::names::CloudId;
 
@@ -95,6 +95,21 @@ impl<K: Ord + Clone> ZoneCache<K> {
             listed && !seen.as_ref().is_some_and(|seen| Arc::ptr_eq(seen, self.entry(id)))
         };
         let woken = self.watchers.iter().filter(|(_, (id, seen))| sync_changed || has_news(id, seen));
+        woken.map(|(watcher, _)| watcher.clone()).collect()
+    }
+
+    /// Takes in the requests that were listed while a poll was slow, and returns the watchers of those that have ended
+    /// or are ending. All else stays as the last poll showed it.
+    pub fn update_ends(&mut self, requests: Vec<RemoteResource>) -> Vec<K> {
+        let mut changed = HashSet::new();
+        for remote in requests.into_iter().filter(|remote| remote.state() > RequestState::Active) {
+            let id: Box<str> = remote.id().into();
+            if self.entries.get(&id).is_none_or(|entry| entry.request.as_ref() != Some(&remote)) {
+                self.entries.insert(id.clone(), Arc::new(ZoneEntry { request: Some(remote), nodes: None }));
+                changed.insert(id);
+            }
+        }
+        let woken = self.watchers.iter().filter(|(_, (id, _))| changed.contains(id.as_str()));
         woken.map(|(watcher, _)| watcher.clone()).collect()
     }
 

@@ -17,12 +17,29 @@ use super::{
     error::KubeError,
     retry::Retry,
 };
-use crate::{admission::concurrency::ConcurrencyLimiter, api::key::ObjectKey, metrics::Metrics, process::time_until};
+use crate::{
+    admission::{calls::MOST_CALLS, concurrency::ConcurrencyLimiter},
+    api::key::ObjectKey,
+    metrics::Metrics,
+    process::time_until,
+};
 
 /// Few enough that the API server still answers other groups promptly.
 const RECONCILES_PER_GROUP: usize = 8;
-/// Enough that many groups can wait for a zone that hangs, and leave room for the rest.
-const RECONCILES_PER_WATCH: u16 = 256;
+/// Room for many groups, even while every call to Google that may be under way hangs.
+const RECONCILES_PER_WATCH: usize = 256 + MOST_CALLS;
+
+/// A reconcile's place among those of its group. Dropping it lets the next one begin.
+#[derive(Default)]
+pub struct ReconcileSlot(Option<Box<dyn FnOnce() + Send + Sync>>);
+
+impl Drop for ReconcileSlot {
+    fn drop(&mut self) {
+        if let Some(release) = self.0.take() {
+            release();
+        }
+    }
+}
 
 pub trait Reconciler: Observer<Self::Object> + 'static {
     type Object: Kind;
@@ -37,6 +54,7 @@ pub trait Reconciler: Observer<Self::Object> + 'static {
         &self,
         object: &mut Arc<Self::Object>,
         memory: &mut Self::Memory,
+        slot: ReconcileSlot,
     ) -> impl Future<Output = Result<Option<Timestamp>, KubeError>> + Send;
 }
 
@@ -66,7 +84,7 @@ impl<R: Reconciler> Runner<R> {
     /// Runs until it is dropped.
     pub async fn run(self: Arc<Self>, controller: Controller<R::Object>) {
         controller
-            .with_config(Config::default().concurrency(RECONCILES_PER_WATCH))
+            .with_config(Config::default().concurrency(RECONCILES_PER_WATCH.try_into().unwrap_or(u16::MAX)))
             .run(|object, runner| runner.reconcile(object), Self::error_policy, self)
             .for_each(|_| std::future::ready(()))
             .await;
@@ -79,9 +97,10 @@ impl<R: Reconciler> Runner<R> {
         let mut result = Ok(None);
         if has_slot {
             let began = Instant::now();
-            result = Box::pin(self.reconcile_with_state(&key)).await;
+            let (runner, holder) = (self.clone(), key.clone());
+            let slot = ReconcileSlot(Some(Box::new(move || runner.release_slot(&holder))));
+            result = Box::pin(self.reconcile_with_state(&key, slot)).await;
             self.metrics.record_reconcile(&R::Object::kind(&()), began);
-            self.release_slot(&key);
         }
         // If it was deleted meanwhile, what this reconcile has registered would stay for ever.
         if self.cache.get(&key).is_none() {
@@ -90,7 +109,7 @@ impl<R: Reconciler> Runner<R> {
         Ok(result?.map_or_else(Action::await_change, |time| Action::requeue(time_until(time))))
     }
 
-    async fn reconcile_with_state(&self, key: &ObjectKey) -> Result<Option<Timestamp>, KubeError> {
+    async fn reconcile_with_state(&self, key: &ObjectKey, slot: ReconcileSlot) -> Result<Option<Timestamp>, KubeError> {
         let stored_state = self.states.lock().remove(key);
         let mut state = stored_state.unwrap_or_else(|| {
             Box::new(ObjectState { memory: R::Memory::default(), last_write: None, retry: Retry::default() })
@@ -98,7 +117,7 @@ impl<R: Reconciler> Runner<R> {
         let Some(cached) = self.cache.get(key) else { return Ok(None) };
         let mut object = state.last_write.take().filter(|written| is_newer(&**written, &*cached)).unwrap_or(cached);
 
-        let reconcile = AssertUnwindSafe(self.reconciler.reconcile(&mut object, &mut state.memory));
+        let reconcile = AssertUnwindSafe(self.reconciler.reconcile(&mut object, &mut state.memory, slot));
         let result = reconcile.catch_unwind().await;
         let result = result.unwrap_or_else(|_| Err(KubeError::Failed("the reconcile panicked".into())));
 
@@ -113,7 +132,7 @@ impl<R: Reconciler> Runner<R> {
         result
     }
 
-    /// Every error is tried again. Even a 404 can come from an API server that is starting.
+    /// Every error is tried again, until the watch shows that the object is gone.
     #[expect(clippy::needless_pass_by_value, reason = "kube-runtime sets the signature")]
     fn error_policy(object: Arc<R::Object>, error: &KubeError, runner: Arc<Self>) -> Action {
         let (kind, key) = (R::Object::kind(&()), ObjectKey::of(&*object));

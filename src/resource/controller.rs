@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, sync::Arc};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
@@ -29,7 +29,7 @@ use crate::{
         cache::{Cache, Observer},
         client::KubeClient,
         error::KubeError,
-        runner::Reconciler,
+        runner::{ReconcileSlot, Reconciler},
     },
     metrics::Metrics,
     policy::Policy,
@@ -74,6 +74,13 @@ impl ResourceContext {
                 }
             }
         };
+        let list_requests = {
+            let cloud = cloud.clone();
+            move |location| {
+                let cloud = cloud.clone();
+                async move { cloud.requests(&location).await }
+            }
+        };
         let may_stop = {
             let admission = admission.clone();
             move |location: &Location| admission.with(|it| it.quotas.release_zone(&location.project, &location.zone))
@@ -83,7 +90,7 @@ impl ResourceContext {
             move |key: &ObjectKey| cache.wake(key)
         };
         Self {
-            pollers: ZonePollers::new(policy.poll_interval.unsigned_abs(), list, wake, may_stop),
+            pollers: ZonePollers::new(policy.poll_interval.unsigned_abs(), list, list_requests, wake, may_stop),
             admission,
             usage: Mutex::new(UsageMetrics::new(metrics.clone())),
             foreign_marks: Mutex::default(),
@@ -131,7 +138,6 @@ impl Reconciler for ResourceContext {
     type Object = QueuedResource;
     type Memory = ResourceMemory;
 
-    /// With the zone in it, a zone that hangs holds up no other.
     fn group(object: &QueuedResource) -> String {
         format!("{:?}", (object.namespace(), &object.spec.project, &object.spec.zone))
     }
@@ -140,8 +146,9 @@ impl Reconciler for ResourceContext {
         &self,
         object: &mut Arc<QueuedResource>,
         memory: &mut ResourceMemory,
+        slot: ReconcileSlot,
     ) -> Result<Option<Timestamp>, KubeError> {
-        shell::reconcile(self, object, memory).await
+        shell::reconcile(self, object, memory, slot).await
     }
 }
 
@@ -185,6 +192,10 @@ impl ResourceEnvironment for ResourceContext {
 
     fn now(&self) -> Timestamp {
         Timestamp::now()
+    }
+
+    async fn sleep(&self, duration: SignedDuration) {
+        tokio::time::sleep(duration.unsigned_abs()).await;
     }
 
     fn new_request_id(&self) -> String {

@@ -1,9 +1,12 @@
 //! Carries out decisions, one step at a time, until the object has to wait for something.
 
+mod calls;
+
 use std::sync::Arc;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
+use self::calls::HeldSlot;
 use super::{
     decide::{CachedView, Knowledge, Next, Requeue, ResourceDecision, decide},
     events,
@@ -14,7 +17,7 @@ use super::{
     reports::SliceRead,
 };
 use crate::{
-    admission::{Admission, quota::refusals::Shortage, rate_limiter::PacedCall},
+    admission::{Admission, calls::CallKind, quota::refusals::Shortage, rate_limiter::PacedCall},
     api::{
         event::Event,
         key::ObjectKey,
@@ -34,7 +37,7 @@ use crate::{
         wire::RemoteResource,
         zone_cache::{ZoneEntry, ZoneView},
     },
-    kube::{error::KubeError, object_api::ObjectApi},
+    kube::{error::KubeError, object_api::ObjectApi, runner::ReconcileSlot},
     policy::Policy,
 };
 
@@ -50,6 +53,7 @@ pub trait ResourceEnvironment {
     fn cloud(&self) -> &Client<Self::Transport>;
     fn policy(&self) -> &Policy;
     fn now(&self) -> Timestamp;
+    async fn sleep(&self, duration: SignedDuration);
     fn new_request_id(&self) -> String;
     fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T;
     fn zone_view(&self, target: &Target) -> ZoneView;
@@ -69,10 +73,20 @@ pub async fn reconcile(
     environment: &impl ResourceEnvironment,
     object: &mut Arc<QueuedResource>,
     memory: &mut ResourceMemory,
+    slot: ReconcileSlot,
 ) -> Result<Option<Timestamp>, KubeError> {
     let key = ObjectKey::of(&**object);
-    let observations = Observations::default();
-    let mut shell = Shell { environment, key, object, memory, observations, had_contact: false, has_written: false };
+    let mut shell = Shell {
+        environment,
+        key,
+        object,
+        memory,
+        observations: Observations::default(),
+        slot: HeldSlot::Reconcile { _slot: slot },
+        queued_for: None,
+        had_contact: false,
+        has_written: false,
+    };
     let result = shell.run().await;
     // If what a GET showed could not be stored, the last list still calls for another, and is not set aside.
     let only_read = !shell.has_written && shell.observations.tried.is_none();
@@ -82,15 +96,26 @@ pub async fn reconcile(
     result
 }
 
-struct Shell<'a, E> {
+struct Shell<'a, E: ResourceEnvironment> {
     environment: &'a E,
     key: ObjectKey,
     object: &'a mut Arc<QueuedResource>,
     memory: &'a mut ResourceMemory,
     observations: Observations,
+    slot: HeldSlot,
+    /// The call for whose slot the object waits when this reconcile has ended.
+    queued_for: Option<CallKind>,
     /// Whether this reconcile has read or changed the request, and so knows better than the zone's last list.
     had_contact: bool,
     has_written: bool,
+}
+
+/// Even a reconcile that panics gives its slots back.
+impl<E: ResourceEnvironment> Drop for Shell<'_, E> {
+    fn drop(&mut self) {
+        let gives_up = |kind| Some(kind) != self.queued_for;
+        self.environment.with_admission(|admission| admission.calls.release(&self.key, gives_up));
+    }
 }
 
 enum Flow {
@@ -136,7 +161,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             unlisted_namespace,
             standing: admission.quotas.standing(&self.key),
             counts_in_doubt: admission.quotas.counts_in_doubt(&self.key),
-            queued_for: admission.rate_limiter.queued_for(&self.key),
+            queued_for: admission.queued_for(&self.key),
             published,
         })
     }
@@ -145,6 +170,12 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         self.write_status(decision.status).await?;
         if decision.quota.holds_nothing {
             self.environment.with_admission(|admission| admission.quotas.record_absent(&self.key));
+        }
+        self.memory.reset_owed |= decision.next == Next::Mutate(Mutation::Reset);
+        if let Some((kind, identity)) = decision.next.call_kind().zip(identity)
+            && !self.take_slot(identity, kind).await
+        {
+            return Ok(Flow::Stop);
         }
         let kube = self.environment.kube();
         match (decision.next, identity) {
@@ -163,7 +194,10 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
                 });
                 self.observations.quotas_asked = true;
             }
-            (Next::AwaitTurn, _) => return Ok(Flow::Stop),
+            (Next::AwaitTurn, _) => {
+                self.keep_place();
+                return Ok(Flow::Stop);
+            }
             (Next::Requeue, _) | (_, None) => {
                 self.memory.record_requeue(&self.observations, decision.requeue.retry_at);
                 self.environment.with_admission(|admission| {
@@ -192,8 +226,12 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let Some(Identity { target, .. }) = identity else { return };
         if requeue.watch_zone {
             // Unless status reflects the last list, the next one wakes the object whatever it shows.
+            let awaits_a_read = matches!(self.queued_for, Some(CallKind::Get | CallKind::NodeRead));
             let seen = zone.listed.filter(|(started, _)| {
-                !self.had_contact && Some(*started) > self.memory.last_contact && requeue.retry_at.is_none()
+                !self.had_contact
+                    && !awaits_a_read
+                    && Some(*started) > self.memory.last_contact
+                    && requeue.retry_at.is_none()
             });
             if seen.is_some() && self.object.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Ready)) {
                 self.environment.reinstate_addresses(&self.key);
@@ -236,8 +274,11 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     async fn get(&mut self, target: &Target, read: &Next) {
         let environment = self.environment;
         let (cloud, started) = (environment.cloud(), environment.now());
-        let mut result =
-            if *read == Next::GetFull { cloud.request_with_spec(target).await } else { cloud.request(target).await };
+        let mut result = if *read == Next::GetFull {
+            self.call(cloud.request_with_spec(target)).await
+        } else {
+            self.call(cloud.request(target)).await
+        };
         if let Ok(Some(remote)) = &mut result {
             self.prepare_failure(remote).await;
         }
@@ -250,8 +291,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     }
 
     async fn get_nodes(&mut self, target: &Target, names: &[String]) {
-        let reads = names.iter().map(|name| self.environment.cloud().node(&target.location, name));
-        let result = futures::future::try_join_all(reads).await;
+        let cloud = self.environment.cloud();
+        let reads = names.iter().map(|name| cloud.node(&target.location, name));
+        let result = self.call(futures::future::try_join_all(reads)).await;
         self.had_contact |= result.is_ok();
         self.memory.record_read(&result);
         self.observations.nodes = Some(result.map(|nodes| nodes.into_iter().flatten().collect()));
@@ -259,7 +301,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
 
     async fn get_operation(&mut self, target: &Target, mutation: Mutation) {
         let name = self.memory.accepted_call(mutation).as_ref().map(|call| call.operation.clone()).unwrap_or_default();
-        let read = self.environment.cloud().operation(&target.location, &name).await;
+        let read = self.call(self.environment.cloud().operation(&target.location, &name)).await;
         self.memory.record_operation(&mut self.observations, mutation, read);
         self.prepare_refusal().await;
     }
@@ -269,7 +311,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             return Ok(Flow::Stop);
         }
         let started = self.environment.now();
-        let result = self.environment.cloud().reports(&target.location, &node).await;
+        let result = self.call(self.environment.cloud().reports(&target.location, &node)).await;
         let read = SliceRead { node, workers, started, answered: self.environment.now(), result };
         let mut output = String::new();
         if let Some((report, _)) = read.first_failure() {
@@ -295,17 +337,15 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     async fn mutate(&mut self, identity: &Identity, mutation: Mutation) -> Result<Flow, KubeError> {
         let (environment, target) = (self.environment, &identity.target);
         let mut metadata = SourcedValues::default();
-        match mutation {
-            Mutation::Create => match environment.metadata(self.object).await {
+        if mutation == Mutation::Create {
+            match environment.metadata(self.object).await {
                 Ok(values) => metadata = values,
                 Err(SourceError::Kube(error)) => return Err(error),
                 Err(SourceError::Unusable(missing)) => {
                     self.observations.missing_metadata = Some(missing);
                     return Ok(Flow::DecideAgain);
                 }
-            },
-            Mutation::Reset => self.memory.reset_owed = true,
-            Mutation::Delete => {}
+            }
         }
         if !self.has_turn(target, PacedCall::Mutation(mutation)) {
             // Whatever ended the back-off early still holds when the object's turn comes.
@@ -328,10 +368,10 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             Mutation::Create => {
                 let labels = identity.labels(self.object, &environment.policy().installation);
                 let body = CreateBody::new(&self.object.spec.request, target, labels, metadata.metadata);
-                cloud.create(target, &body, &request_id).await
+                self.call(cloud.create(target, &body, &request_id)).await
             }
-            Mutation::Delete => cloud.delete(target, &request_id).await,
-            Mutation::Reset => cloud.reset(target).await,
+            Mutation::Delete => self.call(cloud.delete(target, &request_id)).await,
+            Mutation::Reset => self.call(cloud.reset(target)).await,
         };
         self.had_contact = true;
         let exchange = Exchange { mutation, request_id, answered_at: environment.now(), answer };

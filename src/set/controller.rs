@@ -29,7 +29,7 @@ use crate::{
         cache::{Cache, Observer},
         client::{KubeClient, MANAGER, patch_params},
         error::KubeError,
-        runner::Reconciler,
+        runner::{ReconcileSlot, Reconciler},
     },
     metrics::Metrics,
     policy::Policy,
@@ -122,6 +122,7 @@ impl Reconciler for SetContext {
         &self,
         set: &mut Arc<QueuedResourceSet>,
         memory: &mut SetMemory,
+        _slot: ReconcileSlot,
     ) -> Result<Option<Timestamp>, KubeError> {
         self.resources.wait_until_loaded().await;
         // In a namespace whose children could not be listed, it would take every child for missing.

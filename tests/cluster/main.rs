@@ -39,6 +39,7 @@ mod rig;
 mod run_scripts;
 mod runs;
 mod sets;
+mod slow_calls;
 mod soak;
 mod staying_true;
 mod upgrade;

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
 use super::{link::Link, operator::Process, world::World};
@@ -54,6 +54,10 @@ impl ResourceEnvironment for Environment {
 
     fn now(&self) -> Timestamp {
         self.process.world.now()
+    }
+
+    async fn sleep(&self, _: SignedDuration) {
+        std::future::pending::<()>().await;
     }
 
     fn new_request_id(&self) -> String {

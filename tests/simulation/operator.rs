@@ -27,6 +27,7 @@ use crate::{
         zone_cache::{ZoneCache, ZoneList},
     },
     job::{self, JobName, job_set::job_uid, shell::JobMemory},
+    kube::runner::ReconcileSlot,
     policy::Policy,
     resource::{self, census::count_unheld, memory::ResourceMemory, survey::survey_zone},
     set::{self, child::Child, memory::SetMemory},
@@ -50,9 +51,9 @@ pub struct Process {
     pub children: RefCell<BTreeMap<String, Arc<Child>>>,
     pub pollers: RefCell<BTreeMap<Location, Poller>>,
     resources: RefCell<Watch<QueuedResource, ResourceMemory>>,
-    sets: RefCell<Watch<QueuedResourceSet, SetMemory>>,
+    pub sets: RefCell<Watch<QueuedResourceSet, SetMemory>>,
     quotas: RefCell<Watch<ChipQuota, ()>>,
-    jobs: RefCell<Watch<Job, ()>>,
+    pub jobs: RefCell<Watch<Job, ()>>,
     pub pods: RefCell<Watch<Pod, ()>>,
     /// When the Job's name is next reconciled, and its memory, which is `None` meanwhile.
     job_due: Cell<i64>,
@@ -202,7 +203,8 @@ impl Process {
 
     async fn reconcile_resource(self: Rc<Self>, mut object: Arc<QueuedResource>, mut memory: ResourceMemory) {
         let key = ObjectKey::of(&*object);
-        let result = resource::shell::reconcile(&Environment::new(&self, object.uid()), &mut object, &mut memory).await;
+        let (environment, slot) = (Environment::new(&self, object.uid()), ReconcileSlot::default());
+        let result = resource::shell::reconcile(&environment, &mut object, &mut memory, slot).await;
         if !self.resources.borrow_mut().put_back(&self.world, object, memory, &result) {
             self.forget(&key);
         }

@@ -33,7 +33,7 @@ pub struct CachedView {
     pub standing: Option<Standing>,
     /// Whether the quotas count its chips only because a create of its may have landed.
     pub counts_in_doubt: bool,
-    /// The call for which the object is waiting in the rate limiter.
+    /// The call for which the object is waiting in admission.
     pub queued_for: Option<PacedCall>,
     pub published: Option<PublishResult>,
 }

@@ -86,6 +86,20 @@ pub fn decide(
     ResourceDecision { status, next, requeue, quota }
 }
 
+/// For an object that Google keeps waiting: its next status, if it is Ready and the zone's list shows otherwise.
+pub fn decide_while_waiting(
+    object: &QueuedResource,
+    identity: &Identity,
+    knowledge: Knowledge<'_>,
+    policy: &Policy,
+    now: Timestamp,
+) -> Option<Status> {
+    let mut status = object.status.as_ref().filter(|status| status.phase == Some(Phase::Ready))?.clone();
+    track::show_listed_loss(&Inputs::new(object, identity, knowledge, policy, now), &mut status);
+    fill_in(object, Some(identity), knowledge.view, &mut status, now);
+    (status.phase != Some(Phase::Ready)).then_some(status)
+}
+
 /// The life of an object. A stage that returns [`Step::Continue`] has moved it to a later one.
 fn run_stages(inputs: &Inputs, status: &mut Status) -> (Next, Requeue, QuotaNews) {
     loop {

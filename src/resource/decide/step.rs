@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{inputs::Inputs, reset, stage::is_owner};
 use crate::{
-    admission::rate_limiter::PacedCall,
+    admission::{calls::CallKind, rate_limiter::PacedCall},
     api::{
         is_deleting,
         status::Status,
@@ -71,10 +71,24 @@ pub enum Next {
     AskQuotas,
     /// Make the call if the rate limiter allows it, and otherwise join its queue.
     Mutate(Mutation),
-    /// End the reconcile, and keep the place in the rate limiter's queue.
+    /// End the reconcile, and keep the place in the queue for a call.
     AwaitTurn,
     /// End the reconcile.
     Requeue,
+}
+
+impl Next {
+    /// The call to Google that it makes.
+    pub fn call_kind(&self) -> Option<CallKind> {
+        match self {
+            Self::Get | Self::GetFull => Some(CallKind::Get),
+            Self::GetNodes(_) => Some(CallKind::NodeRead),
+            Self::GetOperation(_) => Some(CallKind::OperationRead),
+            Self::ReadReports { .. } => Some(CallKind::ReportRead),
+            Self::Mutate(mutation) => Some(CallKind::Mutation(*mutation)),
+            Self::AddFinalizer | Self::RemoveFinalizer | Self::AskQuotas | Self::AwaitTurn | Self::Requeue => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

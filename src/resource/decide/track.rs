@@ -19,7 +19,7 @@ use crate::{
     },
     cloud::{
         error::CloudError,
-        wire::{RemoteResource, RequestState},
+        wire::{RemoteResource, RequestState, is_usable},
         zone_cache::FAILURES_TO_REPORT,
     },
 };
@@ -135,14 +135,30 @@ fn on_not_active(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) 
     set_phase(status, phase, &reason, &message, inputs.now);
 }
 
-fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
-    // A list cannot give an outcome, but it is enough to stop calling the TPU usable.
+/// A list cannot give an outcome, but it is enough to stop calling the TPU usable.
+fn show_listed_end(inputs: &Inputs, status: &mut Status) {
     if let Some(listed) = inputs.listed().and_then(|entry| entry.request.as_ref())
         && listed.state() > RequestState::Active
         && status.has_been_ready()
     {
         on_not_active(inputs, status, listed);
     }
+}
+
+/// Takes Ready away if the zone's list shows that the request has ended, or that a node is down.
+pub fn show_listed_loss(inputs: &Inputs, status: &mut Status) {
+    show_listed_end(inputs, status);
+    if status.phase == Some(Phase::Ready)
+        && let NodeList::Known(current) = nodes::current(inputs, status)
+        && current.iter().any(|node| !is_usable(&node.status))
+    {
+        nodes::record(inputs, status, &current);
+        nodes::set_readiness(inputs, status, current.len());
+    }
+}
+
+fn on_error(inputs: &Inputs, status: &mut Status, error: &CloudError) -> Step {
+    show_listed_end(inputs, status);
     if inputs.memory.failed_reads >= FAILURES_TO_REPORT {
         set_not_synced(inputs, status, error);
     }
