@@ -67,7 +67,12 @@ async fn end_jobs(rig: &Rig) -> Result<Percentiles> {
     for_each_concurrently(0..JOBS, async |index| {
         let spec = json!({"managedBy": "tpuq.dev/benchmark", "template": pod});
         let job = json!({"metadata": {"name": format!("job-{index}")}, "spec": spec});
-        Ok(jobs.create(&PostParams::default(), &from_value(job)?).await.map(drop)?)
+        let job = jobs.create(&PostParams::default(), &from_value(job)?).await?;
+        // A TPU is bought only for a Pod that exists.
+        let mut driver: Pod = from_value(pod.clone())?;
+        driver.metadata.name.clone_from(&job.metadata.name);
+        driver.metadata.owner_references = kube::Resource::controller_owner_ref(&job, &()).map(|owner| vec![owner]);
+        Ok(Api::default_namespaced(rig.client.clone()).create(&PostParams::default(), &driver).await.map(drop)?)
     })
     .await?;
     rig.journal.ready("job-", JOBS).await?;

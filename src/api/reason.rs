@@ -81,6 +81,10 @@ pub enum Reason {
     RequeueLimit,
     TimedOut,
     WindowClosed,
+    // A set whose TPUs serve, and are to be replaced.
+    Updating,
+    UpdateFailed,
+    ReturnFailed,
     // Only in the Events of a QueuedResource.
     Adopted,
     Blocked,
@@ -111,6 +115,7 @@ pub enum Reason {
     Surging,
     Won,
     // Only in the Events of a Job or a Pod.
+    EvictedPodSucceeded,
     EvictionRefused,
     GateMissing,
     NoJob,
@@ -119,6 +124,7 @@ pub enum Reason {
     SetStopped,
     TemplateMissing,
     TpuAssigned,
+    TpuIdle,
     TpuLost,
     /// One that another version of tpuq, or another program, has stored.
     #[serde(untagged)]

@@ -66,7 +66,9 @@ where
 
     fn explain(error: &watcher::Error) -> anyhow::Error {
         match classify(error) {
-            KubeError::NotFound => anyhow!("the cluster has no kind {}; install tpuq, or see --context", K::kind(&())),
+            KubeError::NotServed(_) => {
+                anyhow!("the cluster has no kind {}; install tpuq, or see --context", K::kind(&()))
+            }
             error => anyhow!("cannot list {}: {error}", K::plural(&())),
         }
     }

@@ -120,7 +120,7 @@ impl Orphans {
             loop {
                 let list = match with_timeout(kube.scoped::<QueuedResource>(scope).list(&page)).await {
                     Ok(list) => list,
-                    Err(KubeError::NotFound) => bail!("{} has no tpuq CRDs; is it the right cluster?", kube.server),
+                    Err(KubeError::NotServed(_)) => bail!("{} has no tpuq CRDs; is it the right cluster?", kube.server),
                     Err(error) => bail!(
                         "cannot list the QueuedResources at {}: {error}; `tpuq doctor` checks the set-up",
                         kube.server

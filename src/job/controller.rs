@@ -1,6 +1,6 @@
 //! The controller in a running operator: the shell, connected to the API server and the watches.
 //!
-//! Jobs are watched and not kept: a change only wakes the Job's name. Of Pods, only those with the label are watched.
+//! Of Jobs, only the names of those that ask for a TPU are kept. Of Pods, only those with the label are watched.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -25,7 +25,7 @@ use super::{
     decide::JobAction,
     job_set,
     pod::{DriverPod, PodState},
-    shell::{self, JobEnvironment, JobMemory},
+    shell::{self, JobEnvironment, JobMemory, WatchedKind},
     workload,
 };
 use crate::{
@@ -52,10 +52,16 @@ pub struct JobContext<'a> {
     kube: &'a KubeClient,
     policy: &'a Policy,
     sets: &'a Cache<QueuedResourceSet>,
+    children: &'a Cache<QueuedResource>,
     metrics: &'a Metrics,
+    /// Those that ask for a TPU and have not ended.
+    jobs: Mutex<HashSet<JobName>>,
     pods: Mutex<Pods>,
     /// Those that a new list has shown so far.
+    listed_jobs: Mutex<HashSet<JobName>>,
     listed_pods: Mutex<Pods>,
+    /// A Pod that has succeeded on its eviction is deleted at once, and is kept here until a reconcile has seen it.
+    departed_pods: Mutex<HashMap<JobName, Arc<DriverPod>>>,
     /// The Jobs that have a set. A new list of Jobs does not show which have gone, so it wakes all of these.
     with_a_set: Mutex<HashSet<JobName>>,
     memories: Mutex<HashMap<JobName, JobMemory>>,
@@ -66,15 +72,20 @@ impl<'a> JobContext<'a> {
         kube: &'a KubeClient,
         policy: &'a Policy,
         sets: &'a Cache<QueuedResourceSet>,
+        children: &'a Cache<QueuedResource>,
         metrics: &'a Metrics,
     ) -> Self {
         Self {
             kube,
             policy,
             sets,
+            children,
             metrics,
+            jobs: Mutex::default(),
             pods: Mutex::default(),
+            listed_jobs: Mutex::default(),
             listed_pods: Mutex::default(),
+            departed_pods: Mutex::default(),
             with_a_set: Mutex::default(),
             memories: Mutex::default(),
         }
@@ -102,7 +113,11 @@ impl<'a> JobContext<'a> {
     async fn reconcile(&self, name: &JobName) -> Result<Option<Timestamp>, KubeError> {
         let mut memory = self.memories.lock().remove(name).unwrap_or_default();
         let began = std::time::Instant::now();
+        let shows_a_departed_pod = self.departed_pods.lock().contains_key(name);
         let result = shell::reconcile(self, name, &mut memory).await;
+        if shows_a_departed_pod && result.is_ok() {
+            self.departed_pods.lock().remove(name);
+        }
         self.metrics.record_reconcile("Job", began);
         if !memory.is_empty() {
             self.memories.lock().insert(name.clone(), memory);
@@ -117,19 +132,31 @@ impl<'a> JobContext<'a> {
     }
 
     fn on_job(&self, event: watcher::Event<Job>) -> Vec<JobName> {
-        match event {
-            watcher::Event::Apply(job) | watcher::Event::InitApply(job) | watcher::Event::Delete(job) => {
-                let name = JobName::of(&job);
-                let asks = workload::template_name(&job).is_some() || workload::gates_its_pods(&job);
-                let is_known = self.with_a_set.lock().contains(&name) || self.memories.lock().contains_key(&name);
-                if is_known || (asks && !workload::has_ended(&job)) { vec![name] } else { vec![] }
+        let asks = |job: &Job| {
+            (workload::template_name(job).is_some() || workload::gates_its_pods(job)) && !workload::has_ended(job)
+        };
+        let (name, is_asking, mut names) = match event {
+            watcher::Event::Apply(job) => (JobName::of(&job), asks(&job), self.jobs.lock()),
+            watcher::Event::Delete(job) => (JobName::of(&job), false, self.jobs.lock()),
+            watcher::Event::InitApply(job) => (JobName::of(&job), asks(&job), self.listed_jobs.lock()),
+            watcher::Event::Init => {
+                self.listed_jobs.lock().clear();
+                return vec![];
             }
-            watcher::Event::Init => vec![],
-            watcher::Event::InitDone => self.with_a_set.lock().iter().cloned().collect(),
+            watcher::Event::InitDone => {
+                *self.jobs.lock() = std::mem::take(&mut self.listed_jobs.lock());
+                return self.with_a_set.lock().iter().cloned().collect();
+            }
+        };
+        let was_asking = names.remove(&name);
+        if is_asking {
+            names.insert(name.clone());
         }
+        let is_known = self.with_a_set.lock().contains(&name) || self.memories.lock().contains_key(&name);
+        if is_known || was_asking || is_asking { vec![name] } else { vec![] }
     }
 
-    /// A set that is not a Job's is news only for a Job that has been warned of it.
+    /// A set that is not a Job's is news only for a Job that wants its name.
     fn on_set(&self, changed: &QueuedResourceSet) -> Vec<JobName> {
         let name = JobName::of(changed);
         if self.sets.find(&name.namespace, &name.name).is_some_and(|set| job_set::job_uid(&set).is_some()) {
@@ -137,7 +164,7 @@ impl<'a> JobContext<'a> {
         } else {
             self.with_a_set.lock().remove(&name);
         }
-        let is_news = job_set::job_uid(changed).is_some() || self.memories.lock().contains_key(&name);
+        let is_news = job_set::job_uid(changed).is_some() || self.jobs.lock().contains(&name);
         if is_news { vec![name] } else { vec![] }
     }
 
@@ -153,7 +180,16 @@ impl<'a> JobContext<'a> {
                 let new = Arc::new(DriverPod::of(&pod));
                 (pods.insert(ObjectKey::of(&pod), new.clone()).into_iter().collect(), vec![new])
             }
-            watcher::Event::Delete(pod) => (pods.remove(&ObjectKey::of(&pod)).into_iter().collect(), vec![]),
+            watcher::Event::Delete(pod) => {
+                let last = Arc::new(DriverPod::of(&pod));
+                let old = pods.remove(&ObjectKey::of(&pod)).into_iter().collect();
+                if last.state == PodState::SucceededOnEviction {
+                    self.departed_pods.lock().insert(last.job.clone(), last.clone());
+                    (old, vec![last])
+                } else {
+                    (old, vec![])
+                }
+            }
             watcher::Event::Init => {
                 self.listed_pods.lock().clear();
                 return vec![];
@@ -168,8 +204,8 @@ impl<'a> JobContext<'a> {
             }
         };
         self.metrics.gated_pods.inc_by(count_gated(&new) - count_gated(&old));
-        let active = old.iter().chain(&new).filter(|pod| matches!(pod.state, PodState::Gated | PodState::Started));
-        active.map(|pod| pod.job.clone()).collect()
+        let is_news = |pod: &&Arc<DriverPod>| pod.state.is_active() || pod.state == PodState::SucceededOnEviction;
+        old.iter().chain(&new).filter(is_news).map(|pod| pod.job.clone()).collect()
     }
 
     async fn write(&self, name: &JobName, action: &JobAction) -> kube::Result<()> {
@@ -219,7 +255,16 @@ impl JobEnvironment for JobContext<'_> {
     }
 
     fn cached_pods(&self, name: &JobName) -> Vec<Arc<DriverPod>> {
-        self.pods.lock().values().filter(|pod| pod.job == *name).cloned().collect()
+        let departed = self.departed_pods.lock().get(name).cloned();
+        self.pods.lock().values().filter(|pod| pod.job == *name).cloned().chain(departed).collect()
+    }
+
+    fn is_cached(&self, kind: WatchedKind, namespace: &str, name: &str) -> bool {
+        match kind {
+            WatchedKind::Job => self.jobs.lock().contains(&JobName { namespace: namespace.into(), name: name.into() }),
+            WatchedKind::Set => self.sets.find(namespace, name).is_some(),
+            WatchedKind::Child => self.children.find(namespace, name).is_some(),
+        }
     }
 
     async fn read_job(&self, name: &JobName) -> Result<Job, KubeError> {
@@ -244,7 +289,7 @@ impl JobEnvironment for JobContext<'_> {
             self.metrics.pod_evictions.inc();
             // Or it would be evicted, and counted, again until the watch catches up.
             if let Some(cached) = self.pods.lock().get_mut(&ObjectKey::new(&name.namespace, &pod.name, &pod.uid))
-                && cached.state == PodState::Started
+                && cached.state.is_started()
             {
                 Arc::make_mut(cached).state = PodState::Over;
             }

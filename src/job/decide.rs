@@ -29,6 +29,9 @@ use crate::{
     set::child::Child,
 };
 
+/// For this long a TPU may bill with no Pod running, before the Job is warned.
+const LONGEST_IDLE: SignedDuration = SignedDuration::from_mins(10);
+
 /// All that has one name. Only the Pods are from a cache.
 #[derive(Default)]
 pub struct JobView {
@@ -39,6 +42,20 @@ pub struct JobView {
     /// The children that serve the set's replicas, in order.
     pub winners: Vec<Child>,
     pub pods: Vec<Arc<DriverPod>>,
+    /// As the last decision gave it.
+    pub idle_since: Option<Timestamp>,
+}
+
+impl JobView {
+    fn pods_of<'a>(&'a self, job: &'a Job) -> impl Iterator<Item = &'a Arc<DriverPod>> {
+        self.pods.iter().filter(|pod| pod.owner == job.metadata.uid)
+    }
+
+    /// A TPU is bought only for a Pod that exists: Kubernetes may refuse the Job's Pods, or leave them to another cluster.
+    fn awaits_a_tpu(&self, job: &Job) -> bool {
+        let may_run = !workload::is_suspended(job) && workload::grace_ends(job).is_none();
+        may_run && self.pods_of(job).any(|pod| pod.state == PodState::Gated)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -47,6 +64,8 @@ pub struct JobDecision {
     /// What needs a person. The shell records each as an Event once.
     pub warnings: Vec<(ObjectReference, Event)>,
     pub requeue_at: Option<Timestamp>,
+    /// Since when the Job's set has held a TPU with no Pod running.
+    pub idle_since: Option<Timestamp>,
 }
 
 #[derive(Debug)]
@@ -67,10 +86,15 @@ pub enum JobAction {
 pub fn decide(view: &JobView, policy: &Policy, now: Timestamp) -> JobDecision {
     let mut decision = JobDecision::default();
     let job = view.job.as_ref().filter(|job| !workload::has_ended(job));
+    let give_up_at = job.and_then(|job| give_up_time(view, job, policy));
+    let job = if give_up_at.is_some_and(|time| time <= now) { None } else { job };
+    if let Some(time) = give_up_at.filter(|time| *time > now) {
+        decision.requeue_by(time);
+    }
     let mut winners: &[Child] = &[];
     match (job, &view.set) {
         (None, None) => {}
-        (Some(job), None) => create_set(job, view.template.as_ref(), after(now, policy.poll_interval), &mut decision),
+        (Some(job), None) => create_set(view, job, after(now, policy.poll_interval), &mut decision),
         (job, Some(set)) => match (job_set::job_uid(set), job) {
             (None, None) => {}
             (None, Some(job)) => warn_of_a_foreign_set(job, &mut decision),
@@ -78,8 +102,9 @@ pub fn decide(view: &JobView, policy: &Policy, now: Timestamp) -> JobDecision {
             (Some(_), _) if is_deleting(set) => {}
             (Some(uid), Some(job)) if job.metadata.uid.as_ref() == Some(uid) => {
                 winners = &view.winners;
-                follow_job(job, set, &mut decision);
+                follow_job(view, job, set, &mut decision);
                 start_pods(view, job, set, policy, now, &mut decision);
+                warn_of_an_idle_tpu(view, job, set, now, &mut decision);
             }
             (Some(_), _) => decision.actions.push(JobAction::DeleteSet { uid: set.uid().unwrap_or_default() }),
         },
@@ -88,20 +113,23 @@ pub fn decide(view: &JobView, policy: &Policy, now: Timestamp) -> JobDecision {
     if let Some((job, set)) = job.zip(view.set.as_ref())
         && job_set::job_uid(set).is_some_and(|uid| job.metadata.uid.as_ref() != Some(uid) || is_deleting(set))
     {
-        decision.requeue_at = Some(after(now, policy.poll_interval));
+        decision.requeue_by(after(now, policy.poll_interval));
     }
     evict_pods(view, winners, &mut decision);
     warn_of_pods_without_a_job(view, &mut decision);
+    warn_of_a_false_success(view, &mut decision);
     decision
 }
 
-fn create_set(
-    job: &Job,
-    template: Option<&QueuedResourceSetTemplate>,
-    next_poll: Timestamp,
-    decision: &mut JobDecision,
-) {
-    let (reason, message) = match (workload::template_name(job), workload::gates_its_pods(job), template) {
+/// When a Job whose result is decided counts as ended, though a Pod has not stopped.
+fn give_up_time(view: &JobView, job: &Job, policy: &Policy) -> Option<Timestamp> {
+    let of_pods = view.pods_of(job).filter_map(|pod| pod.grace_ends);
+    Some(after(of_pods.fold(workload::grace_ends(job)?, Timestamp::max), policy.poll_interval))
+}
+
+fn create_set(view: &JobView, job: &Job, next_poll: Timestamp, decision: &mut JobDecision) {
+    let (reason, message) = match (workload::template_name(job), workload::gates_its_pods(job), view.template.as_ref())
+    {
         (None, false, _) => return,
         (None, true, _) => (
             Reason::TemplateMissing,
@@ -118,9 +146,13 @@ fn create_set(
             ),
         ),
         (Some(name), true, template) => {
+            let template = template.map(|template| (template, &template.spec.set.unreadable));
+            if matches!(template, Some((_, None))) && !view.awaits_a_tpu(job) {
+                return;
+            }
             // Templates are not watched.
-            decision.requeue_at = Some(next_poll);
-            match template.map(|template| (template, &template.spec.set.unreadable)) {
+            decision.requeue_by(next_poll);
+            match template {
                 Some((template, None)) => {
                     return decision.actions.push(JobAction::CreateSet(job_set::new_set(job, template).into()));
                 }
@@ -149,8 +181,9 @@ fn warn_of_a_foreign_set(job: &Job, decision: &mut JobDecision) {
     }
 }
 
-fn follow_job(job: &Job, set: &QueuedResourceSet, decision: &mut JobDecision) {
-    let suspend = workload::is_suspended(job);
+fn follow_job(view: &JobView, job: &Job, set: &QueuedResourceSet, decision: &mut JobDecision) {
+    // Between two Pods, as in a retry's back-off, the set stays as it is.
+    let suspend = if set.spec.is_suspended() { !view.awaits_a_tpu(job) } else { workload::is_suspended(job) };
     if set.spec.is_suspended() != suspend {
         decision.actions.push(JobAction::SuspendSet { uid: set.uid().unwrap_or_default(), suspend });
     }
@@ -176,14 +209,11 @@ fn start_pods(
     now: Timestamp,
     decision: &mut JobDecision,
 ) {
-    let own_pods = || view.pods.iter().filter(|pod| pod.owner == job.metadata.uid);
-    let gated: Vec<_> = own_pods().filter(|pod| pod.state == PodState::Gated).collect();
-    let is_suspended = workload::is_suspended(job) || set.spec.is_suspended();
-    if gated.is_empty() || is_suspended || !is_ready(set, &view.winners) {
+    if !view.awaits_a_tpu(job) || set.spec.is_suspended() || !is_ready(set, &view.winners) {
         return;
     }
     let tpu_id = job_set::tpu_id(&view.winners);
-    let failures = own_pods().filter_map(|pod| match pod.state {
+    let failures = view.pods_of(job).filter_map(|pod| match pod.state {
         PodState::FailedAt(time) if pod.tpu_id.as_ref() == Some(&tpu_id) => Some(time),
         _ => None,
     });
@@ -197,9 +227,10 @@ fn start_pods(
         due = due.max(after(failed_at, policy.settle_time + policy.poll_interval + SignedDuration::from_secs(1)));
     }
     if now < due {
-        decision.requeue_at = earliest([decision.requeue_at, Some(due)]);
+        decision.requeue_by(due);
     } else if let Some(annotations) = job_set::annotations(&view.winners) {
-        decision.actions.extend(gated.into_iter().map(|pod| JobAction::StartPod(pod.clone(), annotations.clone())));
+        let gated = view.pods_of(job).filter(|pod| pod.state == PodState::Gated);
+        decision.actions.extend(gated.map(|pod| JobAction::StartPod(pod.clone(), annotations.clone())));
     }
 }
 
@@ -214,17 +245,54 @@ fn is_ready(set: &QueuedResourceSet, winners: &[Child]) -> bool {
 
 /// Google reuses addresses, so this applies to a Pod that has outlived its Job too.
 fn evict_pods(view: &JobView, winners: &[Child], decision: &mut JobDecision) {
-    let current = job_set::tpu_id(winners);
+    // Which children serve is then not known.
+    let unreadable = view.set.as_ref().and_then(|set| set.status.as_ref()?.unreadable.as_ref());
+    if unreadable.is_some_and(|unreadable| unreadable.includes("slots")) {
+        return;
+    }
     for pod in &view.pods {
-        if pod.state == PodState::Started && pod.tpu_id.as_ref().is_some_and(|given| *given != current) {
+        if pod.state.is_started() && job_set::has_lost_a_tpu(pod, winners) {
             decision.actions.push(JobAction::EvictPod(pod.clone()));
         }
     }
 }
 
+fn warn_of_an_idle_tpu(view: &JobView, job: &Job, set: &QueuedResourceSet, now: Timestamp, decision: &mut JobDecision) {
+    let holds_a_tpu = set.status.iter().flat_map(|status| &status.slots).any(|slot| slot.active_since.is_some());
+    if !holds_a_tpu || view.pods_of(job).any(|pod| pod.state == PodState::Running) {
+        return;
+    }
+    let since = view.idle_since.unwrap_or(now);
+    decision.idle_since = Some(since);
+    let due = after(since, LONGEST_IDLE);
+    if now < due {
+        return decision.requeue_by(due);
+    }
+    let message = format!(
+        "qrset/{0} holds a TPU, which bills, and no Pod has started for ten minutes. For the cause, see `kubectl describe \
+         job/{0} qrset/{0}` and the Job's Pods. Suspend or delete the Job to give the TPU back.",
+        set.name_any()
+    );
+    decision.warn(job, Reason::TpuIdle, message);
+}
+
+/// The warning is the Job's, since the Pod is about to go.
+fn warn_of_a_false_success(view: &JobView, decision: &mut JobDecision) {
+    if let Some(job) = &view.job
+        && let Some(pod) = view.pods_of(job).find(|pod| pod.state == PodState::SucceededOnEviction)
+    {
+        let message = format!(
+            "The Pod {} exited with 0 when it was evicted, so Kubernetes counts its work as done and does not run it \
+             again. If it was cut short, run the Job again, and have the driver exit with another code on SIGTERM.",
+            pod.name
+        );
+        decision.warn(job, Reason::EvictedPodSucceeded, message);
+    }
+}
+
 fn warn_of_pods_without_a_job(view: &JobView, decision: &mut JobDecision) {
     for pod in &view.pods {
-        if pod.owner.is_none() && pod.tpu_id.is_none() && matches!(pod.state, PodState::Gated | PodState::Started) {
+        if pod.owner.is_none() && pod.tpu_id.is_none() && pod.state.is_active() {
             let message = "No Job owns this Pod, so it gets no TPU. Run it as a Job, or use a QueuedResourceSet with \
                            spec.publish.";
             decision.warnings.push((pod.reference(), Event::warning(Reason::NoJob, message)));
@@ -233,6 +301,10 @@ fn warn_of_pods_without_a_job(view: &JobView, decision: &mut JobDecision) {
 }
 
 impl JobDecision {
+    fn requeue_by(&mut self, time: Timestamp) {
+        self.requeue_at = earliest([self.requeue_at, Some(time)]);
+    }
+
     fn warn(&mut self, job: &Job, reason: Reason, message: impl Into<String>) {
         self.warnings.push((job.object_ref(&()), Event::warning(reason, message)));
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use k8s_openapi::api::batch::v1::Job;
 use kube::{Resource, ResourceExt};
 
-use super::{JobName, TEMPLATE_LABEL, workload};
+use super::{JobName, TEMPLATE_LABEL, pod::DriverPod};
 use crate::{
     api::{digest, set::QueuedResourceSet, set_template::QueuedResourceSetTemplate},
     set::child::Child,
@@ -17,11 +17,12 @@ const JOB_UID_LABEL: &str = "tpuq.dev/job-uid";
 const JOB_ANNOTATION: &str = "tpuq.dev/job";
 /// On a Pod: a digest of the TPUs and addresses that it was given. Running Pods carry it, so it is a stored format.
 pub const TPU_ID_ANNOTATION: &str = "tpuq.dev/tpu-id";
+/// On a Pod: a digest of the TPUs alone, for when their addresses are not shown. A stored format too.
+pub const TPU_UIDS_ANNOTATION: &str = "tpuq.dev/tpu-uids";
 
 pub fn new_set(job: &Job, template: &QueuedResourceSetTemplate) -> QueuedResourceSet {
     let name = JobName::of(job);
     let mut spec = template.spec.set.clone();
-    spec.suspend = workload::is_suspended(job).then_some(true);
     if let Some(publish) = &mut spec.publish {
         if let Some(config_map) = &mut publish.config_map {
             config_map.name.clone_from(&name.name);
@@ -62,15 +63,38 @@ pub fn tpu_id(winners: &[Child]) -> String {
     digest(&serde_json::json!(tpus).to_string(), 16)
 }
 
+fn tpu_uids(winners: &[Child]) -> String {
+    let uids: Vec<_> = winners.iter().filter(|child| child.is_live()).map(|child| child.uid.as_str()).collect();
+    digest(&uids.join(","), 16)
+}
+
+/// Whether a TPU that the Pod was given has ended, has been replaced or has other addresses.
+pub fn has_lost_a_tpu(pod: &DriverPod, winners: &[Child]) -> bool {
+    if winners.iter().filter(|child| child.is_live()).all(shows_its_addresses) {
+        pod.tpu_id.as_ref().is_some_and(|given| *given != tpu_id(winners))
+    } else {
+        pod.tpu_uids.as_ref().is_some_and(|given| *given != tpu_uids(winners))
+    }
+}
+
+/// A node that is down may show some of its addresses or none, and come back with the same.
+fn shows_its_addresses(child: &Child) -> bool {
+    child.is_ready() && child.status.nodes.iter().all(|node| !node.internal_ips.is_empty())
+}
+
 /// What a Pod is told. As in the published ConfigMap, it describes the first slice of the first replica.
 pub fn annotations(winners: &[Child]) -> Option<BTreeMap<String, String>> {
     let first = winners.first()?;
     let (intent, node) = (first.status.intent.as_ref()?, first.status.nodes.first()?);
+    if node.internal_ips.is_empty() {
+        return None;
+    }
     Some(BTreeMap::from([
         ("tpuq.dev/worker-ips".into(), node.internal_ips.join(",")),
         ("tpuq.dev/tpu-name".into(), node.name.clone()),
         ("tpuq.dev/zone".into(), intent.zone.to_string()),
         ("tpuq.dev/project".into(), intent.project.to_string()),
         (TPU_ID_ANNOTATION.into(), tpu_id(winners)),
+        (TPU_UIDS_ANNOTATION.into(), tpu_uids(winners)),
     ]))
 }

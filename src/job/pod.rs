@@ -7,7 +7,11 @@ use k8s_openapi::api::{
 };
 use kube::{Resource, ResourceExt};
 
-use super::{JobName, job_set::TPU_ID_ANNOTATION, workload::has_the_gate};
+use super::{
+    JobName,
+    job_set::{TPU_ID_ANNOTATION, TPU_UIDS_ANNOTATION},
+    workload::has_the_gate,
+};
 use crate::api::is_deleting;
 
 /// Kubernetes leaves it on a Pod whose Job was deleted without its dependents.
@@ -22,19 +26,36 @@ pub struct DriverPod {
     pub job: JobName,
     /// The UID of the Job that owns it.
     pub owner: Option<String>,
-    /// Which TPUs it was given.
+    /// Which TPUs and addresses it was given.
     pub tpu_id: Option<String>,
+    /// Which TPUs, whatever their addresses. An earlier release did not record that.
+    pub tpu_uids: Option<String>,
     pub state: PodState,
+    /// If it is being deleted, when its grace period is over.
+    pub grace_ends: Option<Timestamp>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PodState {
     Gated,
-    /// It runs, or is free to start.
-    Started,
+    /// It is past the gate, and may yet wait for a node or an image.
+    Starting,
+    Running,
     FailedAt(Timestamp),
+    /// It exited with 0 when it was evicted, which Kubernetes counts as success.
+    SucceededOnEviction,
     /// It has succeeded, or is being deleted.
     Over,
+}
+
+impl PodState {
+    pub fn is_started(self) -> bool {
+        matches!(self, Self::Starting | Self::Running)
+    }
+
+    pub fn is_active(self) -> bool {
+        self == Self::Gated || self.is_started()
+    }
 }
 
 impl DriverPod {
@@ -52,7 +73,9 @@ impl DriverPod {
             },
             owner: owner.map(|owner| owner.uid.clone()),
             tpu_id: pod.annotations().get(TPU_ID_ANNOTATION).cloned(),
+            tpu_uids: pod.annotations().get(TPU_UIDS_ANNOTATION).cloned(),
             state: state_of(pod),
+            grace_ends: pod.metadata.deletion_timestamp.as_ref().map(|time| time.0),
         }
     }
 
@@ -74,11 +97,18 @@ fn state_of(pod: &Pod) -> PodState {
             let created = pod.creation_timestamp().map(|time| time.0);
             PodState::FailedAt(pod.status.as_ref().and_then(last_change).or(created).unwrap_or_default())
         }
+        Some("Succeeded") if is_being_evicted(pod) => PodState::SucceededOnEviction,
         Some("Succeeded") => PodState::Over,
         _ if is_deleting(pod) => PodState::Over,
         _ if pod.spec.as_ref().is_some_and(has_the_gate) => PodState::Gated,
-        _ => PodState::Started,
+        Some("Running") => PodState::Running,
+        _ => PodState::Starting,
     }
+}
+
+fn is_being_evicted(pod: &Pod) -> bool {
+    let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
+    is_deleting(pod) && conditions.any(|it| it.type_ == "DisruptionTarget" && it.status == "True")
 }
 
 /// When its last container ended. A Pod whose node was lost has only conditions to go by.

@@ -22,7 +22,7 @@ use crate::{
         set_template::QueuedResourceSetTemplate,
         time::{after, earliest},
     },
-    kube::error::KubeError,
+    kube::error::{KubeError, if_found},
     policy::Policy,
     set::child::{Child, Serial, child_name},
 };
@@ -30,11 +30,20 @@ use crate::{
 /// So that a Pod starts soon after the read that allowed it. Each write wakes the next reconcile.
 const MOST_ACTIONS: usize = 16;
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WatchedKind {
+    Job,
+    Set,
+    Child,
+}
+
 /// Everything that a reconcile uses. The operator has one, and the simulation another. Reads go past any cache.
 pub trait JobEnvironment {
     fn policy(&self) -> &Policy;
     fn now(&self) -> Timestamp;
     fn cached_pods(&self, name: &JobName) -> Vec<Arc<DriverPod>>;
+    /// Whether the watch still shows an object of this name.
+    fn is_cached(&self, kind: WatchedKind, namespace: &str, name: &str) -> bool;
     async fn read_job(&self, name: &JobName) -> Result<Job, KubeError>;
     async fn read_set(&self, name: &JobName) -> Result<QueuedResourceSet, KubeError>;
     async fn read_template(&self, namespace: &str, name: &str) -> Result<QueuedResourceSetTemplate, KubeError>;
@@ -43,13 +52,16 @@ pub trait JobEnvironment {
     async fn record_event(&self, object: &ObjectReference, event: Event);
 }
 
-/// The warnings that have been recorded and still hold, by the UID of their object.
 #[derive(Default)]
-pub struct JobMemory(Vec<(Option<String>, Reason)>);
+pub struct JobMemory {
+    /// The warnings that have been recorded and still hold, by the UID of their object.
+    warnings: Vec<(Option<String>, Reason)>,
+    idle_since: Option<Timestamp>,
+}
 
 impl JobMemory {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.warnings.is_empty() && self.idle_since.is_none()
     }
 }
 
@@ -59,8 +71,10 @@ pub async fn reconcile(
     name: &JobName,
     memory: &mut JobMemory,
 ) -> Result<Option<Timestamp>, KubeError> {
-    let view = read(environment, name).await?;
-    let JobDecision { actions, mut warnings, mut requeue_at } = decide(&view, environment.policy(), environment.now());
+    let view = JobView { idle_since: memory.idle_since, ..read(environment, name).await? };
+    let JobDecision { actions, mut warnings, mut requeue_at, idle_since } =
+        decide(&view, environment.policy(), environment.now());
+    memory.idle_since = idle_since;
     let job = view.job.as_ref().map(|job| job.object_ref(&()));
     let next_poll = after(environment.now(), environment.policy().poll_interval);
 
@@ -97,13 +111,13 @@ pub async fn reconcile(
         }
     }
 
-    let recorded = std::mem::take(&mut memory.0);
+    let recorded = std::mem::take(&mut memory.warnings);
     for (subject, warning) in warnings {
         let key = (subject.uid.clone(), warning.reason.clone());
         if !recorded.contains(&key) {
             environment.record_event(&subject, warning).await;
         }
-        memory.0.push(key);
+        memory.warnings.push(key);
     }
     result.map(|()| requeue_at)
 }
@@ -112,8 +126,9 @@ pub async fn reconcile(
 /// is newer than its set is never taken for missing.
 async fn read(environment: &impl JobEnvironment, name: &JobName) -> Result<JobView, KubeError> {
     let pods = environment.cached_pods(name);
-    let set = if_found(environment.read_set(name).await)?;
-    let job = if_found(environment.read_job(name).await)?;
+    let is_cached = |kind| environment.is_cached(kind, &name.namespace, &name.name);
+    let set = unless_gone(environment.read_set(name).await, is_cached(WatchedKind::Set))?;
+    let job = unless_gone(environment.read_job(name).await, is_cached(WatchedKind::Job))?;
     let mut view = JobView { pods, ..JobView::default() };
     match (&set, job.as_ref().filter(|job| !workload::has_ended(job))) {
         (None, Some(job)) => {
@@ -137,16 +152,19 @@ async fn read_winners(
     let mut winners = Vec::new();
     for slot in set.status.iter().flat_map(|status| &status.slots) {
         let Some(serial) = slot.winner.and_then(Serial::from_stored) else { continue };
-        let child = environment.read_child(&name.namespace, &child_name(&name.name, slot.replica, serial)).await;
-        winners.extend(if_found(child)?.as_ref().and_then(Child::of).filter(|child| child.owner == set.uid()));
+        let child_name = child_name(&name.name, slot.replica, serial);
+        let read = environment.read_child(&name.namespace, &child_name).await;
+        let child = unless_gone(read, environment.is_cached(WatchedKind::Child, &name.namespace, &child_name))?;
+        winners.extend(child.as_ref().and_then(Child::of).filter(|child| child.owner == set.uid()));
     }
     Ok(winners)
 }
 
-fn if_found<K>(result: Result<K, KubeError>) -> Result<Option<K>, KubeError> {
-    match result {
-        Err(KubeError::NotFound) => Ok(None),
-        other => other.map(Some),
+/// An absence evicts Pods or deletes a set, so it counts only once the watch agrees. Until then the read is repeated.
+fn unless_gone<K>(read: Result<K, KubeError>, is_cached: bool) -> Result<Option<K>, KubeError> {
+    match if_found(read)? {
+        None if is_cached => Err(KubeError::Conflict),
+        found => Ok(found),
     }
 }
 

@@ -1,9 +1,16 @@
 //! What a Job asks of tpuq.
 
-use k8s_openapi::api::{batch::v1::Job, core::v1::PodSpec};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::api::{
+    batch::v1::{Job, JobCondition},
+    core::v1::PodSpec,
+};
 
 use super::{GATE, TEMPLATE_LABEL};
-use crate::api::is_deleting;
+use crate::api::{is_deleting, time::after};
+
+/// Kubernetes' default.
+const GRACE_SECONDS: i64 = 30;
 
 /// The template that the Job's Pods name.
 pub fn template_name(job: &Job) -> Option<&String> {
@@ -20,8 +27,19 @@ pub fn has_the_gate(pod: &PodSpec) -> bool {
 
 /// Kubernetes sets these conditions once the Pods have stopped, so a driver can shut down with its TPU still there.
 pub fn has_ended(job: &Job) -> bool {
-    let mut conditions = job.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    is_deleting(job) || conditions.any(|it| matches!(it.type_.as_str(), "Complete" | "Failed") && it.status == "True")
+    is_deleting(job) || true_condition(job, ["Complete", "Failed"]).is_some()
+}
+
+/// For a Job whose result is decided, when its Pods should have stopped. One on a lost node never does.
+pub fn grace_ends(job: &Job) -> Option<Timestamp> {
+    let decided_at = true_condition(job, ["SuccessCriteriaMet", "FailureTarget"])?.last_transition_time.as_ref()?.0;
+    let grace = job.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()?.termination_grace_period_seconds);
+    Some(after(decided_at, SignedDuration::from_secs(grace.unwrap_or(GRACE_SECONDS))))
+}
+
+fn true_condition<'a>(job: &'a Job, kinds: [&str; 2]) -> Option<&'a JobCondition> {
+    let conditions = job.status.as_ref()?.conditions.as_ref()?;
+    conditions.iter().find(|it| kinds.contains(&it.type_.as_str()) && it.status == "True")
 }
 
 /// A Job with no parallelism runs no Pod either.

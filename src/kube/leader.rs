@@ -20,7 +20,7 @@ use tokio::time::{Instant, sleep, sleep_until, timeout, timeout_at};
 
 use super::{
     client::{KubeClient, with_timeout},
-    error::KubeError,
+    error::{KubeError, if_found},
 };
 use crate::api::names::Installation;
 
@@ -138,7 +138,7 @@ impl Election {
     }
 
     async fn read(&self) -> Result<Option<Lease>, KubeError> {
-        with_timeout(self.api.get_opt(&self.name)).await
+        if_found(with_timeout(self.api.get(&self.name)).await)
     }
 
     async fn write_as_holder(&self, stored: Option<Lease>) -> Result<(), KubeError> {

@@ -90,7 +90,7 @@ impl Operator {
             set_reflector.add_observer(admission.clone());
 
             if serves_jobs {
-                let jobs = JobContext::new(kube, &policy, &set_cache, metrics);
+                let jobs = JobContext::new(kube, &policy, &set_cache, &resource_cache, metrics);
                 let (sets, children) = (set_reflector.subscribe(), resource_reflector.subscribe());
                 tasks.push(jobs.run(set_reflector.namespace(), sets, children).boxed_local());
             }

@@ -14,7 +14,7 @@ use crate::{
     api::{is_deleting, publish::PublishResult, reason::Reason},
     kube::{
         client::{KubeClient, with_timeout},
-        error::KubeError,
+        error::{KubeError, if_found},
     },
 };
 
@@ -144,7 +144,7 @@ impl Syncer<'_> {
     /// It is looked for by name, since someone may have taken our label off it.
     async fn get_or_create<K: Published>(&self, wanted: &K) -> Result<K, SyncError> {
         let (api, name) = (self.kube.api::<K>(self.namespace), wanted.name_any());
-        match with_timeout(api.get_opt(&name)).await? {
+        match if_found(with_timeout(api.get(&name)).await)? {
             Some(stored) if self.owns(&stored) => Ok(stored),
             // It is what this owner published under this name before a restore, with the addresses of that time.
             Some(stored)

@@ -12,7 +12,12 @@ use kube::ResourceExt;
 use super::{api::Stored, environment::Environment, world::World};
 use crate::{
     api::{event::Event, resource::QueuedResource, set::QueuedResourceSet, set_template::QueuedResourceSetTemplate},
-    job::{JobName, decide::JobAction, pod::DriverPod, shell::JobEnvironment},
+    job::{
+        JobName,
+        decide::JobAction,
+        pod::DriverPod,
+        shell::{JobEnvironment, WatchedKind},
+    },
     kube::error::KubeError,
     policy::Policy,
 };
@@ -34,6 +39,14 @@ impl JobEnvironment for Environment {
 
     fn cached_pods(&self, _: &JobName) -> Vec<Arc<DriverPod>> {
         self.process.pods.borrow().cached().map(|pod| Arc::new(DriverPod::of(pod))).collect()
+    }
+
+    fn is_cached(&self, kind: WatchedKind, _: &str, name: &str) -> bool {
+        match kind {
+            WatchedKind::Job => self.process.jobs.borrow().cached().any(|job| job.name_any() == name),
+            WatchedKind::Set => self.process.sets.borrow().cached().any(|set| set.name_any() == name),
+            WatchedKind::Child => self.process.children.borrow().contains_key(name),
+        }
     }
 
     async fn read_job(&self, name: &JobName) -> Result<Job, KubeError> {

@@ -226,7 +226,7 @@ async fn check_crd_is_served(kube: &KubeClient, wanted: &Value, name: &str) -> F
         Ok(list) if list.resources.iter().any(|it| it.kind == wanted["spec"]["names"]["kind"]) => {
             Skipped(format!("{name} is installed, but this account may not read it to compare versions"))
         }
-        Ok(_) | Err(KubeError::NotFound) => Failed(format!("{name} is not installed.\n{INSTALL}")),
+        Ok(_) | Err(KubeError::NotServed(_)) => Failed(format!("{name} is not installed.\n{INSTALL}")),
         Err(error) => Failed(format!("{name} cannot be looked for: {error}\nCheck the kubeconfig's login.")),
     }
 }
@@ -236,7 +236,7 @@ async fn check_objects(kube: &KubeClient, scope: Option<&str>) -> Finding {
     let place = scope.map_or("all namespaces".into(), |name| format!("the namespace {name}"));
     let list = match with_timeout(kube.scoped::<QueuedResource>(scope).list(&ListParams::default().limit(500))).await {
         Ok(list) => list.items,
-        Err(KubeError::NotFound) => return Skipped("needs the CRDs".into()),
+        Err(KubeError::NotServed(_)) => return Skipped("needs the CRDs".into()),
         Err(error) => {
             return Failed(format!("{error}\nAllow this account that, or name its namespaces with --namespace."));
         }

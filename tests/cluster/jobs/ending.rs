@@ -43,12 +43,12 @@ fn the_tpu_goes_however_the_job_is_deleted() {
 fn a_suspended_job_holds_nothing_and_resumes_on_a_new_tpu() {
     let rig = rig_with_a_template();
     rig.apply(&job("s", json!({"suspend": true})));
-    rig.set_phase("Suspended");
-    assert!(rig.cloud.changes("").is_empty());
+    rig.until_job_is("s", "Suspended");
     let suspend = |suspend: bool| rig.patch("Job", "s", json!({"spec": {"suspend": suspend}}));
 
     suspend(false);
     let first = rig.run_pod("s");
+    assert_eq!(rig.cloud.changes("").len(), 1);
     suspend(true);
     rig.set_phase("Suspended");
     assert!(rig.cloud.requests().is_empty());
@@ -136,4 +136,22 @@ fn every_pod_of_a_large_job_is_evicted_when_it_is_orphaned() {
     eventually("every Pod to get the TPU", || rig.pending_pods("many", true).len() == 70);
     rig.kubectl(&["delete", "job", "many", "--cascade=orphan"], "").ok();
     eventually("every Pod to be evicted", || rig.pending_pods("many", true).is_empty());
+}
+
+#[test]
+fn a_pod_that_is_stuck_on_a_lost_node_does_not_keep_the_tpu_of_a_failed_job() {
+    let rig = rig_with_a_template();
+    let pod_spec = json!({"terminationGracePeriodSeconds": 2});
+    rig.apply(&job("j", json!({"parallelism": 2, "completions": 2, "template": {"spec": pod_spec}})));
+    let (failing, stuck) = (rig.run_pod("j"), rig.run_pod("j"));
+    // With no kubelet, nothing ends a Pod that has a node.
+    let binding = json!({"metadata": {"name": name(&stuck)}, "target": {"name": "lost"}});
+    call("POST", &format!("{}/binding", rig.path("Pod", name(&stuck))), "application/json", &binding).unwrap();
+    rig.end_pod(&failing, "Failed");
+
+    let failed = rig.until_job_is("j", "FailureTarget");
+    rig.until_given_back();
+    let since = time(&condition(&failed, "FailureTarget")["lastTransitionTime"]);
+    assert!(time(&rig.cloud.changes("delete")[0]["time"]).duration_since(since).as_secs() >= 2, "no time to shut down");
+    assert_eq!(condition(&rig.get("Job", "j").unwrap(), "Failed"), &Value::Null);
 }

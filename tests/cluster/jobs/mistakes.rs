@@ -87,3 +87,14 @@ fn without_the_flag_jobs_are_left_alone() {
     rig.reach("Ready", "a", json!({}));
     assert!(rig.list(SET).is_empty());
 }
+
+#[test]
+fn a_job_buys_nothing_until_it_has_a_pod() {
+    let rig = rig_with_a_template();
+    rig.apply(&job("elsewhere", json!({"managedBy": "example.com/other"})));
+    rig.apply(&job("refused", json!({"template": {"spec": {"serviceAccountName": "x", "priorityClassName": "none"}}})));
+    rig.until_event("refused", "FailedCreate");
+    rig.apply(&job("later", json!({})));
+    rig.run_pod("later");
+    assert_eq!(rig.list(SET).iter().map(name).collect::<Vec<_>>(), ["later"]);
+}

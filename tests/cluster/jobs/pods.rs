@@ -93,3 +93,15 @@ fn the_pods_follow_a_return_to_the_cheap_tier() {
     rig.until_evicted(&on_demand);
     assert_eq!(annotation(&rig.run_pod("j"), "tpu-name"), cloud_id(&rig.until_phase("j-0-1", "Ready")));
 }
+
+#[test]
+fn an_evicted_driver_that_exits_with_0_is_warned_of() {
+    let rig = rig_with_a_template();
+    rig.apply(&job("j", json!({})));
+    let pod = rig.run_pod("j");
+    rig.cloud.preempt(annotation(&pod, "tpu-name"));
+    rig.until("Pod", name(&pod), "evicted", |pod| pod["metadata"].get("deletionTimestamp").is_some());
+    rig.end_pod(&pod, "Succeeded");
+    rig.until_job_is("j", "Complete");
+    assert_contains(&rig.warning("j", "EvictedPodSucceeded"), name(&pod));
+}

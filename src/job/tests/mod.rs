@@ -1,5 +1,7 @@
 //! What the cluster tests and the simulation do not reach.
 
+mod reads;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,10 +10,14 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     decide::{JobAction, JobDecision, JobView, decide},
-    job_set::{job_uid, new_set, tpu_id},
+    job_set::{annotations, job_uid, new_set, tpu_id},
     pod::DriverPod,
 };
-use crate::{api::set::QueuedResourceSet, policy::Policy, set::child::Child};
+use crate::{
+    api::{reason::Reason, resource::QueuedResource, set::QueuedResourceSet},
+    policy::Policy,
+    set::child::Child,
+};
 
 fn at(seconds: i64) -> Timestamp {
     Timestamp::from_second(2_000_000_000 + seconds).unwrap()
@@ -27,12 +33,22 @@ fn set_of(job: &Job) -> QueuedResourceSet {
 }
 
 /// The Ready child of the set `j`, with a merge patch on its status.
-fn winner(changes: &Value) -> Child {
+fn child(changes: &Value) -> QueuedResource {
     let intent = json!({"project": "p", "zone": "z", "queuedResourceId": "id"});
     let mut status = json!({"phase": "Ready", "intent": intent, "nodes": [{"name": "id", "internalIps": ["a"]}]});
     json_patch::merge(&mut status, changes);
     let metadata = json!({"name": "j-0-1", "uid": "child", "labels": {"tpuq.dev/set": "j"}});
-    Child::of(&from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap()).unwrap()
+    from_value(json!({"metadata": metadata, "spec": {}, "status": status})).unwrap()
+}
+
+fn winner(changes: &Value) -> Child {
+    Child::of(&child(changes)).unwrap()
+}
+
+fn ready_set() -> QueuedResourceSet {
+    let slots = json!([{"winner": 1, "activeSince": at(0)}]);
+    let status = from_value(json!({"phase": "Ready", "readyReplicas": 1, "slots": slots})).unwrap();
+    QueuedResourceSet { status, ..set_of(&job("j")) }
 }
 
 fn pod(annotations: &Value, spec: &Value, status: &Value) -> Arc<DriverPod> {
@@ -51,9 +67,8 @@ fn given_the_first_tpu(status: &Value) -> Arc<DriverPod> {
 
 /// For an operator that has led since second 0.
 fn decide_at(seconds: i64, winner: Child, pods: Vec<Arc<DriverPod>>) -> JobDecision {
-    let mut set = set_of(&job("j"));
-    set.status = from_value(json!({"phase": "Ready", "readyReplicas": 1})).unwrap();
-    let view = JobView { job: Some(job("j")), set: Some(set), template: None, winners: vec![winner], pods };
+    let set = ready_set();
+    let view = JobView { job: Some(job("j")), set: Some(set), winners: vec![winner], pods, ..JobView::default() };
     decide(&view, &Policy::for_tests(at(0)), at(seconds))
 }
 
@@ -99,8 +114,57 @@ fn a_pod_is_evicted_for_a_new_address_and_not_for_poor_health() {
 }
 
 #[test]
+fn a_node_that_is_down_and_shows_no_addresses_evicts_nobody() {
+    for nodes in [json!([]), json!([{"name": "id"}])] {
+        let down = winner(&json!({"phase": "Unhealthy", "nodes": nodes}));
+        assert!(decide_at(99, down, vec![given_the_first_tpu(&json!({"phase": "Running"}))]).actions.is_empty());
+    }
+}
+
+#[test]
+fn a_tpu_that_was_replaced_evicts_even_while_the_new_one_shows_no_addresses() {
+    let evicts = |uid: &str| {
+        let down = Child { uid: uid.into(), ..winner(&json!({"phase": "Unhealthy", "nodes": []})) };
+        let pod = pod(&json!(annotations(&[winner(&json!({}))])), &Value::Null, &json!({"phase": "Running"}));
+        matches!(decide_at(99, down, vec![pod]).actions[..], [JobAction::EvictPod(_)])
+    };
+    assert_eq!([evicts("child"), evicts("next")], [false, true]);
+}
+
+#[test]
+fn a_suspended_set_resumes_for_a_gated_pod_and_one_that_runs_stays_between_two_pods() {
+    let suspends = |is_suspended, pods| {
+        let mut set = set_of(&job("j"));
+        set.spec.suspend = Some(is_suspended);
+        let view = JobView { job: Some(job("j")), set: Some(set), pods, ..JobView::default() };
+        match decide(&view, &Policy::for_tests(at(0)), at(99)).actions[..] {
+            [] => None,
+            [JobAction::SuspendSet { suspend, .. }] => Some(suspend),
+            ref other => panic!("{other:?}"),
+        }
+    };
+    assert_eq!(suspends(true, vec![]), None);
+    assert_eq!(suspends(true, vec![gated_pod()]), Some(false));
+    assert_eq!(suspends(false, vec![]), None);
+}
+
+#[test]
+fn a_job_whose_result_is_decided_keeps_its_tpu_for_the_grace_period_and_starts_no_pod() {
+    for kind in ["FailureTarget", "SuccessCriteriaMet"] {
+        let conditions = json!([{"type": kind, "status": "True", "lastTransitionTime": at(100)}]);
+        let job = Job { status: from_value(json!({"conditions": conditions})).unwrap(), ..job("j") };
+        let (winners, pods) = (vec![winner(&json!({}))], vec![gated_pod()]);
+        let view = JobView { job: Some(job), set: Some(ready_set()), winners, pods, ..JobView::default() };
+        let [before, after] = [139, 140].map(|seconds| decide(&view, &Policy::for_tests(at(0)), at(seconds)));
+        assert_eq!((before.actions.len(), before.requeue_at), (0, Some(at(140))));
+        assert!(matches!(after.actions[..], [JobAction::DeleteSet { .. }]));
+    }
+}
+
+#[test]
 fn the_digest_that_running_pods_carry_never_changes() {
     assert_eq!(tpu_id(&[winner(&json!({}))]), "ppu5p75z26gjksum");
+    assert_eq!(annotations(&[winner(&json!({}))]).unwrap()["tpuq.dev/tpu-uids"], "5jgjzcuoqzc5wzcb");
 }
 
 #[test]
