@@ -1689,9 +1689,11 @@ spec:
                 type: array
               conditions:
                 description: >-
-                  Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Synced is
-                  False while that of any of its QueuedResources is. Published reports on
-                  spec.publish. Finished is True once no replica will run any more, however they went.
+                  Ready, Reconciling, Stalled, Complete and Suspended follow the phase.
+                  Reconciling is also True while TPUs that serve are yet to be replaced by Recreate or
+                  Surge, and Stalled if a replacement needs a person. Synced is False while that of any
+                  of its QueuedResources is. Published reports on spec.publish. Finished is True
+                  once no replica will run any more, however they went.
                 items:
                   properties:
                     lastTransitionTime:

@@ -15,7 +15,7 @@ data:
       return {status = "Progressing", message = "Waiting for tpuq to see this version."}
     end
     if is("Stalled", "True") then
-      return {status = "Degraded", message = status.message}
+      return {status = "Degraded", message = conditions.Stalled.message}
     end
     for index = 1, 2 do
       local kind = ({"Synced", "Published"})[index]
@@ -33,7 +33,8 @@ data:
     if is("Suspended", "True") then
       return {status = "Suspended", message = status.message}
     end
-    if is("Ready", "True") or is("Complete", "True") then
+    -- A set is both Ready and Reconciling during a rollout.
+    if (is("Ready", "True") or is("Complete", "True")) and not is("Reconciling", "True") then
       return {status = "Healthy", message = status.message}
     end
     return {status = "Progressing", message = status.message}

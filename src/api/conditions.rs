@@ -115,11 +115,21 @@ impl Conditions {
 
     /// Sets the conditions that follow from a phase. Those that do not hold are removed, not set False.
     pub fn summarize(&mut self, summary: Summary, reason: &Reason, message: &str, now: Timestamp) {
+        self.set_ready(summary, reason, message, now);
+        self.set_progress(summary, reason, message, now);
+    }
+
+    /// One half of [`Self::summarize`], for an object that can be Ready while a change is under way or has failed.
+    pub fn set_ready(&mut self, summary: Summary, reason: &Reason, message: &str, now: Timestamp) {
         match summary {
             Summary::Ready => self.set_true(READY, reason.clone(), message, now),
             Summary::Reconciling | Summary::Stalled => self.set_false(READY, reason.clone(), message, now),
             Summary::Complete | Summary::Suspended => self.remove(READY),
         }
+    }
+
+    /// The other half.
+    pub fn set_progress(&mut self, summary: Summary, reason: &Reason, message: &str, now: Timestamp) {
         for (kind, holds_for) in [
             (RECONCILING, Summary::Reconciling),
             (STALLED, Summary::Stalled),

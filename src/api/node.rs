@@ -224,6 +224,12 @@ pub struct KeyRef {
 }
 
 impl Node {
+    pub fn has_startup_script(&self) -> bool {
+        let sourced = self.metadata_from.iter().flatten().map(|source| &source.key);
+        let mut keys = self.metadata.iter().flat_map(BTreeMap::keys).chain(sourced);
+        keys.any(|key| key == "startup-script" || key == "startup-script-url")
+    }
+
     /// The accelerator as people say it: `v6e-16`, or `v4-2x2x4` for a topology.
     pub fn accelerator(&self) -> Option<String> {
         self.accelerator_type.clone().or_else(|| {

@@ -101,6 +101,13 @@ impl QueuedResourceSpec {
         self.deletion_policy == Some(DeletionPolicy::Retain) || self.cannot_read("deletionPolicy")
     }
 
+    /// Whether work on the TPU may end by deleting it, as a start-up script can. An observer makes no claim on how
+    /// the request should end, and a spec that cannot be read may hide a script.
+    pub fn may_delete_itself(&self) -> bool {
+        let has_a_script = self.run.is_some() || self.request.node().is_some_and(Node::has_startup_script);
+        has_a_script || self.management() == Management::Observe || self.unreadable.is_some()
+    }
+
     fn cannot_read(&self, field: &str) -> bool {
         self.unreadable.as_ref().is_some_and(|unreadable| unreadable.includes(field))
     }

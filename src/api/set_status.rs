@@ -25,7 +25,8 @@ pub struct SetStatus {
     pub phase: Option<SetPhase>,
     /// Why it is in that phase.
     pub message: Option<String>,
-    /// Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Synced is False while that of
+    /// Ready, Reconciling, Stalled, Complete and Suspended follow the phase. Reconciling is also True while TPUs
+    /// that serve are yet to be replaced by Recreate or Surge, and Stalled if a replacement needs a person. Synced is False while that of
     /// any of its QueuedResources is. Published reports on spec.publish. Finished is True once no replica will
     /// run any more, however they went.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]

@@ -223,13 +223,19 @@ impl Outcome {
         Self { reason, message, time, while_queued: None, run_unfinished: cut_short.then_some(true) }
     }
 
-    pub fn summary(&self) -> Summary {
-        if self.run_unfinished.is_some() { Summary::Stalled } else { self.reason.phase().summary() }
+    /// Whether the request was deleted from outside, and no work of its own can have done that.
+    pub fn is_loss(&self, may_delete_itself: bool) -> bool {
+        self.reason == OutcomeReason::Released && (self.while_queued.is_some() || !may_delete_itself)
+    }
+
+    pub fn summary(&self, may_delete_itself: bool) -> Summary {
+        let is_cut_short = self.run_unfinished.is_some() || self.is_loss(may_delete_itself);
+        if is_cut_short { Summary::Stalled } else { self.reason.phase().summary() }
     }
 
     /// Whether it ended as work does that is done. A request that never left the queue has done none.
-    pub fn is_work_done(&self) -> bool {
-        self.summary() == Summary::Complete && self.while_queued.is_none()
+    pub fn is_work_done(&self, may_delete_itself: bool) -> bool {
+        self.summary(may_delete_itself) == Summary::Complete && self.while_queued.is_none()
     }
 }
 

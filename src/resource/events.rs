@@ -1,12 +1,12 @@
 //! The Events that a change of status calls for.
 
 use crate::api::{
-    conditions::{SYNCED, Summary},
+    conditions::{STALLED, SYNCED},
     event::Event,
     reason::Reason,
     resource::Management,
     run::RunState,
-    status::{NodeStatus, Outcome, Phase, Status},
+    status::{NodeStatus, Phase, Status},
 };
 
 pub fn for_change(old: &Status, new: &Status) -> Vec<Event> {
@@ -47,8 +47,7 @@ fn for_phase(old: &Status, new: &Status) -> Option<Event> {
     if old.phase == new.phase && old.conditions.reason() != Some(&Reason::Rebooting) {
         return None;
     }
-    let summary = new.outcome.as_ref().filter(|_| phase != Phase::Deleting).map_or(phase.summary(), Outcome::summary);
-    if summary == Summary::Stalled || phase == Phase::Unhealthy {
+    if new.conditions.get(STALLED).is_some() || phase == Phase::Unhealthy {
         Some(Event::warning(phase.into(), &condition.message))
     } else {
         Some(Event::normal(phase.into(), &condition.message))

@@ -101,6 +101,7 @@ pub enum Progress {
 }
 
 #[derive(Clone, Debug, PartialEq)]
+#[expect(clippy::struct_excessive_bools, reason = "they are unrelated facts")]
 pub struct Child {
     pub set: String,
     pub name: String,
@@ -121,6 +122,8 @@ pub struct Child {
     pub takes_over: Option<Timestamp>,
     /// Whether `keepOnFailure` may be holding its TPU.
     pub keeps_its_tpu: bool,
+    /// Whether work on its TPU may end by deleting that.
+    pub may_delete_itself: bool,
     /// The [`reset_digest`] that it was last given.
     pub reset: Option<String>,
     pub status: Status,
@@ -159,6 +162,7 @@ impl Child {
             adopts: object.spec.queued_resource_id.clone().filter(|_| object.spec.management() != Management::Create),
             takes_over: object.takes_over(),
             keeps_its_tpu: object.may_keep_its_tpu(),
+            may_delete_itself: object.spec.may_delete_itself(),
             reset: object.annotations().get(SET_RESET_ANNOTATION).cloned(),
             status: object.status.clone().unwrap_or_default(),
         })
@@ -220,7 +224,8 @@ impl Child {
 
     /// A job may start, end and delete its TPU before it is ever seen Ready.
     pub fn has_done_its_job(&self) -> bool {
-        self.has_succeeded() || (!self.deleting && self.outcome().is_some_and(Outcome::is_work_done))
+        self.has_succeeded()
+            || (!self.deleting && self.outcome().is_some_and(|it| it.is_work_done(self.may_delete_itself)))
     }
 
     /// Of its script. That stands even if someone deletes the child.

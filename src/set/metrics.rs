@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use crate::{
-    api::{key::ObjectKey, set::QueuedResourceSet, set_status::SetPhase},
+    api::{conditions::STALLED, key::ObjectKey, set::QueuedResourceSet, set_status::SetPhase},
     metrics::{Metrics, phase_labels},
 };
 
@@ -17,6 +17,7 @@ struct Counted {
     requeues: i64,
     fallback_replicas: i64,
     is_rebuilding: bool,
+    is_stalled: bool,
 }
 
 impl SetMetrics {
@@ -32,6 +33,7 @@ impl SetMetrics {
             requeues,
             fallback_replicas: status.and_then(|status| status.fallback_replicas).unwrap_or_default().into(),
             is_rebuilding: status.is_some_and(|status| status.rebuild.is_some()),
+            is_stalled: status.is_some_and(|status| status.conditions.get(STALLED).is_some()),
         };
         self.add_to_gauges(&new, 1);
         // Requeues from before this process first saw the set were another's to count.
@@ -51,5 +53,6 @@ impl SetMetrics {
         self.metrics.objects.get_or_create(&phase_labels("QueuedResourceSet", set.phase)).inc_by(times);
         self.metrics.fallback_replicas.inc_by(times * set.fallback_replicas);
         self.metrics.rebuilding_sets.inc_by(times * i64::from(set.is_rebuilding));
+        self.metrics.stalled_sets.inc_by(times * i64::from(set.is_stalled));
     }
 }

@@ -142,7 +142,7 @@ fn argo_cd_judges_every_phase() {
     assert_health("Degraded", &rig.reach("Rejected", "rejected", json!({"node": {"acceleratorType": "v9-8"}})));
     assert_health("Degraded", &rig.reach("Expired", "expired", json!({"activeUntil": from_now(-1)})));
     assert_health("Healthy", &rig.reach("Completed", "completed", json!({"maxActiveDuration": "0.1s"})));
-    for (action, phase, health) in [("preempt", "Preempted", "Degraded"), ("vanish", "Released", "Healthy")] {
+    for (action, phase, health) in [("preempt", "Preempted", "Degraded"), ("vanish", "Released", "Degraded")] {
         rig.cloud.act(cloud_id(&rig.reach("Ready", action, json!({}))), action, json!({}));
         assert_health(health, &rig.until_phase(action, phase));
     }

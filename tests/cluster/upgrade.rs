@@ -186,7 +186,9 @@ fn assert_taken_over(rig: &mut Rig, lines: &[Value]) -> usize {
     let lines = &with_new_create_times(rig, lines);
     let accepted = |rig: &Rig| rig.cloud.changes("").iter().filter(|it| it["status"] == 200).count();
     let summary = |rig: &Rig| -> Vec<Value> {
-        let each = [rig.list(SET), rig.list(QR)].concat().into_iter();
+        // Not `list`, since an earlier release's conditions need not follow today's rules.
+        let stored = |kind| items(&call("GET", &rig.path(kind, ""), "", &Value::Null).unwrap()["items"]).to_vec();
+        let each = [stored(SET), stored(QR)].concat().into_iter();
         let kept = [
             "phase",
             "intent",
@@ -204,6 +206,9 @@ fn assert_taken_over(rig: &mut Rig, lines: &[Value]) -> usize {
     rig.start(&[]);
     rig.cloud.await_polls(60);
     assert_eq!((summary(rig), accepted(rig)), before);
+    for released in lines.iter().filter(|it| it["status"]["phase"] == "Released") {
+        assert_eq!(condition(&rig.get(QR, name(released)).unwrap(), "Stalled")["status"], "True");
+    }
 
     // And from the manifest alone, which pins the function that makes cloud IDs and labels.
     rig.kill();

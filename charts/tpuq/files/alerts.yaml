@@ -32,7 +32,7 @@ groups:
         annotations:
           summary: A run does not report, so its TPU is kept and bills. Its RUN is Unknown in `kubectl get qr -A`.
       - alert: TpuqBlocked
-        expr: sum(tpuq_objects{job="tpuq", phase=~"Blocked|Degraded"}) > 0
+        expr: sum(tpuq_objects{job="tpuq", phase="Blocked"}) > 0 or sum(tpuq_stalled_sets{job="tpuq"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

@@ -6,12 +6,13 @@ use clap::ValueEnum;
 
 use crate::{
     api::{
-        conditions::FINISHED,
+        conditions::{FINISHED, STALLED},
         is_deleting,
+        reason::Reason,
         resource::QueuedResource,
         set::QueuedResourceSet,
         set_status::SetPhase,
-        status::{Outcome, Phase},
+        status::Phase,
     },
     kube::client::Kind,
 };
@@ -22,6 +23,8 @@ const UNSEEN: &str = "The operator has not seen it yet.";
 pub enum Goal {
     /// Its TPUs can be used
     Ready,
+    /// It is ready, and each TPU is from the present template
+    Updated,
     /// All of its work has succeeded
     Finished,
 }
@@ -30,6 +33,7 @@ impl Goal {
     pub fn when_lost(self) -> &'static str {
         match self {
             Self::Ready => "will not become ready",
+            Self::Updated => "will not be updated",
             Self::Finished => "will not succeed",
         }
     }
@@ -39,6 +43,7 @@ impl fmt::Display for Goal {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Ready => "ready",
+            Self::Updated => "updated",
             Self::Finished => "finished",
         })
     }
@@ -68,11 +73,12 @@ impl Awaitable for QueuedResource {
 
     fn prospect(&self, goal: Goal) -> Prospect {
         let Some(status) = &self.status else { return Prospect::Open };
-        if goal == Goal::Finished && status.outcome.as_ref().is_some_and(Outcome::is_work_done) {
+        let is_work_done = status.outcome.as_ref().is_some_and(|it| it.is_work_done(self.spec.may_delete_itself()));
+        if goal == Goal::Finished && is_work_done {
             Prospect::Reached
         } else if status.has_ended() || is_deleting(self) {
             Prospect::Lost
-        } else if goal == Goal::Ready && status.phase == Some(Phase::Ready) {
+        } else if goal != Goal::Finished && status.phase == Some(Phase::Ready) {
             Prospect::Reached
         } else {
             Prospect::Open
@@ -101,7 +107,11 @@ impl Awaitable for QueuedResourceSet {
         let current = self.status.as_ref().filter(|status| status.observed_generation == self.metadata.generation);
         let Some(status) = current else { return Prospect::Open };
         let has_failed = status.slots.iter().any(|slot| slot.stop.is_some() && slot.phase == Some(SetPhase::Degraded));
+        let is_updated = status.updated_replicas == status.replicas;
+        let update_has_failed = status.conditions.get(STALLED).is_some_and(|it| it.reason == Reason::UpdateFailed);
         match (goal, status.phase) {
+            (Goal::Updated, Some(SetPhase::Ready)) if is_updated => Prospect::Reached,
+            (Goal::Updated, _) if update_has_failed => Prospect::Lost,
             (Goal::Ready, Some(SetPhase::Ready)) | (Goal::Finished, Some(SetPhase::Completed)) => Prospect::Reached,
             _ if has_failed || status.conditions.get(FINISHED).is_some() => Prospect::Lost,
             _ => Prospect::Open,
@@ -113,10 +123,14 @@ impl Awaitable for QueuedResourceSet {
     }
 
     fn counts(&self, goal: Goal) -> Option<(u64, u64)> {
-        let slots = &self.status.as_ref()?.slots;
-        let wanted = if goal == Goal::Ready { SetPhase::Ready } else { SetPhase::Completed };
-        let done = slots.iter().filter(|slot| slot.phase == Some(wanted)).count();
-        Some((done as u64, slots.len() as u64))
+        let status = self.status.as_ref()?;
+        let in_phase = |phase| status.slots.iter().filter(|slot| slot.phase == Some(phase)).count();
+        let done = match goal {
+            Goal::Ready => in_phase(SetPhase::Ready),
+            Goal::Updated => status.updated_replicas?.try_into().ok()?,
+            Goal::Finished => in_phase(SetPhase::Completed),
+        };
+        Some((done as u64, status.slots.len() as u64))
     }
 }
 

@@ -147,6 +147,12 @@ fn fill_in(
     {
         published.set_condition(&mut status.conditions, now);
     }
+    // An earlier release called every such object Complete.
+    if status.phase == Some(Phase::Released)
+        && let Some(outcome) = status.outcome.clone()
+    {
+        status::show_outcome(&object.spec, status, &outcome, now);
+    }
     if let Some(outcome) = &status.outcome {
         status.conditions.set_true(FINISHED, outcome.reason.phase().into(), "Nothing more will run.", outcome.time);
     }

@@ -13,6 +13,7 @@ use crate::{
     api::{
         conditions::{SYNCED, Summary},
         reason::Reason,
+        resource::QueuedResourceSpec,
         run::RunState,
         status::{Outcome, Phase, Status},
         time::whole_seconds,
@@ -70,7 +71,7 @@ pub fn record_outcome(inputs: &Inputs, status: &mut Status, verdict: Verdict) ->
     if outcome.run_unfinished.is_some() {
         outcome.message.push_str(" The script had not succeeded.");
     }
-    show(status, reason.phase(), outcome.summary(), &reason.phase().into(), &outcome.message, inputs.now);
+    show_outcome(&inputs.object.spec, status, &outcome, inputs.now);
     status.outcome = Some(outcome);
     if let Some(run) = &mut status.run
         && !matches!(run.state, RunState::Succeeded | RunState::Failed)
@@ -81,6 +82,17 @@ pub fn record_outcome(inputs: &Inputs, status: &mut Status, verdict: Verdict) ->
     status.conditions.remove(SYNCED);
     status.nodes.clear();
     Step::Continue
+}
+
+pub fn show_outcome(spec: &QueuedResourceSpec, status: &mut Status, outcome: &Outcome, now: Timestamp) {
+    let (phase, mut message) = (outcome.reason.phase(), outcome.message.clone());
+    if outcome.is_loss(spec.may_delete_itself()) {
+        message.push_str(
+            " tpuq knows of no start-up script that ran and could have done so. To ask again, delete this object and, \
+             unless a set owns it, apply a new request.",
+        );
+    }
+    show(status, phase, outcome.summary(spec.may_delete_itself()), &phase.into(), &message, now);
 }
 
 /// Nothing of the object's is in the cloud, and nothing can still appear there.

@@ -12,7 +12,7 @@ use crate::{
         set_status::{AdoptionState, AdoptionStatus},
     },
     set::{
-        child::{Child, Serial},
+        child::{Child, Origin, Serial},
         template::{NewChild, Variant},
     },
 };
@@ -194,4 +194,14 @@ fn report(record: &AdoptionStatus, child: &Child, effects: &mut Effects) -> Adop
     let why = child.outcome().map_or("Its QueuedResource was deleted.", |outcome| &outcome.message);
     effects.warning(*replica, Reason::AdoptionSkipped, &format!("does not adopt {id} in {zone}. {why}"));
     AdoptionState::Skipped
+}
+
+/// tpuq does not read the metadata of a request that it adopts, so the set's own stands for it.
+pub fn with_script(inputs: &SetInputs, child: &Arc<Child>) -> Arc<Child> {
+    let placements = inputs.variants.with_origin(Origin::Placement);
+    if child.adopts.is_some() && placements.iter().any(|placement| placement.spec.may_delete_itself()) {
+        Arc::new(Child { may_delete_itself: true, ..Child::clone(child) })
+    } else {
+        child.clone()
+    }
 }

@@ -8,7 +8,7 @@ use super::{
     attempt::candidate_children,
     renewal::{self, Cause},
     replica::Replica,
-    stop,
+    rollout, stop,
 };
 use crate::{
     admission::survey::Obstacle,
@@ -48,14 +48,24 @@ pub fn problem(inputs: &SetInputs, adoptions: &Adoptions, replica: &Replica) -> 
         let remark = if holds_a_turn { " Until then it counts towards parallelism." } else { "" };
         return Some((reason, format!("Replica {number} {why}{remark}")));
     }
-    let can_still_win = replica.candidates().iter().any(|candidate| match replica.child(candidate.serial) {
-        Some(child) => child.is_live() && !child.is_blocked(),
-        None => !inputs.refusals.contains_key(&candidate.serial),
-    });
     let is_backing_off = replica.attempt().is_some_and(|attempt| attempt.retry_at.is_some());
-    if can_still_win || is_backing_off || replica.serving().is_some() {
+    if can_still_win(inputs, replica) || is_backing_off || replica.serving().is_some() {
         return None;
     }
+    blockage(inputs, adoptions, replica)
+}
+
+/// Whether one of the replica's candidates may become Ready by itself.
+pub fn can_still_win(inputs: &SetInputs, replica: &Replica) -> bool {
+    replica.candidates().iter().any(|candidate| match replica.child(candidate.serial) {
+        Some(child) => child.is_live() && !child.is_blocked(),
+        None => !inputs.refusals.contains_key(&candidate.serial),
+    })
+}
+
+/// What a person has to clear away, after which the replica goes on by itself.
+pub fn blockage(inputs: &SetInputs, adoptions: &Adoptions, replica: &Replica) -> Option<(Reason, String)> {
+    let number = replica.number;
     if let Some(refusal) = refusal(inputs, replica) {
         return Some((Reason::CannotCreate, refusal));
     }
@@ -121,7 +131,8 @@ fn child_and_cause(child: &Child) -> String {
 /// What is still to happen in a set that is Ready.
 pub fn remarks(inputs: &SetInputs, adoptions: &Adoptions, replicas: &Replicas) -> Vec<String> {
     let mut remarks = Vec::new();
-    remarks.extend(replicas.values().find_map(|replica| renewal(inputs, replica)));
+    let failure = rollout::stalled(inputs, adoptions, replicas).map(|rollout| rollout.message);
+    remarks.extend(failure.or_else(|| replicas.values().find_map(|replica| renewal(inputs, replica))));
     remarks.extend(unassigned_adoption(inputs, adoptions));
     if let Some((zone, obstacle)) = inputs.rebuild.unreadable_zones().next() {
         remarks.push(format!("The zone {zone} cannot be read, and is not used: {}", obstacle.message));

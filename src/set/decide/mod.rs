@@ -16,6 +16,7 @@ mod renewal;
 mod replica;
 mod requeue;
 mod reset;
+mod rollout;
 mod scale;
 mod serving;
 mod stop;
@@ -140,7 +141,8 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
         published.set_condition(&mut status.conditions, inputs.now);
     }
     let is_ours = |child: &&Arc<Child>| child.owner.is_none() || child.owner == inputs.set.metadata.uid;
-    let children: Vec<_> = view.children.iter().filter(is_ours).cloned().collect();
+    let children: Vec<_> =
+        view.children.iter().filter(is_ours).map(|child| adoption::with_script(inputs, child)).collect();
     let last_recorded = last_recorded_serial(&status);
     // A child of an earlier set of this name may still be there, and its name with it.
     let last_serial = view.children.iter().map(|child| child.serial).max().max(last_recorded);

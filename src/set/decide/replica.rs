@@ -242,7 +242,13 @@ impl Replica {
 
     /// Whether it has stopped because its work is done.
     pub fn has_finished(&self) -> bool {
-        self.stop().is_some() && self.last_outcome.as_ref().is_some_and(Outcome::is_work_done)
+        self.stop().is_some()
+            && self.last_outcome.as_ref().is_some_and(|it| it.is_work_done(self.may_have_deleted_itself()))
+    }
+
+    /// It goes by the record, since the template may have been edited after that was made.
+    pub fn may_have_deleted_itself(&self) -> bool {
+        self.record().and_then(|serial| self.child(serial)).is_some_and(|record| record.may_delete_itself)
     }
 
     /// Whether it has stopped because its script has succeeded. Nothing makes it run again.

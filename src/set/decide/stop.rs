@@ -98,6 +98,15 @@ pub fn explain(replica: &Replica) -> Option<(Reason, String)> {
              QueuedResource to ask again."
                 .into(),
         ),
+        StopReason::NotRequeued if *outcome == OutcomeReason::Released && !replica.may_have_deleted_itself() => {
+            let record = replica.record().and_then(|serial| replica.child(serial));
+            let record = record.map_or("its QueuedResource".into(), |record| format!("qr/{}", record.name));
+            let why = format!(
+                "has stopped, because someone else deleted its TPU, which had no start-up script to do so. To ask \
+                 again, delete {record}. To ask again each time, add Released to requeue.when."
+            );
+            (Reason::Released, why)
+        }
         StopReason::NotRequeued => (outcome.phase().into(), format!("has {verb} as {outcome:?}: {message}")),
         StopReason::RequeueLimit => (
             Reason::RequeueLimit,

@@ -6,11 +6,17 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
-    Replicas, SetInputs, adoption::Adoptions, effects::Effects, explain, fallback, replica::Replica, stored, update,
+    Replicas, SetInputs,
+    adoption::Adoptions,
+    effects::Effects,
+    explain, fallback,
+    replica::Replica,
+    rollout::{self, Rollout},
+    stored, update,
 };
 use crate::{
     api::{
-        conditions::{Condition, FINISHED, SYNCED},
+        conditions::{Condition, FINISHED, STALLED, SYNCED, Summary},
         event::Event,
         reason::Reason,
         set::QueuedResourceSet,
@@ -25,7 +31,7 @@ use crate::{
 };
 
 pub fn set_deleting(set: &QueuedResourceSet, status: &mut SetStatus, now: Timestamp) {
-    set_phase(set, status, SetPhase::Waiting, &Reason::Deleting, "The set is being deleted.", now);
+    set_phase(set, status, SetPhase::Waiting, &Reason::Deleting, "The set is being deleted.", None, now);
 }
 
 pub fn summarize(
@@ -57,7 +63,19 @@ pub fn summarize(
     } else {
         status.conditions.remove(FINISHED);
     }
-    set_phase(inputs.set, status, phase, &reason, &message, inputs.now);
+    let rollout = match phase {
+        SetPhase::Ready => {
+            rollout::stalled(inputs, adoptions, replicas).or_else(|| rollout::under_way(inputs, replicas))
+        }
+        SetPhase::Waiting => rollout::stalled(inputs, adoptions, replicas),
+        SetPhase::Suspended | SetPhase::Degraded | SetPhase::Completed => None,
+    };
+    if let Some(Rollout { summary: Summary::Stalled, reason, message }) = &rollout
+        && status.conditions.get(STALLED).is_none_or(|shown| shown.reason != *reason)
+    {
+        effects.events.push(Event::warning(reason.clone(), message));
+    }
+    set_phase(inputs.set, status, phase, &reason, &message, rollout, inputs.now);
 }
 
 /// The first phase that fits.
@@ -190,12 +208,17 @@ fn set_phase(
     phase: SetPhase,
     reason: &Reason,
     message: &str,
+    rollout: Option<Rollout>,
     now: Timestamp,
 ) {
     let generation = set.metadata.generation.unwrap_or_default();
     status.phase = Some(phase);
     status.observed_generation = Some(generation);
-    status.conditions.summarize(phase.summary(), reason, message, now);
+    status.conditions.set_ready(phase.summary(), reason, message, now);
+    match rollout {
+        Some(rollout) => status.conditions.set_progress(rollout.summary, &rollout.reason, &rollout.message, now),
+        None => status.conditions.set_progress(phase.summary(), reason, message, now),
+    }
     status.conditions.set_observed_generation(generation);
     status.message = status.conditions.primary().map(|condition| condition.message.clone());
 }

@@ -1,5 +1,6 @@
 //! What people use every day: `tpuq status`, `wait` and `ssh`, and kubectl's columns and Events.
 
+mod health;
 mod kubectl;
 mod ssh;
 mod status;

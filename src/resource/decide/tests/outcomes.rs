@@ -92,3 +92,21 @@ fn an_outcome_from_a_newer_version_is_final_and_is_not_rewritten() {
     let case = Case::asked().status(&json!({"outcome": {"reason": "Novel"}})).finds_nothing();
     assert_eq!(case.keeps_its_phase_and_does(LET_GO).outcome, None);
 }
+
+#[test]
+fn a_released_object_is_complete_only_if_a_startup_script_ran_whatever_an_earlier_release_stored() {
+    let script = json!({"tpu": {"nodeSpec": [{"node": {"metadata": {"startup-script": "x"}}}]}});
+    let observer = json!({"management": "Observe"});
+    for (spec, while_queued, kind) in [
+        (&script, None, "Complete"),
+        (&observer, None, "Complete"),
+        (&script, Some(true), "Stalled"),
+        (&json!({"management": "Adopt"}), None, "Stalled"),
+        (&json!({}), None, "Stalled"),
+    ] {
+        let outcome = json!({"reason": "Released", "message": "m", "time": at(-9), "whileQueued": while_queued});
+        let stored = Case::asked().spec(spec).status(&json!({"outcome": outcome, "releaseTime": at(-9)}));
+        let status = stored.in_phase(Phase::Released, &Reason::Released).decide().status;
+        assert!(status.conditions.get(kind).is_some(), "{spec} {while_queued:?}");
+    }
+}

@@ -30,7 +30,7 @@ fn placements_join_by_the_stagger_or_when_the_earlier_ones_are_out() {
         .child_becomes_unnoticed(1, Phase::Ready)
         .child_becomes(2, Phase::Ready)
         .has(Ready, &[spot(1, "a")]);
-    Story::in_zones(&["a", "b"], "0s")
+    Story::scripted(&json!({"placements": [{"zone": "a"}, {"zone": "b"}], "stagger": "0s"}))
         .child_becomes_unnoticed(1, Phase::Ready)
         .child_becomes(2, Phase::Released)
         .finish_deletions()

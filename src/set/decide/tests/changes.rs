@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn scaling_down_loses_the_least() {
-    let mut story = Story::new(&json!({"replicas": 5}));
+    let mut story = Story::scripted(&json!({"replicas": 5}));
     story
         .child_becomes(1, Phase::Rejected)
         .child_becomes(2, Phase::Released)

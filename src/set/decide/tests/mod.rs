@@ -12,7 +12,7 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 use crate::api::{
-    conditions::SYNCED,
+    conditions::{RECONCILING, STALLED, SYNCED},
     reason::Reason,
     set_status::SetPhase::{self, Completed, Degraded, Ready, Suspended, Waiting},
     status::{Phase, Status},
@@ -71,6 +71,13 @@ impl Story {
         };
         story.edit(spec);
         story
+    }
+
+    /// With a start-up script, which may delete its TPU.
+    fn scripted(spec: &Value) -> Self {
+        let mut spec = spec.clone();
+        spec["template"]["spec"]["tpu"] = json!({"nodeSpec": [{"node": {"metadata": {"startup-script": "x"}}}]});
+        Self::new(&spec)
     }
 
     fn in_zones(zones: &[&str], stagger: &str) -> Self {
@@ -189,6 +196,15 @@ impl Story {
     #[track_caller]
     fn status_has(&mut self, pointer: &str, value: impl Into<Value>) -> &mut Self {
         assert_eq!(self.set["status"].pointer(pointer).unwrap_or(&Value::Null), &value.into(), "{pointer}");
+        self
+    }
+
+    /// Asserts which of `Reconciling` and `Stalled` holds, and why.
+    #[track_caller]
+    fn progress_is(&mut self, expected: &[(&str, Reason)]) -> &mut Self {
+        let status: SetStatus = from_value(self.set["status"].clone()).unwrap();
+        let shown = |kind| Some((kind, status.conditions.get(kind)?.reason.clone()));
+        assert_eq!([RECONCILING, STALLED].into_iter().filter_map(shown).collect::<Vec<_>>(), expected);
         self
     }
 

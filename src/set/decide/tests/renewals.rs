@@ -90,3 +90,35 @@ fn a_successor_that_never_becomes_ready_costs_no_requeue() {
     story.edit(&json!({"requeue": {"unhealthyAfter": "60s"}})).child_becomes(2, Phase::Unhealthy).advance_to(100);
     story.has(Ready, &[spot(1, "a"), spot(3, "a")]).status_has("/requeues", 0);
 }
+
+#[test]
+fn a_surge_is_stalled_only_while_it_needs_a_person() {
+    let updating = [(RECONCILING, Reason::Updating)];
+    let mut story = surging(1);
+    story.child_becomes(2, Phase::Queued).progress_is(&updating);
+    story.child_becomes(2, Phase::NoCapacity).progress_is(&updating).advance_to(10);
+    story.child_becomes(3, Phase::Blocked).progress_is(&[(STALLED, Reason::Blocked)]);
+    story.child_becomes(3, Phase::Rejected).progress_is(&[(STALLED, Reason::UpdateFailed)]);
+    let stalled = story.set["status"].clone();
+    assert_eq!(story.advance_to(99).set["status"], stalled, "it is written again");
+
+    story.message_contains("delete qr/s-0-3").children.remove(&3);
+    story.refused_zone = Some("a");
+    story.settle().has(Ready, &[spot(1, "a")]).progress_is(&[(STALLED, Reason::CannotCreate)]);
+    story.refused_zone = None;
+    story.settle().progress_is(&updating).child_becomes(3, Phase::Ready).progress_is(&[]);
+}
+
+#[test]
+fn a_failed_surge_is_stalled_while_another_replica_waits() {
+    let mut story = surging(2);
+    story.child_becomes(3, Phase::Rejected).child_becomes(2, Phase::Preempted);
+    story.status_has("/phase", "Waiting").progress_is(&[(STALLED, Reason::UpdateFailed)]);
+}
+
+#[test]
+fn a_return_that_waits_and_an_edit_under_on_delete_are_no_rollout_and_a_return_that_fails_is_stalled() {
+    let mut story = served_by_a_fallback();
+    story.edit_template().progress_is(&[]).advance_to(100).child_becomes(3, Phase::Queued).progress_is(&[]);
+    story.child_becomes(3, Phase::Rejected).progress_is(&[(STALLED, Reason::ReturnFailed)]);
+}

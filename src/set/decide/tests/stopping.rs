@@ -5,7 +5,7 @@ use super::*;
 #[test]
 fn a_stopped_replica_runs_again_only_for_a_reason() {
     let stopped = |spec: Value, phase| {
-        let mut story = Story::new(&spec);
+        let mut story = Story::scripted(&spec);
         story.child_becomes(1, Phase::Ready).child_becomes(1, phase);
         story
     };
@@ -143,7 +143,7 @@ fn used_time_is_not_forgotten_with_a_child_or_with_the_status() {
 #[test]
 fn a_finished_replica_waits_until_its_request_is_gone_and_a_failed_one_is_reported_at_once() {
     for (outcome, phase) in [(Phase::Released, Waiting), (Phase::Rejected, Degraded)] {
-        let mut story = Story::new(&json!({}));
+        let mut story = Story::scripted(&json!({}));
         story
             .child_becomes(1, Phase::Ready)
             .child_becomes_unnoticed(1, outcome)
@@ -154,4 +154,37 @@ fn a_finished_replica_waits_until_its_request_is_gone_and_a_failed_one_is_report
             .release_time = None;
         story.settle().has(phase, &[spot(1, "a")]);
     }
+}
+
+#[test]
+fn a_deleted_tpu_is_finished_work_only_if_its_own_request_had_a_startup_script() {
+    let from = json!([{"key": "startup-script-url", "configMapKeyRef": {"name": "n", "key": "k"}}]);
+    let placed = Story::new(&json!({"placements": [{"zone": "a", "node": {"metadataFrom": from}}]}));
+    let elsewhere = json!([{"zone": "a"}, {"zone": "b", "node": {"metadataFrom": from}}]);
+    let elsewhere = Story::new(&json!({"placements": elsewhere, "stagger": "1h"}));
+    for (mut story, phase) in [(Story::new(&json!({})), Degraded), (placed, Completed), (elsewhere, Degraded)] {
+        story.child_becomes(1, Phase::Ready).child_becomes(1, Phase::Released).has(phase, &[spot(1, "a")]);
+    }
+}
+
+#[test]
+fn an_adopted_request_is_taken_to_have_a_startup_script_if_the_set_has_one() {
+    for (mut story, phase) in [(Story::new(&json!({})), Degraded), (Story::scripted(&json!({})), Completed)] {
+        let child = story.child_becomes(1, Phase::Ready).children.get_mut(&1).unwrap();
+        (child.adopts, child.may_delete_itself) = ("old".parse().ok(), false);
+        story.child_becomes(1, Phase::Released).has(phase, &[spot(1, "a")]);
+    }
+}
+
+#[test]
+fn a_lost_pool_that_was_stored_as_completed_turns_degraded_and_each_way_out_works() {
+    let lost = || {
+        let mut story = Story::scripted(&json!({}));
+        story.child_becomes(1, Phase::Ready).child_becomes(1, Phase::Released).has(Completed, &[spot(1, "a")]);
+        story.children.get_mut(&1).unwrap().may_delete_itself = false;
+        story.settle().has(Degraded, &[spot(1, "a")]).message_contains("delete qr/s-0-1");
+        story
+    };
+    lost().edit(&json!({"requeue": {"when": ["Released"]}})).has(Waiting, &[spot(2, "a")]);
+    lost().edit_template().has(Waiting, &[spot(2, "a")]);
 }
