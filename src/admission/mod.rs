@@ -1,6 +1,7 @@
 //! Who may go next. Nothing here waits or does I/O: an object asks, and if the answer is no, its reconcile
 //! ends. [`Admission::take_due`] later names it, and it is woken to ask again.
 
+pub mod calls;
 pub mod claims;
 pub mod concurrency;
 mod fair_queue;
@@ -13,7 +14,14 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use self::{claims::Claims, quota::Ledger, rate_limiter::RateLimiter, readings::Readings, survey::Surveys};
+use self::{
+    calls::{CallKind, CallSlots},
+    claims::Claims,
+    quota::Ledger,
+    rate_limiter::{PacedCall, RateLimiter},
+    readings::Readings,
+    survey::Surveys,
+};
 use crate::{
     api::{key::ObjectKey, resource::QueuedResource, status::Intent, time::earliest},
     policy::Policy,
@@ -21,6 +29,7 @@ use crate::{
 
 /// All that stands between a decision to change the cloud and the call.
 pub struct Admission {
+    pub calls: CallSlots,
     pub claims: Claims,
     pub quotas: Ledger,
     pub rate_limiter: RateLimiter,
@@ -34,17 +43,31 @@ impl Admission {
         let mut due = self.quotas.take_due(now);
         due.extend(self.rate_limiter.take_due(now));
         due.extend(self.readings.take_due());
+        due.extend(self.calls.take_due());
         due
     }
 
     /// When [`Self::take_due`] may next name an object, or a survey is due, if nothing changes meanwhile.
     pub fn next_due(&self) -> Option<Timestamp> {
+        let calls = self.calls.is_due().then_some(Timestamp::UNIX_EPOCH);
         earliest([
+            calls,
+            self.readings.next_due(),
             self.quotas.next_due(),
             self.rate_limiter.next_due(),
-            self.readings.next_due(),
             self.surveys.next_due(),
         ])
+    }
+
+    /// The paced call for which the object waits, be it for its turn or for a slot.
+    pub fn queued_for(&self, key: &ObjectKey) -> Option<PacedCall> {
+        match self.calls.queued_for(key) {
+            Some(CallKind::Mutation(mutation)) => Some(PacedCall::Mutation(mutation)),
+            Some(CallKind::ReportRead) => Some(PacedCall::ReportRead),
+            Some(CallKind::Get | CallKind::NodeRead | CallKind::OperationRead) | None => {
+                self.rate_limiter.queued_for(key)
+            }
+        }
     }
 
     /// Takes in what a watch shows. That can be older than what a reconcile has just done, so it gives no claim up.
@@ -78,6 +101,7 @@ impl Admission {
         self.claims.set(key, None);
         self.rate_limiter.leave(key);
         self.readings.forget(key);
+        self.calls.release(key, |_| true);
         self.quotas.forget(key, now);
     }
 }
@@ -93,6 +117,7 @@ impl SharedAdmission {
     /// `seed` is for the jitter of the rate limiter.
     pub fn new(policy: &Policy, seed: u64) -> Self {
         let admission = Admission {
+            calls: CallSlots::default(),
             claims: Claims::default(),
             quotas: Ledger::new(policy),
             rate_limiter: RateLimiter::new(policy.calls_per_minute, seed),

@@ -30,11 +30,6 @@ pub struct Policy {
 }
 
 impl Policy {
-    /// Until then, a status may be from before this process led.
-    pub fn informed_at(&self) -> Timestamp {
-        after(self.leader_since, self.poll_interval * 3)
-    }
-
     /// From then on, no call of an earlier process can still land.
     pub fn settled_at(&self) -> Timestamp {
         after(self.leader_since, self.settle_time)

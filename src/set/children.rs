@@ -12,7 +12,10 @@ use super::{
     shell::SetEnvironment,
 };
 use crate::{
-    api::{set::QueuedResourceSet, set_status::SetStatus},
+    api::{
+        set::QueuedResourceSet,
+        set_status::{ReplicaStatus, SetStatus},
+    },
     kube::error::KubeError,
 };
 
@@ -71,10 +74,15 @@ impl Children {
     }
 }
 
-/// The children of each replica that lets go of one. Which of them goes depends on them all.
-pub fn of_replicas_that_let_go(old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
+/// The children of each replica that lets go of one, or begins to fall back. Either depends on them all.
+pub fn at_stake(old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
     let kept: BTreeSet<_> = new.slots.iter().flat_map(|slot| slot.serials()).collect();
-    let slots = old.slots.iter().filter(|slot| slot.serials().any(|serial| !kept.contains(&serial)));
+    let falls_back = |slot: &ReplicaStatus| slot.race.as_ref().is_some_and(|race| race.twin_time.is_some());
+    let falling_back: BTreeSet<_> = new.slots.iter().filter(|slot| falls_back(slot)).map(|slot| slot.replica).collect();
+    let slots = old.slots.iter().filter(|slot| {
+        let begins_to_fall_back = falling_back.contains(&slot.replica) && !falls_back(slot);
+        begins_to_fall_back || slot.serials().any(|serial| !kept.contains(&serial))
+    });
     slots
         .flat_map(|slot| slot.serials().filter_map(|serial| Some((slot.replica, Serial::from_stored(serial)?))))
         .collect()

@@ -20,7 +20,7 @@ pub struct SetMemory {
     recent: BTreeMap<(Verb, Serial), Timestamp>,
     /// Why the API server refused each child that is still wanted.
     pub refusals: BTreeMap<Serial, String>,
-    /// Why it refused to adopt, reboot or delete each child that still calls for that.
+    /// A message for each child that it has refused to let the set adopt, reboot or delete.
     pub refused_changes: BTreeMap<Serial, String>,
     last_refused: BTreeMap<Serial, Timestamp>,
     retry_refused_at: Timestamp,
@@ -122,8 +122,9 @@ impl SetMemory {
                         self.unseen_takeovers.insert((child.replica, serial));
                     }
                 }
-                (_, Some(why)) => {
-                    self.refused_changes.insert(serial, why.into());
+                (ChildAction::Adopt(child) | ChildAction::Reset(child, _) | ChildAction::Delete(child), Some(why)) => {
+                    let message = format!("The set cannot change or delete {}, and keeps trying: {why}", child.name);
+                    self.refused_changes.insert(serial, message);
                     self.recent.insert((verb, serial), after(now, poll));
                 }
                 (_, None) => drop(self.recent.insert((verb, serial), after(now, PATIENCE))),

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use super::{
     child::Child,
-    children::{Children, irreplaceable, of_replicas_that_let_go},
+    children::{Children, at_stake, irreplaceable},
     decide::{ChildAction, SetDecision, SetView, decide, unsearched_zones},
     memory::{SetMemory, refusal},
 };
@@ -139,7 +139,7 @@ async fn decide_and_verify(
         };
         let decision = decide(set, view, environment.policy(), environment.now());
 
-        let mut to_verify = of_replicas_that_let_go(stored, &decision.status);
+        let mut to_verify = at_stake(stored, &decision.status);
         // The request may have gone from its zone's list since. Its child would then turn up after the search has ended.
         let no_longer_created = memory.unseen_takeovers.iter().filter(|id| !decision.creates_takeover(**id));
         to_verify.extend(no_longer_created);

@@ -118,12 +118,9 @@ impl GiveUp<'_> {
     /// It was usable while the present leader could see it, or its work has ended.
     fn could_win(&self, child: &str) -> bool {
         let Some(request) = self.timeline(child) else { return false };
-        let has_done_its_work = match self.world.history_of(child).outcome {
-            Some(OutcomeReason::Succeeded | OutcomeReason::RunFailed | OutcomeReason::Completed) => true,
-            Some(OutcomeReason::Released) => !self.set.spec.has_run(),
-            _ => false,
-        };
-        has_done_its_work || request.last_usable >= Some(self.world.leaders.get().oldest_since)
+        let history = self.world.history_of(child);
+        let has_ended = history.has_done_its_work(&self.set.spec) || history.outcome == Some(OutcomeReason::RunFailed);
+        has_ended || request.last_usable >= Some(self.world.leaders.get().oldest_since)
     }
 
     /// The TPU that served has ended in a way that the spec does not requeue.

@@ -4,13 +4,13 @@ use kube::ResourceExt;
 
 use super::{
     api::{ChildRefusal, path},
-    set_oracle::zones,
+    set_oracle::{is_outdated, zones},
     truth::{is_usable, recorded},
     world::World,
 };
 use crate::{
     api::{
-        conditions::SYNCED,
+        conditions::{STALLED, SYNCED},
         has_finalizer, is_deleting,
         reason::Reason,
         request::Tier,
@@ -113,7 +113,8 @@ impl World {
             // A replica waits until its set owns its children, but not to give TPUs back.
             if own.clone().any(cannot_own) {
                 let must_give_back = limited || set.spec.is_suspended();
-                return status.phase == Some(SetPhase::Degraded) && !(must_give_back && own.any(Child::is_live));
+                let needs_a_person = status.conditions.get(STALLED).is_some() || !own.clone().any(Child::is_live);
+                return needs_a_person && !(must_give_back && own.any(Child::is_live));
             }
             let is_refused = self.api.borrow().refusal.is_some();
             match slot.phase {
@@ -131,7 +132,11 @@ impl World {
                 _ if is_refused && slot.stop.is_none() && awaits_a_takeover => status.phase == Some(SetPhase::Degraded),
                 // Those that are refused keep their turns.
                 Some(SetPhase::Waiting) if slot.waiting_since.is_none() && slot.stop.is_none() => {
-                    let seekers = status.slots.iter().filter(|slot| slot.waiting_since.is_some()).count();
+                    let seekers = status
+                        .slots
+                        .iter()
+                        .filter(|slot| slot.waiting_since.is_some() || slot.winner.is_some() || slot.race.is_some())
+                        .count();
                     set.spec.parallelism.is_some_and(|limit| seekers >= limit.try_into().unwrap())
                 }
                 Some(SetPhase::Waiting) | None => false,
@@ -143,11 +148,16 @@ impl World {
             }
         };
         let strays = children.iter().any(|child| !status.slots.iter().any(|slot| slot.replica == child.replica));
-        let current = status.observed_generation == set.metadata.generation && status.phase != Some(SetPhase::Waiting);
+        let current = status.observed_generation == set.metadata.generation
+            && (status.phase != Some(SetPhase::Waiting) || children.iter().any(cannot_own));
         let needs_an_answer =
             matches!(status.conditions.reason(), Some(Reason::UnprovenRequest | Reason::AnotherInstallation));
         let is_searching = status.rebuild.is_some() && self.api.borrow().refusal.is_none();
+        // A rollout that has come to rest has ended, or needs a person.
+        let is_behind = set.spec.update_type() != UpdateType::OnDelete
+            && self.children_of(&path(set)).iter().any(|it| it.claim().is_some() && is_outdated(&set.spec, it));
         let whole = current
+            && (!is_behind || status.conditions.get(STALLED).is_some())
             && !needs_an_answer
             && !is_searching
             && !strays

@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, sync::Arc};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 
 use super::{
@@ -59,6 +59,10 @@ impl ResourceEnvironment for Environment {
 
     fn now(&self) -> Timestamp {
         self.process.world.now()
+    }
+
+    async fn sleep(&self, duration: SignedDuration) {
+        self.process.world.sleep(duration.as_millis().try_into().unwrap()).await;
     }
 
     fn new_request_id(&self) -> String {

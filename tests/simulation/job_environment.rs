@@ -9,10 +9,20 @@ use k8s_openapi::api::{
 };
 use kube::ResourceExt;
 
-use super::{api::Stored, environment::Environment, world::World};
+use super::{
+    api::{Stored, path},
+    environment::Environment,
+    world::World,
+};
 use crate::{
+    admission::Admission,
     api::{event::Event, resource::QueuedResource, set::QueuedResourceSet, set_template::QueuedResourceSetTemplate},
-    job::{JobName, decide::JobAction, pod::DriverPod, shell::JobEnvironment},
+    job::{
+        JobName,
+        decide::JobAction,
+        pod::DriverPod,
+        shell::{JobEnvironment, WatchedKind},
+    },
     kube::error::KubeError,
     policy::Policy,
 };
@@ -36,8 +46,21 @@ impl JobEnvironment for Environment {
         self.process.world.now()
     }
 
+    fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        self.process.admission.with(change)
+    }
+
     fn cached_pods(&self, _: &JobName) -> Vec<Arc<DriverPod>> {
         self.process.pods.borrow().cached().map(|pod| Arc::new(DriverPod::of(pod))).collect()
+    }
+
+    fn is_cached(&self, kind: WatchedKind, namespace: &str, name: &str) -> bool {
+        let wanted = format!("{namespace}/{name}");
+        match kind {
+            WatchedKind::Job => self.process.jobs.borrow().cached().any(|job| path(job) == wanted),
+            WatchedKind::Set => self.process.sets.borrow().cached().any(|set| path(set) == wanted),
+            WatchedKind::Child => self.process.children.borrow().contains_key(&wanted),
+        }
     }
 
     async fn read_job(&self, name: &JobName) -> Result<Job, KubeError> {

@@ -1,6 +1,9 @@
 //! A Job: its user, a model of Kubernetes' Job controller, and the promises that are made to it.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::{batch::v1::Job, core::v1::Pod};
@@ -9,7 +12,7 @@ use serde_json::{from_value, json};
 
 use super::{
     api::{Api, Stored, Table},
-    world::{POLL, SETTLE, SLOWEST_DECISION, World},
+    world::{SETTLE, SLOWEST_DECISION, World},
 };
 use crate::api::{
     is_deleting, resource::QueuedResource, set::QueuedResourceSet, set_status::SetPhase,
@@ -32,6 +35,8 @@ pub struct JobHistory {
     unlisted_at: BTreeMap<Tpu, Timestamp>,
     /// By UID.
     ended_at: BTreeMap<String, Timestamp>,
+    /// The UIDs of the Jobs that have had a Pod.
+    with_pods: BTreeSet<String>,
     /// The UID of the child that each Pod was started on.
     given: BTreeMap<String, String>,
     /// The last Pod that failed: its Job's UID, the UID of the child that it was given, and when.
@@ -85,7 +90,8 @@ impl World {
             self.log(|| "user: apply the Job".into());
             let spec = json!({"schedulingGates": [{"name": "tpuq.dev/tpu"}], "containers": []});
             let template = json!({"metadata": {"labels": {"tpuq.dev/template": "t"}}, "spec": spec});
-            let job = json!({"metadata": {"namespace": "n", "name": "s"}, "spec": {"template": template}});
+            let mut job = json!({"metadata": {"namespace": "n", "name": "s"}, "spec": {"template": template}});
+            self.maybe(&mut job["spec"], 100, "managedBy", "example.com/elsewhere".into());
             self.store::<Job>(from_value(job).unwrap());
         }
     }
@@ -137,11 +143,16 @@ impl World {
         self.delete(&*job);
     }
 
+    fn wants_a_pod(&self, job: &Job) -> bool {
+        let runs_elsewhere = job.spec.as_ref().unwrap().managed_by.is_some();
+        job.status.is_none() && !is_suspended(job) && !runs_elsewhere
+    }
+
     /// What Kubernetes does for a Job: one Pod at a time while it runs, and none otherwise.
     pub fn run_the_job(&self) {
         let Some(job) = self.stored::<Job>(JOB) else { return };
         let pod = self.all::<Pod>().into_iter().find(|pod| is_active(pod) && is_owned_by(&**pod, &job));
-        match (pod, job.status.is_none() && !is_suspended(&job)) {
+        match (pod, self.wants_a_pod(&job)) {
             (None, true) => {
                 let template = job.spec.clone().unwrap().template;
                 let mut pod = Pod { metadata: template.metadata.unwrap(), spec: template.spec, status: None };
@@ -149,6 +160,7 @@ impl World {
                 pod.metadata.name = Some(format!("pod-{}", self.api.borrow().version));
                 pod.labels_mut().insert("batch.kubernetes.io/job-name".into(), job.name_any());
                 pod.owner_references_mut().extend(job.controller_owner_ref(&()));
+                self.oracle.borrow_mut().jobs.with_pods.extend(job.uid());
                 self.store(pod);
             }
             (Some(pod), false) => self.delete(&*pod),
@@ -175,7 +187,7 @@ impl World {
         let is_too_soon = oracle.jobs.last_failure.as_ref().is_some_and(|(job, failed_on, time)| {
             job.as_ref() == pod.owner_references().first().map(|owner| &owner.uid)
                 && child.is_some_and(|child| child.uid() == *failed_on)
-                && self.now() < *time + SignedDuration::from_millis(SETTLE + POLL)
+                && self.now() < *time + SignedDuration::from_millis(SETTLE)
         });
         drop(oracle);
         self.require(is_shown, || format!("no lie: {name} starts with an address that status has withdrawn"));
@@ -201,6 +213,8 @@ impl World {
     }
 
     pub fn judge_new_set(&self, set: &QueuedResourceSet) {
+        let has_had_a_pod = self.oracle.borrow().jobs.with_pods.contains(&set.owner_references()[0].uid);
+        self.require(has_had_a_pod, || "no waste: a set is made for a Job that has no Pod".into());
         let ended_at = self.oracle.borrow().jobs.ended_at.get(&set.owner_references()[0].uid).copied();
         self.require(ended_at.is_none() || self.was_lately(ended_at.as_ref()), || {
             "no waste: a set is made for a Job that has ended".into()
@@ -227,13 +241,17 @@ impl World {
         }
         let has_a_pod = |job: &Job| self.all::<Pod>().iter().any(|pod| is_active(pod) && is_owned_by(&**pod, job));
         let what = match (job, set) {
-            (Some(job), _) if has_a_pod(&job) == is_suspended(&job) => "the Job's Pod has yet to come or go",
-            (Some(_), None) if self.api.borrow().template.is_some() => "the Job has no set",
+            (Some(job), _) if has_a_pod(&job) != self.wants_a_pod(&job) => "the Job's Pod has yet to come or go",
+            (Some(job), None) if has_a_pod(&job) && self.api.borrow().template.is_some() => "the Job has no set",
             (job, Some(set)) => match set.labels().get("tpuq.dev/job-uid") {
                 Some(uid) if job.as_ref().and_then(|job| job.metadata.uid.as_ref()) != Some(uid) => {
                     "a set has outlived its Job"
                 }
-                Some(_) if job.is_some_and(|job| is_suspended(&job) != set.spec.is_suspended()) => {
+                Some(_)
+                    if job.is_some_and(|job| {
+                        is_suspended(&job) != set.spec.is_suspended() && (is_suspended(&job) || has_a_pod(&job))
+                    }) =>
+                {
                     "the set does not follow suspend"
                 }
                 _ => return None,

@@ -14,7 +14,7 @@ use super::{
     jobs::JobHistory,
     quotas::QuotaHistory,
     rebuild::Loss,
-    set_oracle::{ChildHistory, SetHistory},
+    set_oracle::{ChildHistory, SetHistory, has_a_startup_script},
     truth::{RequestKey, Timeline, Truth, is_live, recorded, recorded_key},
     world::World,
 };
@@ -273,11 +273,14 @@ impl World {
         self.require(new.outcome.is_none() || new.nodes.is_empty(), || {
             format!("no lie: {name} has ended, and shows addresses")
         });
+        let may_have_deleted_itself = (has_a_startup_script(&object.spec.request) || new.is_observer())
+            && new.outcome.as_ref().is_some_and(|outcome| outcome.while_queued.is_none());
         let expected: &[_] = match new.phase {
             None => &[],
             Some(Phase::Ready) => &["Ready"],
             Some(Phase::Succeeded) => &["Complete"],
-            Some(Phase::Completed | Phase::Released) if object.spec.run.is_none() => &["Complete"],
+            Some(Phase::Completed) if object.spec.run.is_none() => &["Complete"],
+            Some(Phase::Released) if may_have_deleted_itself => &["Complete"],
             Some(Phase::Pending | Phase::Queued | Phase::Provisioning | Phase::Unhealthy | Phase::Deleting) => {
                 &["!Ready", "Reconciling"]
             }

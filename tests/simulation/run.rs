@@ -223,9 +223,9 @@ impl Run {
         for _ in 0..200 {
             self.world.collect_garbage();
             self.world.run_the_job();
-            self.world.all::<QueuedResourceSet>().iter().for_each(|set| self.world.answer_the_set(set));
             // Out of step with the polls, so that it does not always look while one is under way.
             self.pass(POLL + 137)?;
+            self.world.all::<QueuedResourceSet>().iter().for_each(|set| self.world.answer_the_set(set));
             match self.unsettled() {
                 Some(what) => unsettled = what,
                 None => return Ok(()),

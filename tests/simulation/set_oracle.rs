@@ -15,12 +15,13 @@ use super::{
 use crate::{
     api::{
         is_deleting,
-        request::{ProvisioningModel, Tier},
+        request::{ProvisioningModel, Request, Tier},
         resource::QueuedResource,
         set::{OnTimeout, QueuedResourceSet, QueuedResourceSetSpec},
         set_status::{ReplicaStatus, SetPhase, SetStatus, StopReason},
         status::OutcomeReason,
     },
+    emulator::reports::EmulatedResult,
     set::{SET_LABEL, template::Variants},
 };
 
@@ -46,11 +47,31 @@ pub struct ChildHistory {
     pub outcome: Option<OutcomeReason>,
     /// The child that served its replica when it was made.
     pub renews: Option<String>,
+    has_a_startup_script: bool,
+    adopts: bool,
     accepted_at: Option<Timestamp>,
     /// Its set's status did not make it, so it may have won before.
     taken_back: bool,
     /// A write of its set's status has let go of it. A second leader with an old cache may name it again.
     dropped: bool,
+}
+
+impl ChildHistory {
+    /// The outcome has been judged against the truth when the child recorded it.
+    pub fn has_done_its_work(&self, spec: &QueuedResourceSetSpec) -> bool {
+        match self.outcome {
+            Some(OutcomeReason::Succeeded) => true,
+            Some(OutcomeReason::Completed) => !spec.has_run(),
+            // The set's own template speaks for a request that it has adopted.
+            Some(OutcomeReason::Released) if self.adopts => has_a_startup_script(&spec.template.spec.request),
+            Some(OutcomeReason::Released) => self.has_a_startup_script,
+            _ => false,
+        }
+    }
+}
+
+pub fn has_a_startup_script(request: &Request) -> bool {
+    serde_json::json!(request.node())["metadata"].get("startup-script").is_some()
 }
 
 fn is_live(child: &QueuedResource) -> bool {
@@ -134,6 +155,8 @@ impl World {
             // Its set may have let go of it while it was being created.
             let dropped = history.dropped && history.uid.is_none();
             *history = ChildHistory { uid: child.uid(), renews: serving, dropped, ..ChildHistory::default() };
+            history.has_a_startup_script = has_a_startup_script(&child.spec.request);
+            history.adopts = child.spec.management.is_some();
             oracle.sets.entry(set).or_default().children.push((child.uid().unwrap(), replica_of(child)));
         }
         if child.owner_references().is_empty() || child.takes_over().is_some() {
@@ -204,6 +227,11 @@ impl World {
             }
             let Some(after) = new.slots.iter().find(|slot| slot.replica == before.replica) else { continue };
             self.judge_fallbacks(set, before, after);
+            if after.phase == Some(SetPhase::Completed) && before.phase != after.phase {
+                self.require(self.may_be_complete(set, after), || {
+                    format!("no lie: replica {} of {} has not done its work", after.replica, path(set))
+                });
+            }
             if before.stop.is_some() && after.stop.is_none() {
                 let edited = old.observed_generation != new.observed_generation;
                 self.require(self.may_resume(set, before, after, edited), || {
@@ -242,6 +270,18 @@ impl World {
         }
     }
 
+    /// Its script has succeeded, its time is up, or its start-up script can have deleted its TPU.
+    fn may_be_complete(&self, set: &QueuedResourceSet, slot: &ReplicaStatus) -> bool {
+        let Some(record) = record(set, slot) else {
+            let has_succeeded = |it: Timeline| it.script == Some(EmulatedResult::Succeeded);
+            return match slot.stop.as_ref().map(|stop| stop.reason) {
+                Some(StopReason::MaxActiveDuration | StopReason::ActiveUntil) => !set.spec.has_run(),
+                _ => self.replica_timelines(set, slot.replica).any(has_succeeded),
+            };
+        };
+        self.history_of(&record).has_done_its_work(&set.spec)
+    }
+
     fn may_resume(&self, set: &QueuedResourceSet, before: &ReplicaStatus, after: &ReplicaStatus, edited: bool) -> bool {
         let Some(stop) = &before.stop else { return true };
         let record = record(set, before).map(|record| self.stored::<QueuedResource>(&record));
@@ -276,13 +316,16 @@ impl Stored for QueuedResourceSet {
             let record = serde_json::json!([status.slots, status.rebuild, status.adoptions]);
             format!("cluster: {name} {:?} {record}", status.phase)
         });
+        let shows = |kind| status.conditions.get(kind).is_some();
         let expected: &[_] = match status.phase {
             None => &[],
+            Some(SetPhase::Ready) if shows("Stalled") => &["Ready", "Stalled"],
+            Some(SetPhase::Ready) if shows("Reconciling") => &["Ready", "Reconciling"],
             Some(SetPhase::Ready) => &["Ready"],
             Some(SetPhase::Completed) => &["Complete"],
             Some(SetPhase::Suspended) => &["Suspended"],
-            Some(SetPhase::Waiting) => &["!Ready", "Reconciling"],
-            Some(SetPhase::Degraded) => &["!Ready", "Stalled"],
+            Some(SetPhase::Waiting) if !shows("Stalled") => &["!Ready", "Reconciling"],
+            Some(SetPhase::Waiting | SetPhase::Degraded) => &["!Ready", "Stalled"],
         };
         world.judge_conditions(&name, &status.conditions, expected);
         if let Some(old) = old.and_then(|old| old.status.as_ref())

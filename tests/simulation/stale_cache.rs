@@ -18,6 +18,7 @@ use super::{
 use crate::{
     api::{is_deleting, resource::QueuedResource, set::QueuedResourceSet},
     emulator::state::ResourceName,
+    kube::runner::ReconcileSlot,
     resource::{self, memory::ResourceMemory, survey::survey_zone},
     set::{self, child::Child, memory::SetMemory},
 };
@@ -98,7 +99,8 @@ fn a_rebuild_does_not_end_before_the_cache_shows_the_children_that_it_has_made()
     let scene = Scene::new();
     let (mut child, mut memory) = (scene.child(), ResourceMemory::default());
     let environment = Environment::new(&scene.process, child.metadata.uid.clone());
-    finish(&scene.world, resource::shell::reconcile(&environment, &mut child, &mut memory)).unwrap();
+    finish(&scene.world, resource::shell::reconcile(&environment, &mut child, &mut memory, ReconcileSlot::default()))
+        .unwrap();
     let request: ResourceName = scene.world.cloud.borrow().requests.keys().next().unwrap().clone();
 
     scene.world.lose_cluster();

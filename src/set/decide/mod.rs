@@ -17,6 +17,7 @@ mod renewal;
 mod replica;
 mod requeue;
 mod reset;
+mod rollout;
 mod scale;
 mod serving;
 mod stop;
@@ -78,7 +79,7 @@ pub struct SetView<'a> {
     pub edited_at: Timestamp,
     /// The children that the API server has refused to create, and why.
     pub refusals: &'a BTreeMap<Serial, String>,
-    /// The same for the children that it has refused to change or delete.
+    /// A message for each child that it has refused to change or delete.
     pub refused_changes: &'a BTreeMap<Serial, String>,
     /// For each of [`unsearched_zones`].
     pub surveys: &'a BTreeMap<Zone, Survey<Leftover>>,
@@ -185,7 +186,8 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
         published.set_condition(&mut status.conditions, inputs.now);
     }
     let is_ours = |child: &&Arc<Child>| child.owner.is_none() || child.owner == inputs.set.metadata.uid;
-    let children: Vec<_> = view.children.iter().filter(is_ours).cloned().collect();
+    let children: Vec<_> =
+        view.children.iter().filter(is_ours).map(|child| adoption::with_script(inputs, child)).collect();
     let last_recorded = last_recorded_serial(&status);
     // A child of an earlier set of this name may still be there, and its name with it.
     let last_serial = view.children.iter().map(|child| child.serial).max().max(last_recorded);
