@@ -32,17 +32,23 @@ pub struct SourcedValues {
 }
 
 impl SourcedValues {
+    #[cfg(test)]
+    pub fn of(secrets: &[&str], config_maps: &[&str]) -> Self {
+        let owned = |values: &[&str]| values.iter().map(ToString::to_string).collect();
+        Self { metadata: BTreeMap::new(), from_config_maps: owned(config_maps), from_secrets: owned(secrets) }
+    }
+
     /// Tells whether a Secret has changed. It is kept only in memory.
     pub fn secrets_digest(&self) -> Option<String> {
         if self.from_secrets.is_empty() { None } else { Some(digest(&format!("{:?}", self.from_secrets), 32)) }
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.from_secrets.iter().map(String::as_str)
+    pub fn secrets(&self) -> &[String] {
+        &self.from_secrets
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &str> {
-        self.from_secrets.iter().chain(&self.from_config_maps).map(String::as_str)
+    pub fn config_maps(&self) -> &[String] {
+        &self.from_config_maps
     }
 }
 

@@ -145,6 +145,21 @@ fn metadata_from_waits_for_its_sources_and_shows_no_value() {
 }
 
 #[test]
+fn a_secret_that_holds_another_reaches_no_status_event_or_log() {
+    let (rig, url) = (Rig::new(), "postgres://administrator:hunter2@db");
+    let data = json!({"user": "administrator", "url": url});
+    rig.apply(&json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": data}));
+    let error = json!({"code": 3, "message": format!("bad value '{url}'")});
+    rig.cloud.fault("queuedResources.create", None, json!({"error": error}));
+    let from = ["user", "url"].map(|key| json!({"key": key, "secretKeyRef": {"name": "db", "key": key}}));
+    let rejected = rig.reach("Rejected", "a", json!({"node": {"metadataFrom": from}}));
+    rig.until_event("a", "Rejected");
+    let visible = format!("{rejected}{:?}{}", rig.list("Event"), rig.log());
+    assert!(!visible.contains("hunter2"), "{visible}");
+    assert_contains(message(&rejected), "bad value '[redacted]'");
+}
+
+#[test]
 fn the_largest_script_the_longest_name_and_the_oddest_id_all_work() {
     let rig = Rig::new();
     let (name, script) = (format!("9.{}", "n".repeat(251)), "x".repeat(256 * 1024));

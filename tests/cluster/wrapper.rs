@@ -325,6 +325,21 @@ fn a_secret_is_masked_when_bash_requotes_it_or_one_of_its_strings_is_printed() {
 }
 
 #[test]
+fn secrets_that_overlap_or_are_escaped_are_masked_whole() {
+    let variables = [
+        ("SECRET_LEFT", "Kx7-shared"),
+        ("SECRET_RIGHT", "shared-Qw3"),
+        ("SECRET_REPEATS", "xyxy"),
+        ("SECRET_LONG", "a-longer-secret-that-ends-in-user"),
+        ("SECRET_URL", "user:hunter2@db"),
+        ("SECRET_ODD", "p@s\"s\\/é"),
+    ];
+    let script = r#"echo Kx7-shared-Qw3 xyxyxy 'p%40s%22s%5C%2F%C3%A9' 'p@s\"s\\/é'; printf %s "$SECRET_LONG:hunter""#;
+    let run = Run::start_with(script, &variables, json!({}), json!({}));
+    assert_eq!(tail(&run.until_exit()), "*** *** *** ***\n***");
+}
+
+#[test]
 fn no_part_of_a_secret_shows_where_output_is_cut_or_unfinished() {
     let long: String = (0..1000).map(|number| format!("k{number}")).collect::<Vec<_>>().concat();
     let cases = [

@@ -19,10 +19,12 @@ readonly PIECE_BYTES=16384
 readonly OUTPUT_LIMIT=$((64 << 20)) OUTPUT_KEPT=$((8 << 20))
 # A shorter piece of a secret cannot be told from ordinary text.
 readonly FRAGMENT_BYTES=4
+# The longest secret that is also looked for in its escaped forms.
+readonly LONGEST_ESCAPED=1024
 
 # The script's variables, as NAME=VALUE. They are never set in this shell.
 variables=()
-# The texts to mask. Until they are sorted, each has its length in front.
+# The texts to mask.
 secrets=()
 last_report_time=0
 
@@ -78,10 +80,6 @@ load_variables() {
     download "$key" secret && add_secret "$(<"$STATE/secret")"
   done
   rm -f "$STATE/tpuq-run-env" "$STATE/secret"
-  # Longest first, so that a secret which holds another is masked whole.
-  if ((${#secrets[@]} > 0)); then
-    mapfile -d '' secrets < <(printf '%s\0' "${secrets[@]}" | sort -z -n -r | cut -z -d ' ' -f 2-)
-  fi
 }
 
 # Programs trim what they print, and indent or prefix its lines, so each longer line is masked by itself too. So is
@@ -90,46 +88,89 @@ add_secret() {
   local trimmed line
   read -r -d '' trimmed < <(printf %s "$1")
   [[ -n $trimmed ]] || return 0
-  secrets+=("${#trimmed} $trimmed")
+  secrets+=("$trimmed")
+  add_escaped_secret "$trimmed"
   while IFS=$' \t\r' read -r line; do
     if [[ $line != "$trimmed" ]] && ((${#line} >= 2 * FRAGMENT_BYTES)); then
-      secrets+=("${#line} $line")
+      secrets+=("$line")
     fi
   done < <(printf '%s\n' "$trimmed" "${trimmed//[\'\"]/$'\n'}" | sort -u)
 }
 
-# Masks secrets in a piece of output, which may begin or end in the middle of one. Drops NULs, as bash must.
+# Adds a password or token as a JSON string and a URL have it. A longer value is recognized by its lines and pieces.
+add_escaped_secret() {
+  local backslash=\\ json url='' at character
+  ((${#1} <= LONGEST_ESCAPED)) || return 0
+  json=${1//"$backslash"/"$backslash$backslash"}
+  json=${json//\"/"$backslash"\"}
+  for ((at = 0; at < ${#1}; at++)); do
+    character=${1:at:1}
+    [[ $character == [A-Za-z0-9._~-] ]] || printf -v character %%%02X "'$character"
+    url+=$character
+  done
+  [[ $json == "$1" ]] || secrets+=("$json")
+  [[ $url == "$1" ]] || secrets+=("$url")
+}
+
+# Masks secrets in a piece of output, which may begin or end in the middle of one. Drops NULs, as bash must. All are
+# found before any is masked, since the mask of one would keep another that overlaps it from being recognized.
 mask() {
-  local text secret
+  # For each offset at which secrets start, the offset at which the longest ends.
+  local text secret ends=() start shown_from=0 is_first=true
   text=$(tr -d '\0' && printf .)
   text=${text%.}
   for secret in "${secrets[@]}"; do
-    text=${text//"$secret"/***}
+    find_whole "$secret"
     if ((${#text} >= FRAGMENT_BYTES)) && [[ $secret == *"$text"* ]]; then
-      text='***'
+      mark 0 ${#text}
     elif ((${#secret} > FRAGMENT_BYTES)); then
-      mask_start_of_text "$secret"
-      mask_end_of_text "$secret"
+      find_at_start "$secret"
+      find_at_end "$secret"
     fi
   done
-  printf %s "$text"
+  for start in "${!ends[@]}"; do
+    if $is_first || ((start > shown_from)); then
+      printf '%s***' "${text:shown_from:start-shown_from}"
+    fi
+    is_first=false
+    shown_from=$((ends[start] > shown_from ? ends[start] : shown_from))
+  done
+  printf %s "${text:shown_from}"
 }
 
-# If the caller's $text begins with the end of this secret, masks that.
-mask_start_of_text() {
+# mark START END: notes a secret in the caller's $ends.
+mark() {
+  if (($2 > ${ends[$1]:-0})); then
+    ends[$1]=$2
+  fi
+}
+
+# Marks each place where the caller's $text has this secret, even places that overlap.
+find_whole() {
+  local rest=$text before start
+  while [[ $rest == *"$1"* ]]; do
+    before=${rest%%"$1"*}
+    start=$((${#text} - ${#rest} + ${#before}))
+    mark "$start" $((start + ${#1}))
+    rest=${text:start+1}
+  done
+}
+
+# If the caller's $text begins with the end of this secret, marks that.
+find_at_start() {
   local ending=${1: -FRAGMENT_BYTES} candidate=${text:0:${#1}}
   while [[ $candidate == *"$ending"* ]]; do
     candidate=${candidate%"$ending"*}$ending
     if [[ $1 == *"$candidate" ]]; then
-      text="***${text:${#candidate}}"
+      mark 0 ${#candidate}
       return
     fi
     candidate=${candidate%?}
   done
 }
 
-# If the caller's $text ends with the beginning of this secret, masks that.
-mask_end_of_text() {
+# If the caller's $text ends with the beginning of this secret, marks that.
+find_at_end() {
   local beginning=${1:0:FRAGMENT_BYTES} candidate=$text
   if ((${#text} > ${#1})); then
     candidate=${text: -${#1}}
@@ -137,7 +178,7 @@ mask_end_of_text() {
   while [[ $candidate == *"$beginning"* ]]; do
     candidate=$beginning${candidate#*"$beginning"}
     if [[ $1 == "$candidate"* ]]; then
-      text="${text:0:${#text}-${#candidate}}***"
+      mark $((${#text} - ${#candidate})) ${#text}
       return
     fi
     candidate=${candidate:1}
