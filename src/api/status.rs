@@ -286,10 +286,10 @@ pub struct NodeStatus {
     pub state: Option<String>,
     /// Google's health report, such as HEALTHY or TIMEOUT.
     pub health: Option<String>,
-    /// The private address of each VM, in worker order.
+    /// The private address of each VM's first interface, in worker order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub internal_ips: Vec<String>,
-    /// The public address of each VM, in worker order.
+    /// The public address of each VM's first interface, in worker order.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub external_ips: Vec<String>,
     /// Maintenance that Google has announced.

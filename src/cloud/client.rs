@@ -21,7 +21,8 @@ const MOST_PAGES: usize = 1000;
 /// Without a mask a reply holds each start-up script once for each slice, which can be many MiB and
 /// may come from a Secret.
 const REQUEST_FIELDS: &str = "name,createTime,state,tpu/nodeSpec(nodeId,node/labels)";
-const NODE_FIELDS: &str = "name,queuedResource,createTime,state,health,networkEndpoints,upcomingMaintenance";
+const NODE_FIELDS: &str =
+    "name,queuedResource,createTime,state,health,networkConfigs,networkEndpoints,upcomingMaintenance";
 const OPERATION_FIELDS: &str = "name,done,error,metadata";
 
 /// One HTTP call below a location.

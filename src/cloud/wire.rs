@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::Value;
 
 use super::{
@@ -219,6 +219,9 @@ struct RawNode {
     state: Option<String>,
     health: Option<String>,
     #[serde(default)]
+    network_configs: Vec<IgnoredAny>,
+    /// In worker order, with one entry for each network interface of each VM.
+    #[serde(default)]
     network_endpoints: Vec<RawEndpoint>,
     upcoming_maintenance: Option<Box<Maintenance>>,
 }
@@ -245,7 +248,8 @@ impl From<RawNode> for RemoteNode {
             if !has_vms {
                 return vec![];
             }
-            let each = raw.network_endpoints.iter().map(|endpoint| pick(endpoint).filter(|ip| !ip.is_empty()).cloned());
+            let first_interfaces = raw.network_endpoints.iter().step_by(raw.network_configs.len().max(1));
+            let each = first_interfaces.map(|endpoint| pick(endpoint).filter(|ip| !ip.is_empty()).cloned());
             each.collect::<Option<Vec<_>>>().unwrap_or_default()
         };
         let status = NodeStatus {

@@ -59,7 +59,7 @@ impl Emulator {
             EmulatedState::Provisioning => {
                 for id in &request.order.node_ids {
                     let (first_address, condition) = (self.addresses_given, NodeCondition::default());
-                    self.addresses_given += request.order.slice.workers;
+                    self.addresses_given += request.order.slice.workers * request.order.interfaces().len() as u64;
                     request.nodes.push(EmulatedNode {
                         id: id.clone(),
                         created: now,

@@ -104,10 +104,11 @@ pub fn node(name: &ResourceName, request: &EmulatedRequest, node: &EmulatedNode,
         shown["multisliceNode"] = true.into();
     }
     if node.boot.is_some() {
-        let network = shown.get("networkConfig").unwrap_or(&shown["networkConfigs"][0]);
-        let public = network["enableExternalIps"] == true;
-        let endpoints = (0..request.order.slice.workers).map(|worker| endpoint(node.first_address + worker, public));
-        shown["networkEndpoints"] = endpoints.collect();
+        let interfaces = request.order.interfaces();
+        let of_each_vm = (0..request.order.slice.workers).flat_map(|_| interfaces);
+        let endpoints = (node.first_address..).zip(of_each_vm);
+        shown["networkEndpoints"] =
+            endpoints.map(|(address, interface)| endpoint(address, interface["enableExternalIps"] == true)).collect();
     }
     shown
 }

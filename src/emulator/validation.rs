@@ -25,6 +25,16 @@ pub struct ValidRequest {
     pub not_after: Option<Timestamp>,
 }
 
+impl ValidRequest {
+    /// The settings of each network interface of a VM, which has at least one.
+    pub fn interfaces(&self) -> &[Value] {
+        match self.node["networkConfigs"].as_array() {
+            Some(several) if !several.is_empty() => several,
+            _ => std::slice::from_ref(&self.node["networkConfig"]),
+        }
+    }
+}
+
 fn check(holds: bool, message: &str) -> Result<(), ApiError> {
     if holds { Ok(()) } else { Err(ApiError::invalid(message)) }
 }

@@ -182,3 +182,24 @@ fn only_runs_that_are_going_are_read() {
     assert_eq!(rig.cloud.calls(READ), 0);
     assert_eq!(rig.get(QR, "queued").unwrap()["status"].get("run"), None);
 }
+
+#[test]
+fn a_vm_with_several_network_interfaces_is_one_worker() {
+    let rig = Rig::reporting(&[]);
+    let interfaces = json!([{"network": "a", "enableExternalIps": true}, {"network": "b"}, {"network": "c"}]);
+    let running = rig.start_run("a", json!({"node": {"networkConfigs": interfaces}}));
+    let (_, node) = rig.cloud.api("GET", &format!("nodes/{}", cloud_id(&running)), json!({}));
+    let endpoints = items(&node["networkEndpoints"]);
+    assert_eq!(endpoints.len(), 12);
+    let of_first_interfaces =
+        |pointer| Value::from_iter([0, 3, 6, 9].map(|at| endpoints[at].pointer(pointer).cloned()));
+    rig.apply(&existing("observer", "Observe", cloud_id(&running)));
+    for name in ["a", "observer"] {
+        let shown = &rig.until_phase(name, "Ready")["status"]["nodes"][0];
+        assert_eq!(shown["internalIps"], of_first_interfaces("/ipAddress"));
+        assert_eq!(shown["externalIps"], of_first_interfaces("/accessConfig/externalIp"));
+    }
+    rig.end_run(&running, 0);
+    rig.until_phase("a", "Succeeded");
+    rig.until_cloud_is_empty();
+}
