@@ -7,8 +7,9 @@ use super::{route::ApiCall, settings::Failure, state::Emulator};
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct FaultRule {
-    /// The API method. This and the next three match any call when they are unset.
+    /// The API method. This and the next four match any call when they are unset.
     pub call: Option<String>,
+    version: Option<String>,
     project: Option<String>,
     zone: Option<String>,
     /// The start of the ID.
@@ -58,6 +59,7 @@ impl Emulator {
         let is = |wanted: &Option<String>, actual: &str| wanted.as_ref().is_none_or(|wanted| wanted == actual);
         let fault = self.faults.iter_mut().find(|fault| {
             is(&fault.call, call.method)
+                && is(&fault.version, call.version.as_str())
                 && is(&fault.project, &call.name.project)
                 && is(&fault.zone, &call.name.zone)
                 && fault.id.as_ref().is_none_or(|start| call.name.id.starts_with(start))

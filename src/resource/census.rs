@@ -28,20 +28,30 @@ use crate::{
     },
 };
 
-/// A zone's list leaves out what each request asked for, so one that has such requests is read once more.
+/// Follows each list of a zone. That leaves out what each request asked for, so a zone with unheld requests is read
+/// once more. If that read fails, the quotas have no count of the zone, and the list is still good for all else.
 pub async fn count_unheld(
     cloud: &Client<impl Transport>,
     admission: &SharedAdmission,
     installation: &Installation,
     location: &Location,
-    list: &ZoneList,
-) -> Result<(), CloudError> {
+    listed: &Result<ZoneList, CloudError>,
+) {
+    let Ok(list) = listed else { return };
     if !admission.with(|admission| admission.quotas.has_quotas()) {
-        return Ok(());
+        return;
     }
     let ours = list.requests.iter().filter(|remote| mark_of(remote, installation) == Mark::Ours);
     let ids: Vec<_> = admission.with(|it| ours.filter_map(|remote| unheld_id(&it.claims, location, remote)).collect());
-    let inventory = if ids.is_empty() { vec![] } else { cloud.inventory(location).await? };
+    let inventory = if ids.is_empty() { Ok(vec![]) } else { cloud.inventory(location).await };
+    let inventory = match inventory {
+        Ok(inventory) => inventory,
+        Err(error) => {
+            tracing::warn!(%location, %error, "cannot count the zone's requests for the ChipQuotas");
+            admission.with(|it| it.quotas.record_census_failure(&location.project, &location.zone, error.advice()));
+            return;
+        }
+    };
     admission.with(|admission| {
         let mut unheld = Vec::new();
         for remote in &inventory {
@@ -51,7 +61,6 @@ pub async fn count_unheld(
         }
         admission.quotas.record_census(&location.project, &location.zone, list.started, unheld);
     });
-    Ok(())
 }
 
 /// The request's cloud ID, unless an object holds that.

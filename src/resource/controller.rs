@@ -68,9 +68,9 @@ impl ResourceContext {
                 let shared = shared.clone();
                 async move {
                     let (cloud, admission, installation) = &*shared;
-                    let list = list_zone(cloud, &location, Timestamp::now()).await?;
-                    count_unheld(cloud, admission, installation, &location, &list).await?;
-                    Ok(list)
+                    let listed = list_zone(cloud, &location, Timestamp::now()).await;
+                    count_unheld(cloud, admission, installation, &location, &listed).await;
+                    listed
                 }
             }
         };

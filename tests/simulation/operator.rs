@@ -239,18 +239,15 @@ impl Process {
         let reuse =
             |then: u64| if faulty { !weather.outage && world.chance(weather.cloud_faults / 2) } else { then == digest };
         let last = self.pollers.borrow_mut().get_mut(&location).and_then(|poller| poller.last.take());
-        let (digest, mut result) = if let Some((then, last)) = last.filter(|(then, _)| reuse(*then)) {
+        let (digest, result) = if let Some((then, last)) = last.filter(|(then, _)| reuse(*then)) {
             (then, Ok(ZoneList { started: world.now(), ..last }))
         } else {
             let result = list_zone(&Environment::new(&self, None).cloud, &location, world.now()).await;
             let is_exact = !faulty && world.zone_digest(&location) == digest;
             (if is_exact { digest } else { 0 }, result)
         };
-        if let Ok(list) = &result {
-            let cloud = Environment::new(&self, None).cloud;
-            let counted = count_unheld(&cloud, &self.admission, &self.policy.installation, &location, list).await;
-            result = counted.and(result);
-        }
+        let cloud = Environment::new(&self, None).cloud;
+        count_unheld(&cloud, &self.admission, &self.policy.installation, &location, &result).await;
         let mut pollers = self.pollers.borrow_mut();
         let poller = pollers.get_mut(&location).unwrap();
         poller.due = began + POLL;

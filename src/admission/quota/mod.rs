@@ -68,6 +68,8 @@ pub enum Standing {
     QuotasForbidden(String),
     /// It fits, as far as is known, and its zone has yet to be counted.
     Uncounted,
+    /// The same, because the count has failed. With Google's error.
+    CountFailed(String),
     /// For room or for its turn in any of these.
     Waiting(Vec<NamedQuota>),
     Exceeds(NamedQuota),
@@ -121,7 +123,10 @@ impl Ledger {
                 let fits = self.matching(&entry.class).all(|(_, it)| entry.chips <= Some(self.room(&it.spec)));
                 match self.refused.get(&entry.class.pool) {
                     Some(pool) if fits => Standing::RefusedByGoogle(pool.shortage),
-                    None if fits && !self.is_counted(&entry.class) => Standing::Uncounted,
+                    None if fits && !self.is_counted(&entry.class) => {
+                        let failure = self.census.failure(&entry.class.pool.project, &entry.class.pool.zone);
+                        failure.cloned().map_or(Standing::Uncounted, Standing::CountFailed)
+                    }
                     _ if self.matching(&entry.class).next().is_none() => Standing::Loading,
                     _ => Standing::Waiting(self.matching(&entry.class).map(named).collect()),
                 }

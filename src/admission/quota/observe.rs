@@ -160,14 +160,27 @@ impl Ledger {
 
     /// Takes in the requests with our mark that a list of the zone has shown, and that no object holds.
     pub fn record_census(&mut self, project: &Project, zone: &Zone, started: Timestamp, unheld: Vec<(Intent, Unheld)>) {
-        let was_counted = self.census.counted_at(project, zone) >= Some(self.settled_at);
+        let was_counted = self.has_count_of(project, zone);
         self.census.replace(project, zone, started, unheld);
         self.plan_soon();
         if !was_counted && started >= self.settled_at {
             // Those that were told of the count now learn what they wait for.
-            let in_zone = |pool: &Pool| pool.project == *project && pool.zone == *zone;
-            self.to_wake.extend(self.entries.keys_where(|it| it.place == Place::Waiting && in_zone(&it.class.pool)));
+            self.wake_those_waiting_in(project, zone);
         }
+    }
+
+    /// The zone has requests that no object holds, and what they asked for could not be read. `why` is for status.
+    pub fn record_census_failure(&mut self, project: &Project, zone: &Zone, why: String) {
+        if self.census.failure(project, zone).is_none() {
+            self.plan_soon();
+            self.wake_those_waiting_in(project, zone);
+        }
+        self.census.record_failure(project, zone, why);
+    }
+
+    fn wake_those_waiting_in(&mut self, project: &Project, zone: &Zone) {
+        let in_zone = |pool: &Pool| pool.project == *project && pool.zone == *zone;
+        self.to_wake.extend(self.entries.keys_where(|it| it.place == Place::Waiting && in_zone(&it.class.pool)));
     }
 
     /// Whether the zone's poller may stop. It may not while the zone has requests that only its lists tell of.

@@ -11,6 +11,7 @@ use super::{
     order::{self, Contender, Line, Rank, Shares, arrange},
 };
 use crate::api::{
+    names::{Project, Zone},
     quota::ChipQuotaSpec,
     time::{after, earliest},
 };
@@ -165,9 +166,13 @@ impl Ledger {
         shares
     }
 
-    /// Under a quota, the zone must have been listed since the last call of an earlier leader could land.
+    /// Only a class that is under a quota needs a count.
     pub(super) fn is_counted(&self, class: &Class) -> bool {
-        self.matching(class).next().is_none()
-            || self.census.counted_at(&class.pool.project, &class.pool.zone) >= Some(self.settled_at)
+        self.matching(class).next().is_none() || self.has_count_of(&class.pool.project, &class.pool.zone)
+    }
+
+    /// The zone must have been counted since the last call of an earlier leader could land, and no later try failed.
+    pub(super) fn has_count_of(&self, project: &Project, zone: &Zone) -> bool {
+        self.census.counted_at(project, zone) >= Some(self.settled_at) && self.census.failure(project, zone).is_none()
     }
 }

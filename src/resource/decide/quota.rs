@@ -88,6 +88,13 @@ pub fn wait(inputs: &Inputs, status: &mut Status, standing: &Standing) -> Step {
                 show(Phase::Pending, Reason::Settling, message);
             }
         },
+        Standing::CountFailed(why) => {
+            let message = format!(
+                "The zone has requests that no object holds. A ChipQuota admits nothing there until their chips can be \
+                 read, from the API's version v2alpha1. {why}"
+            );
+            show(Phase::Pending, Reason::WaitingForQuota, &message);
+        }
         Standing::Waiting(quotas) => show(Phase::Pending, Reason::WaitingForQuota, &describe_wait(inputs, quotas)),
         Standing::Exceeds(quota) => show(Phase::Blocked, Reason::ExceedsQuota, &describe_excess(inputs, quota)),
         // Google's own words, if this object has had them, are worth more.

@@ -38,6 +38,29 @@ fn one_of_two_installations_writes_status_and_the_other_warns() {
     first.reach("Ready", "b", json!({}));
 }
 
+#[test]
+fn a_count_that_fails_stops_admission_and_says_why_while_the_zone_is_still_followed() {
+    let rig = Rig::new();
+    let quota = rig.quota(48, json!({}));
+    let running = rig.reach("Ready", "running", json!({}));
+    rig.reach("Ready", "retained", json!({"deletionPolicy": "Retain"}));
+    let error = json!({"error": {"code": 7, "message": "v2alpha1 is closed"}});
+    rig.cloud.control("POST", "faults", json!({"version": "v2alpha1", "effect": error}));
+    rig.delete_and_wait(QR, "retained");
+    eventually("the count to fail", || rig.log().contains("v2alpha1 is closed"));
+
+    rig.apply(&qr("next", json!({})));
+    rig.until(QR, "next", "told of the error", |it| message(it).contains("v2alpha1 is closed"));
+    rig.cloud.preempt(cloud_id(&running));
+    rig.until_phase("running", "Preempted");
+    quota.until(16, 1);
+    rig.assert_quiet("next", "queuedResources.list");
+    assert_eq!(rig.created(), ["running", "retained"]);
+
+    rig.cloud.clear_faults();
+    rig.until_phase("next", "Ready");
+}
+
 /// An operator whose rights are those of the release before quotas.
 fn without_rights_on_quotas(rig: &Rig) -> (Process, tempfile::NamedTempFile) {
     rig.kubectl(&["create", "rolebinding", "old", "--clusterrole", "cluster-admin", "--user", &rig.name], "").ok();
