@@ -533,6 +533,8 @@ spec:
                   Among the requests of this namespace that wait for quota, the highest goes
                   first; 0 by default.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               publish:
                 description: Where to publish the addresses.
@@ -1013,6 +1015,8 @@ spec:
                                     nodeCount:
                                       description: How many slices, from 2 to 256.
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                       x-kubernetes-validations:
                                       - message: write 2 to 256 slices; for one, leave multiNodeParams out
@@ -1041,6 +1045,8 @@ spec:
                                     nodeCount:
                                       description: How many slices, from 2 to 256.
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                       x-kubernetes-validations:
                                       - message: write 2 to 256 slices; for one, leave multisliceParams out

@@ -57,6 +57,11 @@ fn tidy(schema: &mut Value) {
             fields[bound] = whole.into();
         }
     }
+    // The API server does not check a format, and would store a number that the field's type cannot hold.
+    if let Some((minimum, maximum)) = fields.get("format").and_then(Value::as_str).and_then(integer_range) {
+        fields.entry("minimum").or_insert(minimum.into());
+        fields.entry("maximum").or_insert(maximum.into());
+    }
     if let Some(Value::Object(properties)) = fields.get_mut("properties") {
         properties.values_mut().for_each(tidy);
     }
@@ -64,5 +69,14 @@ fn tidy(schema: &mut Value) {
         if let Some(schema) = fields.get_mut(part) {
             tidy(schema);
         }
+    }
+}
+
+/// For the formats that schemars leaves without bounds, and that hold less than the API server's own 64 bits.
+fn integer_range(format: &str) -> Option<(i64, i64)> {
+    match format {
+        "int32" => Some((i32::MIN.into(), i32::MAX.into())),
+        "uint32" => Some((0, u32::MAX.into())),
+        _ => None,
     }
 }

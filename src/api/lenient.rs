@@ -17,7 +17,8 @@ pub struct Unreadable {
 }
 
 impl Unreadable {
-    pub const FIX: &str = "Install the CRDs of this version, or upgrade the operator.";
+    pub const FIX: &str =
+        "If the value is a mistake, correct it. Otherwise install the CRDs of this version, or upgrade the operator.";
 
     pub fn includes(&self, field: &str) -> bool {
         self.fields.iter().any(|name| name == field)

@@ -35,7 +35,8 @@ fn the_field_reference_matches_the_crds() {
     let mut page = String::from(
         "# Field reference\n\nGenerated from the CRDs. `kubectl explain qr.spec` shows the same text.\n\n\
          A duration is written like `90s`, `5h30m`, `1d2h` or `3.5s`. A time is RFC 3339 with an offset, like\n\
-         `2030-05-02T07:00:00Z`. Limits count the characters of a string and the entries of a list or map.\n",
+         `2030-05-02T07:00:00Z`. Limits count the characters of a string and the entries of a list or map.\n\
+         An integer of `spec` that shows no limit must fit into 32 bits, with its sign.\n",
     );
     for crd in crds() {
         let root = schema(&crd);
@@ -57,7 +58,8 @@ fn rows(page: &mut String, schema: &Value, prefix: &str) {
         let (path, meaning) = (format!("{prefix}{name}"), text(&field["description"]));
         assert!(!meaning.is_empty(), "kubectl explain has nothing to say about {path}");
         let limit = ["maxLength", "maxItems", "maxProperties", "maximum"].iter().find_map(|key| field.get(key));
-        let limit = limit.filter(|_| name != "nodeSpec").map(Value::to_string).unwrap_or_default();
+        let limit =
+            limit.filter(|limit| name != "nodeSpec" && **limit != i32::MAX).map(Value::to_string).unwrap_or_default();
         let each = [&field["items"], &field["additionalProperties"]].into_iter().find_map(|it| it.get("maxLength"));
         let each = each.map(|length| format!(", each {length}")).unwrap_or_default();
         writeln!(page, "| `{path}` | {} | {limit}{each} | {meaning} |", type_of(field)).unwrap();

@@ -73,6 +73,66 @@ fn contradictions_and_bad_values_are_refused_with_the_fix() {
 }
 
 #[test]
+fn no_integer_of_any_crd_can_be_more_than_its_type_holds() {
+    let (mut pending, mut integers) = (Vec::new(), 0);
+    let crds = crate::google_clients::crds();
+    pending.extend(crds.iter().map(|crd| (text(&crd["metadata"]["name"]).to_owned(), crd)));
+    while let Some((path, schema)) = pending.pop() {
+        pending.extend(schema.as_object().into_iter().flatten().map(|(key, part)| (format!("{path}.{key}"), part)));
+        pending.extend(items(schema).iter().map(|part| (path.clone(), part)));
+        // The API server's own integers have 64 bits, and a printer column is no schema.
+        if schema["type"] == "integer" && schema["format"] != "int64" && schema.get("jsonPath").is_none() {
+            let fits = |bound: &str| schema[bound].as_i64().is_some_and(|bound| i32::try_from(bound).is_ok());
+            assert!(fits("minimum") && fits("maximum"), "{path} has no bounds that its type can hold");
+            integers += 1;
+        }
+    }
+    assert!(integers > 0);
+
+    let namespace = Namespace::new();
+    for object in [qr, set] {
+        let apply = |priority: i64| namespace.try_apply(&object("a", json!({"priority": priority})));
+        assert_contains(&apply(2_147_483_648).unwrap_err(), "less than or equal to 2147483647");
+        assert_contains(&apply(-2_147_483_649).unwrap_err(), "greater than or equal to -2147483648");
+        apply(2_147_483_647).unwrap();
+    }
+}
+
+/// It changes a CRD, so no other test runs beside it.
+mod alone {
+    use super::*;
+
+    #[test]
+    fn an_integer_that_an_earlier_crd_let_in_can_be_corrected_and_stops_no_edit_or_deletion() {
+        let mut rig = Rig::without_operator();
+        let patch_maximum = |operation: &str| {
+            let crd = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/queuedresources.tpuq.dev";
+            let path = "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/priority/maximum";
+            let change = json!([{"op": operation, "path": path, "value": i32::MAX}]);
+            call("PATCH", crd, "application/json-patch+json", &change).unwrap();
+        };
+        let too_high = |name| qr(name, json!({"priority": 2_147_483_648_i64}));
+        patch_maximum("remove");
+        for name in ["corrected", "deleted"] {
+            until("the earlier CRD to be served", || rig.try_apply(&too_high(name)));
+        }
+        patch_maximum("add");
+        eventually("today's CRD to be served", || {
+            rig.destroy(QR, "probe");
+            rig.try_apply(&too_high("probe")).is_err()
+        });
+
+        rig.start(&[]);
+        assert_contains(message(&rig.until_reason("corrected", "Unreadable")), "correct it");
+        rig.patch(QR, "corrected", json!({"spec": {"priority": 1}}));
+        rig.until_phase("corrected", "Ready");
+        rig.until_reason("deleted", "Unreadable");
+        rig.patch(QR, "deleted", json!({"spec": {"maxActiveDuration": "1h"}}));
+        rig.delete_and_wait(QR, "deleted");
+    }
+}
+
+#[test]
 fn a_bare_spot_key_does_not_buy_on_demand() {
     let namespace = Namespace::new();
     let manifest = std::fs::read_to_string(repository("examples/spot.yaml")).unwrap().replace("spot: {}", "spot:");

@@ -122,6 +122,8 @@ spec:
                   Among the requests of this namespace that wait for quota, the highest goes
                   first; 0 by default. Editable.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               project:
                 description: The Google Cloud project. Defaults to the operator's.
@@ -467,6 +469,8 @@ spec:
                             nodeCount:
                               description: How many slices, from 2 to 256.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                               x-kubernetes-validations:
                               - message: write 2 to 256 slices; for one, leave multiNodeParams out
@@ -497,6 +501,8 @@ spec:
                             nodeCount:
                               description: How many slices, from 2 to 256.
                               format: int32
+                              maximum: 2147483647
+                              minimum: -2147483648
                               type: integer
                               x-kubernetes-validations:
                               - message: write 2 to 256 slices; for one, leave multisliceParams out
@@ -1146,7 +1152,7 @@ spec:
                 items:
                   properties:
                     externalIps:
-                      description: The public address of each VM, in worker order.
+                      description: The public address of each VM's first interface, in worker order.
                       items:
                         type: string
                       type: array
@@ -1154,7 +1160,7 @@ spec:
                       description: Google's health report, such as HEALTHY or TIMEOUT.
                       type: string
                     internalIps:
-                      description: The private address of each VM, in worker order.
+                      description: The private address of each VM's first interface, in worker order.
                       items:
                         type: string
                       type: array
@@ -1274,6 +1280,8 @@ spec:
                   exitCode:
                     description: The exit code of the worker that failed first.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   logTail:
                     description: The last 2 kB of its output, with values from Secrets masked.
@@ -1284,6 +1292,8 @@ spec:
                   slice:
                     description: The number of that worker's slice.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                   startTime:
                     description: When the first worker started the script, by its own clock.
@@ -1302,6 +1312,8 @@ spec:
                   worker:
                     description: Its number within the slice.
                     format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
                     type: integer
                 required:
                 - state
@@ -1337,6 +1349,8 @@ spec:
               slices:
                 description: How many slices an adopted or observed request has, if more than one.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               state:
                 description: Google's state, as last read.
@@ -1350,6 +1364,8 @@ spec:
                           code:
                             description: A gRPC status code.
                             format: int32
+                            maximum: 2147483647
+                            minimum: -2147483648
                             type: integer
                           message:
                             description: Google's text.

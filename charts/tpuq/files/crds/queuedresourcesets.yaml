@@ -564,6 +564,8 @@ spec:
                   Among the requests of this namespace that wait for quota, the highest goes
                   first; 0 by default.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               publish:
                 description: Where to publish the addresses.
@@ -1041,6 +1043,8 @@ spec:
                                     nodeCount:
                                       description: How many slices, from 2 to 256.
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                       x-kubernetes-validations:
                                       - message: write 2 to 256 slices; for one, leave multiNodeParams out
@@ -1069,6 +1073,8 @@ spec:
                                     nodeCount:
                                       description: How many slices, from 2 to 256.
                                       format: int32
+                                      maximum: 2147483647
+                                      minimum: -2147483648
                                       type: integer
                                       x-kubernetes-validations:
                                       - message: write 2 to 256 slices; for one, leave multisliceParams out
@@ -1661,6 +1667,8 @@ spec:
                     replica:
                       description: The replica that it was given to.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     serial:
                       description: The serial of the QueuedResource that adopts it.
@@ -1728,10 +1736,14 @@ spec:
               failed:
                 description: With a run, how many of them have stopped without success.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               fallbackReplicas:
                 description: How many of them are served by an on-demand fallback.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               initialReset:
                 description: >-
@@ -1763,6 +1775,8 @@ spec:
               readyReplicas:
                 description: How many of them are Ready.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               rebuild:
                 description: >-
@@ -1778,6 +1792,8 @@ spec:
               replicas:
                 description: How many replicas there are.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               requeues:
                 description: All requeues in the set's life.
@@ -1806,6 +1822,8 @@ spec:
                     failures:
                       description: Its attempts that have failed in a row, which lengthen the back-off.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     lastOutcome:
                       description: How its last attempt ended.
@@ -1897,6 +1915,8 @@ spec:
                     replica:
                       description: The replica's number. After scaling down, the numbers may have gaps.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     requeues:
                       description: >-
@@ -1913,6 +1933,8 @@ spec:
                     runFailures:
                       description: How often its script has failed. What clears requeues clears this too.
                       format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
                       type: integer
                     stop:
                       description: Why it asks no more.
@@ -1962,10 +1984,14 @@ spec:
               succeeded:
                 description: With a run, how many of them have succeeded.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
               updatedReplicas:
                 description: How many of them have no request from an older template.
                 format: int32
+                maximum: 2147483647
+                minimum: -2147483648
                 type: integer
             type: object
         required:
