@@ -1,4 +1,4 @@
-//! Files in, text out. Control characters are escaped in all text that is not tpuq's own.
+//! Files in, text out. Control characters and invisible ones are escaped in all text that is not tpuq's own.
 
 use std::{
     fmt::Display,
@@ -12,11 +12,11 @@ use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Exit;
-use crate::text::error_chain;
+use crate::text::{error_chain, escape_unprintable};
 
 /// Writes a result to stdout. A reader that has seen enough, such as `head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
-    write_stdout(&escape_controls(text)).map(drop)
+    write_stdout(&escape_unprintable(text)).map(drop)
 }
 
 /// For text whose only control characters are tpuq's own. Returns whether anyone still reads.
@@ -30,26 +30,12 @@ pub fn write_stdout(text: &str) -> anyhow::Result<bool> {
 
 /// Writes a line to stderr. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn note(line: impl Display) {
-    drop(io::stderr().write_all(escape_controls(&format!("{line}\n")).as_bytes()));
-}
-
-/// Keeps text from Google, a VM or a file from commanding the terminal. Line feeds and tabs stay. The form
-/// `\u001b` means the same character in a quoted string of JSON or YAML, so such output keeps its meaning.
-fn escape_controls(text: &str) -> String {
-    let mut escaped = String::with_capacity(text.len());
-    for character in text.chars() {
-        if character.is_control() && !matches!(character, '\n' | '\t') {
-            escaped.extend(format!("\\u{:04x}", u32::from(character)).chars());
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
+    drop(io::stderr().write_all(escape_unprintable(&format!("{line}\n")).as_bytes()));
 }
 
 /// For a cell or a status line, which text must not break out of.
 pub fn one_line(text: &str) -> String {
-    escape_controls(&text.replace(['\n', '\t'], " "))
+    escape_unprintable(&text.replace(['\n', '\t'], " "))
 }
 
 pub(super) fn fail(error: &anyhow::Error, exit: Exit) -> Exit {

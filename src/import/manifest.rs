@@ -142,7 +142,12 @@ fn to_yaml(manifest: &impl Serialize) -> Result<String> {
         min_fold_chars: usize::MAX,
         prefer_block_scalars: !leads_with_a_tab(&json!(manifest)),
     };
-    Ok(serde_saphyr::to_string_with_options(manifest, options)?)
+    let yaml = serde_saphyr::to_string_with_options(manifest, options.clone())?;
+    if !yaml.contains(crate::text::is_unprintable) {
+        return Ok(yaml);
+    }
+    let quoted = serde_saphyr::to_string_with_options(&super::unprintable::Quoted(&json!(manifest)), options)?;
+    Ok(super::unprintable::escape(&quoted))
 }
 
 /// kubectl cannot read a block scalar whose first line starts with a tab.

@@ -18,9 +18,12 @@ use super::{
     error::KubeError,
     merge_patch,
 };
-use crate::api::{
-    conditions::clip,
-    event::{Event, Severity},
+use crate::{
+    api::{
+        conditions::clip,
+        event::{Event, Severity},
+    },
+    text::escape_unprintable,
 };
 
 /// The API server refuses a longer note.
@@ -106,7 +109,7 @@ impl KubeClient {
                 type_: Some(severity.into()),
                 action: Some("Reconcile".into()),
                 reason: Some(event.reason.to_string()),
-                note: Some(clip(&event.note, NOTE_LIMIT)),
+                note: Some(clip(&escape_unprintable(&event.note), NOTE_LIMIT)),
                 reporting_controller: Some(MANAGER.into()),
                 reporting_instance: Some(self.instance.to_string()),
                 ..KubeEvent::default()

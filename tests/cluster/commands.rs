@@ -74,13 +74,15 @@ fn the_operator_goes_on_when_its_log_cannot_be_written() {
     }
 }
 
-/// It would clear the screen, set the window's title, overwrite its line and forge another.
-const CONTROLS: &str = "before\u{1b}[2J\u{9b}2J\u{1b}]0;title\u{7}\u{7f}\rover\nforged";
+/// It would clear the screen, set the window's title, overwrite its line, turn it round, hide text and forge a line.
+const CONTROLS: &str = "before\u{1b}[2J\u{9b}2J\u{1b}]0;title\u{7}\u{7f}\rover\u{202e}\u{200b}\u{e0041}\nforged";
+const INVISIBLE: [char; 5] = ['\u{202e}', '\u{2066}', '\u{200b}', '\u{2028}', '\u{e0041}'];
 
 #[track_caller]
 fn assert_escaped(output: &str) {
     assert_contains(output, "before");
     assert!(!output.contains(|c: char| c.is_control() && c != '\n'), "{output:?}");
+    assert!(!output.contains(INVISIBLE), "{output:?}");
 }
 
 #[test]
@@ -94,6 +96,8 @@ fn control_characters_in_googles_text_reach_neither_log_nor_terminal() {
         let log = rig.log();
         assert_escaped(&log);
         assert!(!log.contains("\nforged"), "{log}");
+        rig.until_event(format, "PermissionDenied");
+        assert_escaped(message(&rig.get(QR, format).unwrap()));
         if format == "json" {
             serde_json::from_str::<Value>(log.lines().find(|line| line.contains("forged")).unwrap()).unwrap();
         }
@@ -111,7 +115,9 @@ fn control_characters_in_a_file_are_escaped_and_a_manifest_keeps_their_meaning()
     };
     assert_escaped(&import(json!({CONTROLS: 1})).stderr);
     assert_escaped(&run(&mut tpuq(&["import", "file", CONTROLS]), "").failed());
-    for value in [CONTROLS, "before\u{9b}", "before\u{7f}", "before\r\nand after\r\n", "before\n\u{1b}[0m\n"] {
+    let invisible = INVISIBLE.into_iter().flat_map(|it| [format!("before{it}"), format!("before\n'{it}' \\\n")]);
+    let controls = [CONTROLS, "before\u{9b}", "before\u{7f}", "before\r\nand after\r\n", "before\n\u{1b}[0m\n"];
+    for value in invisible.chain(controls.map(String::from)) {
         let manifest = import(json!({"metadata": {"note": value}})).ok();
         assert_escaped(&manifest);
         assert_eq!(yaml_documents(&manifest)[0]["spec"]["tpu"]["nodeSpec"][0]["node"]["metadata"]["note"], value);

@@ -55,7 +55,7 @@ fn report(input: &str) -> bool {
     let answer = json!({"guestAttributes": [{"queryValue": {"items": items}}]});
     let Some(report) = serde_json::from_value::<GuestAttributes>(answer).unwrap().reports().pop() else { return false };
     let output = report.output();
-    assert!(output.chars().all(|character| !character.is_control() || matches!(character, '\n' | '\t')));
+    assert!(!output.contains(crate::text::is_unprintable));
     assert!(log_tail(&output).len() <= LOG_TAIL_BYTES);
     for time in [Some(report.start_time), Some(report.time), report.end_time].into_iter().flatten() {
         assert_eq!(time, time.to_string().parse().unwrap());

@@ -7,7 +7,10 @@ mod tests;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{conditions::clip, reason::Reason};
+use crate::{
+    api::{conditions::clip, reason::Reason},
+    text::escape_unprintable,
+};
 
 pub(super) const TEXT_LIMIT: usize = 2048;
 
@@ -66,7 +69,7 @@ pub struct ErrorBody {
 
 impl CloudError {
     pub fn new(kind: ErrorKind, text: impl AsRef<str>) -> Self {
-        let text = clip(text.as_ref().trim(), TEXT_LIMIT);
+        let text = clip(&escape_unprintable(text.as_ref().trim()), TEXT_LIMIT);
         Self { kind, text, may_have_landed: kind == ErrorKind::Unclear, hint: None }
     }
 

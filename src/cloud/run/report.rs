@@ -122,7 +122,7 @@ mod tests {
 
     #[test]
     fn output_becomes_plain_text_and_is_cut_between_characters() {
-        let tail = BASE64_STANDARD.encode(b"\x1b[31mred\x1b[0m\r\n10%\r20%\x07\xff\xc2\x9b\ttab");
+        let tail = BASE64_STANDARD.encode(b"\x1b[31mred\x1b[0m\r\n10%\r20%\x07\xff\xc2\x9b\xe2\x80\xae\ttab");
         let report = json!({"worker": 0, "startTime": 5, "time": 6, "tail": tail}).to_string();
         assert_eq!(reports(&[report])[0].output(), "red\n10%\n20%\u{fffd}\ttab");
         assert_eq!(log_tail(&"€".repeat(1000)), "€".repeat(LOG_TAIL_BYTES / 3));
