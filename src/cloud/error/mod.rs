@@ -137,7 +137,7 @@ impl CloudError {
             error.kind = rule.kind;
             error.hint = rule.hint;
         }
-        if error.kind == ErrorKind::QuotaInUse && rules::limit_in(&body.message) == Some(0.0) {
+        if matches!(error.kind, ErrorKind::QuotaInUse | ErrorKind::RateLimited) && body.has_a_limit_of_zero() {
             error.kind = ErrorKind::NoQuota;
         }
         error
@@ -248,6 +248,17 @@ impl ErrorKind {
 }
 
 impl ErrorBody {
+    /// The limit may be in the text, in an `ErrorInfo` or in a `QuotaFailure`.
+    fn has_a_limit_of_zero(&self) -> bool {
+        let mut violations = self.details.iter().filter_map(|detail| detail["violations"].as_array()).flatten();
+        rules::has_a_limit_of_zero(&self.message)
+            || self.details.iter().any(|detail| detail["metadata"]["quota_limit_value"] == "0")
+            || violations.any(|violation| {
+                violation["quotaValue"] == "0"
+                    || violation["description"].as_str().is_some_and(rules::has_a_limit_of_zero)
+            })
+    }
+
     /// Under `RESOURCE_EXHAUSTED`, a single word is enough to tell what has run out.
     fn exhaustion(&self) -> Option<ErrorKind> {
         let text = self.message.to_lowercase();

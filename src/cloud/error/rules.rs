@@ -18,6 +18,15 @@ pub const IAM_HINT: &str = "Check the operator's IAM roles in this project; `tpu
 /// The first that matches counts.
 const RULES: &[Rule] = &[
     Rule {
+        phrases: &["reached read_requests limit", "reached operation_read_requests limit"],
+        markers: &[],
+        kind: ErrorKind::RateLimited,
+        hint: Some(
+            "This is Compute Engine's limit on reads in the project. If this lasts, find what else calls that API, or \
+             ask Google to raise it.",
+        ),
+    },
+    Rule {
         phrases: &["rate limit", "too many requests"],
         markers: &["RATE_LIMIT_EXCEEDED", " per minute"],
         kind: ErrorKind::RateLimited,
@@ -82,14 +91,31 @@ const RULES: &[Rule] = &[
         phrases: &[],
         markers: &["IN_USE_ADDRESSES"],
         kind: ErrorKind::QuotaInUse,
-        hint: Some("Each VM with a public address uses this quota: turn enableExternalIps off, or ask for more."),
+        hint: Some(
+            "This quota is Compute Engine's, and each VM with a public address uses it: turn enableExternalIps off, or \
+             ask for more.",
+        ),
     },
     Rule {
-        phrases: &["quota", "you have reached"],
-        markers: &["google.rpc.QuotaFailure"],
-        kind: ErrorKind::QuotaInUse,
-        hint: None,
+        phrases: &["reached firewalls limit", "reached health_checks limit", "reached network_endpoint_groups limit"],
+        markers: &[],
+        kind: ErrorKind::NoQuota,
+        hint: Some(
+            "This quota is Compute Engine's, and waiting or a smaller TPU does not help. Someone must ask Google to \
+             raise it, or remove what the project no longer needs.",
+        ),
     },
+    Rule {
+        // With the quota's name taken out, Compute Engine's "Quota 'CPUS' exceeded. Limit: 24.0" reads as the second.
+        phrases: &["you have reached", "quota exceeded limit", "quota for compute engine"],
+        markers: &[],
+        kind: ErrorKind::QuotaInUse,
+        hint: Some(
+            "This quota is Compute Engine's, which the project's other VMs and disks use too. Someone must ask Google \
+             to raise it, or free some.",
+        ),
+    },
+    Rule { phrases: &["quota"], markers: &["google.rpc.QuotaFailure"], kind: ErrorKind::QuotaInUse, hint: None },
     Rule {
         phrases: &["not found or access is unauthorized"],
         markers: &["LOCATION_POLICY_VIOLATED", "denied on 'locations/"],
@@ -97,12 +123,38 @@ const RULES: &[Rule] = &[
         hint: None,
     },
     Rule {
-        phrases: &["submit requests into this queue", "queueing is not supported"],
+        phrases: &["permission to submit requests", "queueing is not supported"],
         markers: &[],
         kind: ErrorKind::Denied,
         hint: Some(
             "This type or tier is not open to the project in this zone. Use the zone that its quota is for, or ask \
              Google to open this one.",
+        ),
+    },
+    Rule {
+        phrases: &[
+            "provisioning model is not supported for accelerator type",
+            "reserved false is not available in zone",
+            "reserved true is not available in zone",
+            "zonal accelerator configurations",
+        ],
+        markers: &[],
+        kind: ErrorKind::Invalid,
+        hint: Some("Google does not offer this type in this tier and zone. Edit the set, or replace this object."),
+    },
+    Rule {
+        phrases: &[],
+        markers: &["The field \"Network\" cannot be"],
+        kind: ErrorKind::Invalid,
+        hint: Some("Create the network, or name another in networkConfig. Then edit the set, or replace this object."),
+    },
+    Rule {
+        phrases: &["trying to access the customer project"],
+        markers: &[],
+        kind: ErrorKind::Denied,
+        hint: Some(
+            "Google's own service agent lacks its role, not the operator. Grant roles/tpu.serviceAgent in the project \
+             to service-PROJECT_NUMBER@cloud-tpu.iam.gserviceaccount.com.",
         ),
     },
     Rule {
@@ -147,10 +199,13 @@ pub fn find(text: &str, details: &str) -> Option<&'static Rule> {
     })
 }
 
-/// The number in "Limit: 4" or "Limit 4".
-pub fn limit_in(text: &str) -> Option<f64> {
-    let words = unquoted_words(text);
-    words.split(" limit ").skip(1).find_map(|rest| rest.split(' ').next()?.parse().ok())
+/// Whether the text gives any limit as 0, as in "Limit: 0", "limit=0.0", "a limit of 0" or "Limit: 8,0".
+pub fn has_a_limit_of_zero(text: &str) -> bool {
+    let words = unquoted_words(text).replace([':', '='], " ");
+    words.split(" limit ").skip(1).any(|rest| {
+        let limits = rest.split_whitespace().find(|word| !matches!(*word, "is" | "of")).unwrap_or_default();
+        limits.split(',').any(|limit| matches!(limit, "0" | "0.0"))
+    })
 }
 
 /// The words outside quotes, in lower case and without punctuation, each with a space on both sides.

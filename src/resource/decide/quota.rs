@@ -21,8 +21,8 @@ use crate::{
 
 const IN_USE: &str = "Google has refused a request of this family and tier here, because its quota is in use. This one \
     waits in line, where only the first tries again.";
-const NO_QUOTA: &str = "Google has refused a request of this family and tier here, because the project has no quota \
-    for it. Ask Google for quota, or use another zone or tier.";
+const NO_QUOTA: &str = "Google has refused a request of this family and tier here, for a quota that waiting does not \
+    free. That request's message names it. Ask Google for quota, or use another zone or tier.";
 
 /// What the ledger of quotas learns from a decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
