@@ -143,6 +143,15 @@ impl QueuedResource {
         self.spec.request.node().and_then(Node::accelerator).or_else(|| self.status.as_ref()?.accelerator_type.clone())
     }
 
+    /// Status shows no addresses at times, and an object that adopts or observes has no node in its spec.
+    pub fn has_public_addresses(&self) -> bool {
+        let node = self.spec.request.node();
+        let first_interface =
+            node.and_then(|node| node.network_configs.iter().flatten().chain(&node.network_config).next());
+        first_interface.is_some_and(|interface| interface.enable_external_ips == Some(true))
+            || self.status.iter().flat_map(|status| &status.nodes).any(|node| !node.external_ips.is_empty())
+    }
+
     pub fn tier(&self) -> Option<Tier> {
         self.spec.request.tier.named().or_else(|| self.status.as_ref()?.tier)
     }

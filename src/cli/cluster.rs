@@ -1,6 +1,6 @@
 //! How a command names a cluster, a namespace and an object: as kubectl does.
 
-use std::{fmt, str::FromStr};
+use std::{fmt, path::PathBuf, str::FromStr};
 
 use anyhow::{Context, Result, bail};
 use clap::Args;
@@ -22,9 +22,24 @@ pub struct ClusterFlags {
     /// Every namespace. As for kubectl, an object cannot be named then
     #[arg(long, short = 'A')]
     pub all_namespaces: bool,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+}
+
+#[derive(Args)]
+pub struct KubeconfigFlags {
+    /// The kubeconfig [default: $KUBECONFIG, ~/.kube/config, or the Pod's account]
+    #[arg(long, env = "TPUQ_KUBECONFIG", value_name = "FILE")]
+    kubeconfig: Option<PathBuf>,
     /// The kubeconfig's context [default: the current one]
-    #[arg(long, value_name = "NAME")]
+    #[arg(long, env = "TPUQ_CONTEXT", value_name = "NAME")]
     context: Option<String>,
+}
+
+impl KubeconfigFlags {
+    pub async fn connect(&self) -> Result<KubeClient> {
+        KubeClient::connect(self.kubeconfig.as_deref(), self.context.as_deref()).await
+    }
 }
 
 pub struct Connection {
@@ -34,10 +49,7 @@ pub struct Connection {
 
 impl ClusterFlags {
     pub async fn connect(&self) -> Result<Connection> {
-        let kube = match &self.context {
-            Some(context) => KubeClient::connect_to(context).await?,
-            None => KubeClient::connect().await?,
-        };
+        let kube = self.kubeconfig.connect().await?;
         let namespace = self.namespace.clone().unwrap_or_else(|| kube.client.default_namespace().into());
         Ok(Connection { kube, namespace })
     }

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{
     Exit,
+    cluster::KubeconfigFlags,
     google::{CloudScope, Google},
     namespace, output,
 };
@@ -46,6 +47,8 @@ pub struct Orphans {
     #[arg(long, short, env = "TPUQ_OUTPUT", default_value = "table")]
     output: OutputFormat,
     #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+    #[command(flatten)]
     google: Google,
 }
 
@@ -75,7 +78,7 @@ struct OrphanRow<'a> {
 
 impl Orphans {
     pub async fn run(self) -> Result<Exit> {
-        let kube = KubeClient::connect().await?;
+        let kube = self.kubeconfig.connect().await?;
         // On both sides of the cloud's list, so that neither a new request nor one that is going looks orphaned.
         let mut objects = self.objects(&kube).await?;
         let requests = self.scope.inventory(&self.google).await?;

@@ -12,10 +12,10 @@ use anyhow::{anyhow, bail};
 use clap::Args;
 use jiff::{SignedDuration, Timestamp};
 
-use super::{LogFormat, duration, google::Google, namespace};
+use super::{LogFormat, cluster::KubeconfigFlags, duration, google::Google, namespace};
 use crate::{
     api::names::{Installation, Project},
-    kube::{client::KubeClient, leader::Election},
+    kube::leader::Election,
     operator::{Operator, server},
     policy::{Policy, grants::Config},
     process,
@@ -71,6 +71,8 @@ pub struct RunArgs {
     #[arg(long, env = "TPUQ_LOG_FORMAT", default_value = "text")]
     log_format: LogFormat,
     #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
+    #[command(flatten)]
     google: Google,
 }
 
@@ -80,7 +82,7 @@ impl RunArgs {
         let termination = process::termination()?;
         let config = self.config.as_deref().map(read_config).transpose()?;
         let cloud = self.google.connect()?;
-        let kube = KubeClient::connect().await?;
+        let kube = self.kubeconfig.connect().await?;
         self.namespace.sort();
         self.namespace.dedup();
         tracing::info!(version = env!("CARGO_PKG_VERSION"), installation = %self.installation_id, "starting");

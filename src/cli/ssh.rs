@@ -11,7 +11,10 @@ use super::{
     cluster::{ClusterFlags, ObjectName, current_child, replicas},
     output,
 };
-use crate::api::{resource::QueuedResource, set::QueuedResourceSet};
+use crate::{
+    api::{resource::QueuedResource, set::QueuedResourceSet},
+    cloud::ssh::{TUNNEL_FLAG, gcloud_arguments},
+};
 
 #[derive(Args)]
 pub struct Ssh {
@@ -26,7 +29,8 @@ pub struct Ssh {
     slice: usize,
     #[command(flatten)]
     cluster: ClusterFlags,
-    /// For `gcloud compute tpus tpu-vm ssh`, such as --worker all --command uptime
+    /// For `gcloud compute tpus tpu-vm ssh`, such as --worker all --command uptime. A TPU without a public address is
+    /// reached through IAP, with `gcloud alpha`, unless --internal-ip is among them
     #[arg(last = true, value_name = "GCLOUD_ARGS")]
     gcloud_arguments: Vec<OsString>,
 }
@@ -49,11 +53,9 @@ impl Ssh {
             bail!("qr/{name} has no TPU. {why}");
         };
         let node = nodes.get(self.slice).with_context(|| format!("{name} has {} slices; see --slice", nodes.len()))?;
-        let error = Command::new("gcloud")
-            .args(["compute", "tpus", "tpu-vm", "ssh", node])
-            .args([format!("--zone={}", intent.zone), format!("--project={}", intent.project)])
-            .args(self.gcloud_arguments)
-            .exec();
+        let (tunnels, own_arguments) = choose_route(&self.gcloud_arguments, object.has_public_addresses());
+        let arguments = gcloud_arguments(node, &intent.project, &intent.zone, tunnels);
+        let error = Command::new("gcloud").args(arguments).args(own_arguments).exec();
         Err(error).context("cannot run gcloud; install the Google Cloud CLI, and put it on PATH")
     }
 
@@ -69,6 +71,14 @@ impl Ssh {
         );
         slots.first().and_then(|slot| slot.current.clone()).with_context(|| format!("qrset/{name} has no TPU"))
     }
+}
+
+/// Whether to tunnel, and the user's arguments without the flag for that. Those after another `--` are for ssh itself.
+fn choose_route(arguments: &[OsString], has_public_addresses: bool) -> (bool, Vec<&OsString>) {
+    let (for_gcloud, for_ssh) = arguments.split_at(arguments.iter().take_while(|it| *it != "--").count());
+    let has = |flag: &str| for_gcloud.iter().any(|argument| argument == flag);
+    let tunnels = has(TUNNEL_FLAG) || !(has_public_addresses || has("--internal-ip"));
+    (tunnels, for_gcloud.iter().filter(|argument| *argument != TUNNEL_FLAG).chain(for_ssh).collect())
 }
 
 /// Status drops the nodes of a run that has failed, so those that `keepOnFailure` holds are named as Google names them.

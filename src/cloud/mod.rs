@@ -10,6 +10,7 @@ pub mod permissions;
 pub mod poller;
 pub mod remote_spec;
 pub mod run;
+pub mod ssh;
 pub mod wire;
 pub mod zone_cache;
 

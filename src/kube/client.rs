@@ -1,6 +1,6 @@
 //! Calls to the API server, each bounded in time and tried once.
 
-use std::{fmt::Debug, sync::Arc, time::Duration};
+use std::{fmt::Debug, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use futures::FutureExt;
@@ -8,7 +8,7 @@ use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Resource, ResourceExt,
     api::{Patch, PatchParams},
-    config::KubeConfigOptions,
+    config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::json;
@@ -59,17 +59,25 @@ pub struct KubeClient {
 }
 
 impl KubeClient {
-    pub async fn connect() -> anyhow::Result<Self> {
-        let fix =
-            "cannot load a cluster's configuration; set KUBECONFIG or run in a Pod, and check any proxy variables";
-        Self::with_loaded(kube::Config::infer().await.context(fix)?)
-    }
-
-    /// With this context of the kubeconfig, in place of its current one.
-    pub async fn connect_to(context: &str) -> anyhow::Result<Self> {
-        let options = KubeConfigOptions { context: Some(context.into()), ..KubeConfigOptions::default() };
-        let config = kube::Config::from_kubeconfig(&options).await;
-        Self::with_loaded(config.with_context(|| format!("cannot use {context:?}; see `kubectl config get-contexts`"))?)
+    /// As for kubectl, `file` takes the place of `KUBECONFIG`, and `context` that of the current one.
+    pub async fn connect(file: Option<&Path>, context: Option<&str>) -> anyhow::Result<Self> {
+        let options = KubeConfigOptions { context: context.map(Into::into), ..KubeConfigOptions::default() };
+        let bad_context = || match context {
+            Some(context) => format!("cannot use {context:?}; see `kubectl config get-contexts`"),
+            None => "cannot use the kubeconfig's current context; name one with --context".into(),
+        };
+        let config = match (file, context) {
+            (Some(file), _) => {
+                let unreadable = || format!("cannot read the kubeconfig {}; see --kubeconfig", file.display());
+                let kubeconfig = Kubeconfig::read_from(file).with_context(unreadable)?;
+                kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(bad_context)?
+            }
+            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await.with_context(bad_context)?,
+            (None, None) => kube::Config::infer().await.context(
+                "cannot load a cluster's configuration; set KUBECONFIG or run in a Pod, and check any proxy variables",
+            )?,
+        };
+        Self::with_loaded(config)
     }
 
     fn with_loaded(mut config: kube::Config) -> anyhow::Result<Self> {

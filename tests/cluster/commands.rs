@@ -123,3 +123,31 @@ fn control_characters_in_a_file_are_escaped_and_a_manifest_keeps_their_meaning()
         assert_eq!(yaml_documents(&manifest)[0]["spec"]["tpu"]["nodeSpec"][0]["node"]["metadata"]["note"], value);
     }
 }
+
+#[test]
+fn every_command_that_uses_a_cluster_takes_kubeconfig_and_context() {
+    let mut rig = Rig::without_operator();
+    let mut config = kubeconfig().clone();
+    config["current-context"] = "another".into();
+    let config = file(config.to_string());
+    let flags = ["--kubeconfig", path(&config), "--context", "local"];
+    rig.operator = Some(Process::start(rig.operator_command().args(flags).env("KUBECONFIG", "/nonexistent")));
+    rig.apply(&qr("a", json!({})));
+    for (line, expected) in [
+        ("status", "a"),
+        ("wait qr/a --timeout 1m", "a"),
+        ("logs qr/a", "it has no spec.run"),
+        ("ssh qr/b", "there is no QueuedResource b"),
+        ("doctor --project demo-project", "QueuedResources can be listed"),
+        ("orphans --project demo-project --installation-id test -o json", "[]"),
+    ] {
+        let run_with = |flags: &[&str]| {
+            let mut command = rig.cloud.tpuq(&line.split(' ').collect::<Vec<_>>());
+            let ran = run(command.args(["--namespace", &rig.name]).args(flags).env("KUBECONFIG", "/nonexistent"), "");
+            ran.stdout + &ran.stderr
+        };
+        let output = run_with(&flags);
+        assert!(output.contains(expected) && !output.contains("kubeconfig"), "{line}: {output}");
+        assert_contains(&run_with(&["--kubeconfig", "/missing"]), "cannot read the kubeconfig /missing");
+    }
+}

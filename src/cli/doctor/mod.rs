@@ -11,6 +11,7 @@ use serde_json::{Value, json};
 
 use super::{
     Exit,
+    cluster::KubeconfigFlags,
     google::{CloudScope, Google},
     namespace, output,
 };
@@ -42,6 +43,8 @@ pub struct Doctor {
     /// The service account that the TPU VMs run as [default: the project's Compute Engine account]
     #[arg(long, env = "TPUQ_NODE_ACCOUNT", value_name = "EMAIL")]
     node_account: Option<String>,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
     #[command(flatten)]
     google: Google,
     #[command(flatten)]
@@ -84,7 +87,7 @@ impl Doctor {
     pub async fn run(self) -> Result<Exit> {
         let cloud = Client(self.google.connect()?);
         let mut checklist = Checklist::default();
-        let (finding, kube) = check_cluster().await;
+        let (finding, kube) = check_cluster(&self.kubeconfig).await;
         checklist.add("cluster", finding)?;
         for wanted in crd::all() {
             let finding = match &kube {
@@ -173,8 +176,8 @@ impl Doctor {
     }
 }
 
-async fn check_cluster() -> (Finding, Option<KubeClient>) {
-    let kube = match KubeClient::connect().await {
+async fn check_cluster(kubeconfig: &KubeconfigFlags) -> (Finding, Option<KubeClient>) {
+    let kube = match kubeconfig.connect().await {
         Ok(kube) => kube,
         Err(error) => return (Failed(error_chain(error.as_ref())), None),
     };

@@ -13,7 +13,32 @@ fn ssh(rig: &Rig, line: &str, gcloud_arguments: &[&str]) -> Ran {
 }
 
 fn expected(node: &str, zone: &str) -> String {
+    format!("alpha|{}--tunnel-through-iap|", without_a_tunnel(node, zone))
+}
+
+fn without_a_tunnel(node: &str, zone: &str) -> String {
     format!("compute|tpus|tpu-vm|ssh|{node}|--zone={zone}|--project={PROJECT}|")
+}
+
+#[test]
+fn only_a_tpu_without_a_public_address_is_tunnelled_to_unless_a_flag_chooses() {
+    let rig = Rig::new();
+    let private = rig.reach("Ready", "private", json!({}));
+    let public = rig.reach("Ready", "public", json!({"node": {"networkConfig": {"enableExternalIps": true}}}));
+    let (private, public) = (cloud_id(&private), cloud_id(&public));
+    rig.apply(&existing("observer", "Observe", public));
+    rig.until_phase("observer", "Ready");
+    for (object, arguments, command) in [
+        ("qr/private", &[][..], expected(private, ZONE)),
+        ("qr/private", &["--tunnel-through-iap"], expected(private, ZONE)),
+        ("qr/private", &["--internal-ip"], without_a_tunnel(private, ZONE) + "--internal-ip|"),
+        ("qr/private", &["--", "--internal-ip"], expected(private, ZONE) + "--|--internal-ip|"),
+        ("qr/public", &[], without_a_tunnel(public, ZONE)),
+        ("qr/public", &["--tunnel-through-iap"], expected(public, ZONE)),
+        ("qr/observer", &[], without_a_tunnel(public, ZONE)),
+    ] {
+        assert_eq!(ssh(&rig, object, arguments).stdout, command, "{object} {arguments:?}");
+    }
 }
 
 #[test]

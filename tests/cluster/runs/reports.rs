@@ -158,7 +158,8 @@ fn a_failed_run_keeps_its_tpu_until_the_time_is_up_or_the_object_is_deleted() {
         rig.end_run(&rig.start_run(name, json!({"run": {"keepOnFailure": keep}})), 1);
     }
     let (long, short) = (rig.until_phase("long", "RunFailed"), rig.until_phase("short", "RunFailed"));
-    assert_contains(message(&long), &format!("gcloud compute tpus tpu-vm ssh {} --worker 0", cloud_id(&long)));
+    assert_contains(message(&long), &format!("`gcloud alpha compute tpus tpu-vm ssh {} ", cloud_id(&long)));
+    assert_contains(message(&long), "--tunnel-through-iap --worker=0`");
     rig.start(&[]);
     eventually("the short one to go", || rig.cloud.request(cloud_id(&short)).is_none());
     let deleted_at = time(&rig.cloud.changes("delete")[0]["time"]);

@@ -10,7 +10,10 @@ use crate::{
         status::{NodeStatus, OutcomeReason, Status},
         time::{after, earliest, whole_seconds},
     },
-    cloud::wire::{RemoteNode, RequestState, is_usable},
+    cloud::{
+        ssh::gcloud_arguments,
+        wire::{RemoteNode, RequestState, is_usable},
+    },
     resource::{
         decide::{
             inputs::Inputs,
@@ -124,13 +127,9 @@ fn what_follows(inputs: &Inputs, status: &Status, first: &FirstFailure) -> Strin
     let Some(until) = end_of_keep(inputs, status, inputs.now).filter(|time| *time > inputs.now) else {
         return "status.run.logTail has its last output. The TPU is given back.".into();
     };
-    let (node, worker, location) = (&first.node.name, first.failure.worker, &inputs.identity.target.location);
-    format!(
-        "The TPU is kept until {}: `gcloud compute tpus tpu-vm ssh {node} --worker {worker} --zone {} --project {}`.",
-        whole_seconds(until),
-        location.zone,
-        location.project
-    )
+    let (location, tunnels) = (&inputs.identity.target.location, !inputs.object.has_public_addresses());
+    let arguments = gcloud_arguments(&first.node.name, &location.project, &location.zone, tunnels).join(" ");
+    format!("The TPU is kept until {}: `gcloud {arguments} --worker={}`.", whole_seconds(until), first.failure.worker)
 }
 
 /// Whether every slice is there and healthy.
