@@ -13,6 +13,7 @@ mod fleet;
 mod floor;
 mod jobs;
 mod journal;
+mod large;
 mod probes;
 mod process;
 mod quota;
@@ -65,6 +66,8 @@ enum Part {
     Jobs,
     /// A set of 1,000 is applied to an empty cluster
     Rebuild,
+    /// A set of 1,000 with 500 kB of metadata, and a restart
+    Large,
     /// An hour of replacements
     Churn,
     /// The table on stdout, and the chart among the results
@@ -93,6 +96,7 @@ async fn main() -> Result<()> {
         Part::GoogleQuota => bench.save("google-quota", &quota::behind_googles_quota(&bench).await?),
         Part::Jobs => bench.save("jobs", &jobs::run(&bench).await?),
         Part::Rebuild => bench.save("rebuild", &rebuild::run(&bench).await?),
+        Part::Large => bench.save("large", &large::run(&bench).await?),
         Part::Churn => bench.save("churn", &churn::run(&bench).await?),
         Part::Report => report::run(&bench),
     }

@@ -9,6 +9,7 @@ use crate::{
     churn::Churn,
     fleet::{Fleet, STEADY_POLLS},
     jobs::Jobs,
+    large::{LargeSet, MEMORY_LIMIT},
     quota::{ChipQuotaLine, GoogleQuotaLine},
     rebuild::Rebuilt,
     rig::{PAGE, POLL, Traffic, ZONES},
@@ -60,6 +61,10 @@ pub fn run(bench: &Bench) -> Result<()> {
     report_quotas(bench)?;
     report_jobs(bench)?;
     report_rebuild(bench)?;
+    let large = bench.load_if_present("large")?.map(|LargeSet { apply, restart }| {
+        (format!("{apply:.0} MiB; {restart:.0} MiB after a restart"), apply.max(restart) < MEMORY_LIMIT)
+    });
+    row("Memory at its peak, with a set of 1,000 that has 500 kB of metadata", large, "under the chart's 256 MiB");
 
     let path = bench.results.join("performance.svg");
     chart::draw(&path, &fleets, churn.as_ref())?;

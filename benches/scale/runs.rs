@@ -60,7 +60,7 @@ pub async fn run(bench: &Bench) -> Result<Runs> {
 
 fn with_a_run(index: usize) -> Result<QueuedResource> {
     let mut object = object(PREFIX, index, PROJECT)?;
-    object.spec.run = Some(Box::new(Run { script: Some("python3 train.py".into()), ..Run::default() }));
+    object.spec.run = Some(Box::new(Run { script: Some(String::from("python3 train.py").into()), ..Run::default() }));
     Ok(object)
 }
 

@@ -5,6 +5,7 @@ pub mod cloud_id;
 pub mod conditions;
 pub mod crd;
 pub mod event;
+pub mod interned;
 pub mod key;
 pub mod lenient;
 pub mod names;

@@ -10,7 +10,7 @@ use serde_with::skip_serializing_none;
 pub const LONGEST_METADATA: usize = 256 * 1024;
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Node {
     /// The generation and size of the slice, such as v6e-16. Set this or acceleratorConfig.
@@ -62,7 +62,7 @@ pub struct Node {
     pub metadata_from: Option<Vec<MetadataSource>>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct AcceleratorConfig {
     /// The generation, such as V4, V5LITE_POD, V5P or V6E.
     #[schemars(length(min = 1, max = 32))]
@@ -73,7 +73,7 @@ pub struct AcceleratorConfig {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct NetworkConfig {
     /// The VPC network, by name or path. Google's default is `default`.
@@ -93,7 +93,7 @@ pub struct NetworkConfig {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct ServiceAccount {
     /// The account's address.
     #[schemars(length(max = 256))]
@@ -104,7 +104,7 @@ pub struct ServiceAccount {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct SchedulingConfig {
     /// May be true only in the spot and best-effort tiers.
@@ -120,7 +120,7 @@ pub struct SchedulingConfig {
     pub reservation_name: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum NodeProvisioningModel {
     Standard,
@@ -129,7 +129,7 @@ pub enum NodeProvisioningModel {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct ShieldedInstanceConfig {
     /// Boot only signed software.
@@ -137,7 +137,7 @@ pub struct ShieldedInstanceConfig {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct BootDiskConfig {
     /// Encrypt the disk with a key of your own.
@@ -162,7 +162,7 @@ pub struct BootDiskConfig {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct CustomerEncryptionKey {
     /// A Cloud KMS key: projects/PROJECT/locations/REGION/keyRings/RING/cryptoKeys/KEY.
@@ -171,7 +171,7 @@ pub struct CustomerEncryptionKey {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct AttachedDisk {
     /// The disk: projects/PROJECT/zones/ZONE/disks/NAME.
@@ -184,14 +184,14 @@ pub struct AttachedDisk {
     pub worker_ids: Option<Vec<String>>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum DiskMode {
     ReadWrite,
     ReadOnly,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Health {
     Healthy,
@@ -201,7 +201,7 @@ pub enum Health {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct MetadataSource {
     /// The metadata key to fill, such as startup-script.
@@ -213,7 +213,7 @@ pub struct MetadataSource {
     pub secret_key_ref: Option<KeyRef>,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 pub struct KeyRef {
     /// The name of the object, in this namespace.
     #[schemars(length(max = 253))]

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
+    interned::Interned,
     names::CloudId,
     node::Node,
     time::{DurationSpec, TimeSpec, after},
@@ -129,7 +130,7 @@ pub struct Tpu {
 #[serde(rename_all = "camelCase")]
 pub struct NodeSpec {
     /// What each slice looks like.
-    pub node: Node,
+    pub node: Interned<Node>,
     /// The name of a single slice, as ssh takes it. Defaults to the request's cloud ID.
     pub node_id: Option<CloudId>,
     /// Asks for several slices that start together.
@@ -205,7 +206,7 @@ impl Request {
     }
 
     pub fn node(&self) -> Option<&Node> {
-        self.node_spec().map(|spec| &spec.node)
+        self.node_spec().map(|spec| &*spec.node)
     }
 
     /// Every duration that is set.

@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{node::KeyRef, time::DurationSpec};
+use super::{interned::Interned, node::KeyRef, time::DurationSpec};
 
 /// The most bytes of output that a report carries, and that status keeps.
 pub const LOG_TAIL_BYTES: usize = 2048;
@@ -16,13 +16,13 @@ pub const LOG_TAIL_BYTES: usize = 2048;
 pub struct Run {
     /// Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
     #[schemars(length(max = 262_144))]
-    pub script: Option<String>,
+    pub script: Option<Interned<String>>,
     /// Take the script from a ConfigMap instead.
     pub script_from: Option<ScriptSource>,
     /// The script's variables. It also gets `HOME`, `TPUQ_NAMESPACE`, `TPUQ_NAME`, `TPUQ_SLICE` and `TPUQ_WORKER`,
     /// and in a set `TPUQ_SET` and `TPUQ_REPLICA`.
     #[schemars(length(max = 128))]
-    pub env: Option<Vec<Variable>>,
+    pub env: Option<Vec<Interned<Variable>>>,
     /// Keep the TPU for this long after the script has failed, for debugging. By default it is given back at once.
     pub keep_on_failure: Option<DurationSpec>,
 }
@@ -35,7 +35,7 @@ pub struct ScriptSource {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Variable {
     /// Letters, digits and _.
@@ -49,7 +49,7 @@ pub struct Variable {
 }
 
 #[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct VariableSource {
     /// Take the value from a ConfigMap.

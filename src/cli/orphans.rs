@@ -26,6 +26,7 @@ use crate::{
     kube::{
         client::{KubeClient, scopes, trim_metadata, with_timeout},
         error::KubeError,
+        watch::PAGE_SIZE,
     },
     resource::{
         identity::{Mark, mark_of},
@@ -119,7 +120,7 @@ impl Orphans {
     async fn objects(&self, kube: &KubeClient) -> Result<Vec<QueuedResource>> {
         let mut objects = Vec::new();
         for scope in scopes(&self.namespace) {
-            let mut page = ListParams::default().limit(500);
+            let mut page = ListParams::default().limit(PAGE_SIZE);
             loop {
                 let list = match with_timeout(kube.scoped::<QueuedResource>(scope).list(&page)).await {
                     Ok(list) => list,

@@ -15,7 +15,7 @@ use serde_json::json;
 use tokio::sync::Semaphore;
 
 use super::{error::KubeError, leader::LeaseDeadline};
-use crate::api::{FINALIZER, conditions::clip, is_deleting};
+use crate::api::{FINALIZER, conditions::clip, is_deleting, resource::QueuedResource, size::drop_foreign_annotations};
 
 pub const MANAGER: &str = "tpuq";
 const CALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -176,6 +176,10 @@ pub fn trim_metadata<K: Kind>(mut object: K) -> K {
     metadata.managed_fields = None;
     if let Some(annotations) = &mut metadata.annotations {
         annotations.remove("kubectl.kubernetes.io/last-applied-configuration");
+        // A set gives its template's annotations to every child. Objects of other kinds may be written back whole.
+        if K::kind(&()) == QueuedResource::kind(&()) {
+            drop_foreign_annotations(annotations);
+        }
     }
     // An emptied map keeps its allocation.
     metadata.annotations.take_if(|annotations| annotations.is_empty());

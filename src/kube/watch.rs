@@ -9,8 +9,9 @@ use serde::de::DeserializeOwned;
 use super::{error::KubeError, retry::Retry};
 use crate::text::error_chain;
 
-/// A page is parsed whole, `managedFields` and all, so its size sets the peak of memory at start-up.
-const PAGE_SIZE: u32 = 100;
+/// A page is parsed whole, `managedFields` and all, and an object may have 1.5 MiB. So this sets the peak of memory
+/// at start-up.
+pub const PAGE_SIZE: u32 = 25;
 
 /// kube's watcher, with a back-off after each error. kube's own grows to 30 s, even while the API server restarts.
 pub fn watch<K>(api: Api<K>, config: watcher::Config) -> impl Stream<Item = watcher::Result<watcher::Event<K>>> + Send

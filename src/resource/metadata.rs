@@ -148,7 +148,7 @@ impl SourceReader<'_> {
     async fn read_script(&mut self, run: &Run) -> Result<String, SourceError> {
         let text = match &run.script_from {
             Some(source) => self.read("run.scriptFrom", KeySource::ConfigMap(&source.config_map_key_ref)).await?,
-            None => run.script.clone().unwrap_or_default(),
+            None => run.script.as_deref().cloned().unwrap_or_default(),
         };
         // Editors on Windows add both, and bash would take them for parts of commands.
         let script = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");

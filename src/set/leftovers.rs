@@ -156,21 +156,25 @@ impl Prover<'_> {
 
     /// A set gives its first serials to its replicas in order, so replica N's are tried from N + 1.
     fn search(&self, mut unnamed: HashMap<&str, &UnheldRequest>) -> Vec<(Intent, Option<NewChild>)> {
-        let replicas = (0..).take(self.set.spec.wanted() + SPARE_REPLICAS);
-        let suspects: Vec<_> = replicas.flat_map(|replica| self.suspects(replica)).collect();
-        let bytes_per_round: usize = suspects.iter().map(|suspect| suspect.inputs.size()).sum();
-        let rounds = (MOST_BYTES_HASHED / bytes_per_round.max(1)).max(1);
+        // Each holds the whole request as text, so they are made one replica at a time, and anew for each pass.
+        let suspects =
+            || (0..).take(self.set.spec.wanted() + SPARE_REPLICAS).flat_map(|replica| self.suspects(replica));
+        let bytes_per_round: usize = suspects().map(|suspect| suspect.inputs.size()).sum();
+        let affordable = i64::try_from(MOST_BYTES_HASHED / bytes_per_round.max(1)).unwrap_or(i64::MAX);
+        let last_round = affordable.clamp(1, SERIALS_PER_REPLICA);
         let mut makers = Vec::new();
-        for round in (1..=SERIALS_PER_REPLICA).take(rounds) {
-            for suspect in &suspects {
-                let Some(serial) = Serial::from_stored(i64::from(suspect.child.replica) + round) else { continue };
-                if let Some(request) = unnamed.remove(self.hash(suspect, serial).as_str()) {
-                    makers.push((request.id.clone(), Some(suspect.as_maker_of(request, serial))));
+        let mut first_round = 1;
+        while first_round <= last_round && !unnamed.is_empty() {
+            let rounds = first_round..=last_round.min(first_round * 2);
+            for suspect in suspects() {
+                let serials = rounds.clone().map(|round| i64::from(suspect.child.replica) + round);
+                for serial in serials.filter_map(Serial::from_stored) {
+                    if let Some(request) = unnamed.remove(self.hash(&suspect, serial).as_str()) {
+                        makers.push((request.id.clone(), Some(suspect.as_maker_of(request, serial))));
+                    }
                 }
             }
-            if unnamed.is_empty() {
-                break;
-            }
+            first_round = rounds.end() + 1;
         }
         makers
     }

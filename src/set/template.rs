@@ -158,7 +158,7 @@ fn add_parameters(run: &mut Run, entry: &Parameters) {
     let env = run.env.get_or_insert_default();
     env.retain(|variable| !entry.contains_key(&variable.name));
     for (name, value) in entry {
-        env.push(Variable { name: name.clone(), value: Some(value.clone()), value_from: None });
+        env.push(Variable { name: name.clone(), value: Some(value.clone()), value_from: None }.into());
     }
 }
 
@@ -168,7 +168,7 @@ fn place(mut spec: QueuedResourceSpec, placement: &Placement) -> QueuedResourceS
         replace_tier(&mut spec, placement.tier.clone());
     }
     if let (Some(entry), Some(changes)) = (spec.request.node_spec_mut(), &placement.node) {
-        entry.node = merge(entry.node.clone(), changes);
+        entry.node = merge(Node::clone(&entry.node), changes).into();
     }
     spec
 }
@@ -176,7 +176,9 @@ fn place(mut spec: QueuedResourceSpec, placement: &Placement) -> QueuedResourceS
 fn replace_tier(spec: &mut QueuedResourceSpec, tier: TierFields) {
     spec.request.tier = tier;
     // All that it holds is the tier again.
-    if let Some(entry) = spec.request.node_spec_mut() {
+    if let Some(entry) = spec.request.node_spec_mut()
+        && entry.node.scheduling_config.is_some()
+    {
         entry.node.scheduling_config = None;
     }
 }
@@ -247,6 +249,33 @@ mod tests {
         });
         let expected = json!({"zone": "a", "reservationName": "r", "tpu": {"nodeSpec": [{"node": merged}]}});
         assert_eq!(json!(Variants::of(&from_value(spec).unwrap()).placements[0].spec), expected);
+    }
+
+    #[test]
+    fn children_that_are_read_one_by_one_hold_one_copy_of_what_is_large() {
+        let node = json!({"metadata": {"startup-script": "large"}});
+        let run = json!({"script": "large", "env": [{"name": "SHARED", "value": "large"}]});
+        let metadata = json!({"annotations": {"example.com/note": "large"}});
+        let template = json!({"metadata": metadata, "spec": {"run": run, "tpu": {"nodeSpec": [{"node": node}]}}});
+        let spec = json!({"template": template, "parameters": [{"RATE": "1"}, {"RATE": "2"}]});
+        let set = QueuedResourceSet::new("s", from_value(spec).unwrap());
+        let Variants { revision, placements, .. } = Variants::of(&set.spec);
+        let children: [QueuedResource; 2] = [0, 1].map(|replica| {
+            let (serial, revision, variant) = (Serial::after(None), revision.clone(), placements[0].clone());
+            let child = NewChild { replica, serial, revision, variant, takes_over: None }.to_object(&set);
+            crate::kube::client::trim_metadata(from_value(json!(child)).unwrap())
+        });
+        let addresses = |child: &QueuedResource| {
+            let (node, run) = (child.spec.request.node().unwrap(), child.spec.run.as_ref().unwrap());
+            [
+                node.metadata.as_ref().unwrap()["startup-script"].as_ptr(),
+                run.script.as_ref().unwrap().as_ptr(),
+                run.env.as_ref().unwrap()[0].value.as_ref().unwrap().as_ptr(),
+            ]
+        };
+        assert_eq!(addresses(&children[0]), addresses(&children[1]));
+        assert!(!children[0].annotations().contains_key("example.com/note"));
+        assert_eq!(children[0].annotations()[REVISION_ANNOTATION], revision);
     }
 
     #[test]

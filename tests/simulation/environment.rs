@@ -94,7 +94,7 @@ impl ResourceEnvironment for Environment {
     async fn metadata(&self, object: &QueuedResource) -> Result<SourcedValues, SourceError> {
         let mut values = SourcedValues::default();
         // This key has the emulator report for the workers.
-        if let Some(script) = object.spec.run.as_ref().and_then(|run| run.script.clone()) {
+        if let Some(script) = object.spec.run.as_ref().and_then(|run| run.script.as_deref().cloned()) {
             values.metadata.insert("tpuq-run-script".into(), script);
         }
         Ok(values)

@@ -91,7 +91,7 @@ fn earlier_parameters(set: &QueuedResourceSet, child: &QueuedResource) -> Parame
     let variables = |run: Option<&Run>| run.and_then(|run| run.env.clone()).unwrap_or_default();
     let shared = variables(set.spec.template.spec.run.as_deref());
     let own = variables(child.spec.run.as_deref()).into_iter().filter(|variable| !shared.contains(variable));
-    own.filter_map(|variable| Some((variable.name, variable.value?))).collect()
+    own.filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?))).collect()
 }
 
 impl ReplicaRow {
