@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::{
     Exit,
+    cluster::KubeconfigFlags,
     google::{CloudScope, Google},
     namespace, output,
 };
@@ -25,6 +26,7 @@ use crate::{
     kube::{
         client::{KubeClient, scopes, trim_metadata, with_timeout},
         error::KubeError,
+        watch::PAGE_SIZE,
     },
     resource::{
         identity::{Mark, mark_of},
@@ -45,6 +47,8 @@ pub struct Orphans {
     /// The form of the result
     #[arg(long, short, env = "TPUQ_OUTPUT", default_value = "table")]
     output: OutputFormat,
+    #[command(flatten)]
+    kubeconfig: KubeconfigFlags,
     #[command(flatten)]
     google: Google,
 }
@@ -75,7 +79,7 @@ struct OrphanRow<'a> {
 
 impl Orphans {
     pub async fn run(self) -> Result<Exit> {
-        let kube = KubeClient::connect().await?;
+        let kube = self.kubeconfig.connect().await?;
         // On both sides of the cloud's list, so that neither a new request nor one that is going looks orphaned.
         let mut objects = self.objects(&kube).await?;
         let requests = self.scope.inventory(&self.google).await?;
@@ -116,7 +120,7 @@ impl Orphans {
     async fn objects(&self, kube: &KubeClient) -> Result<Vec<QueuedResource>> {
         let mut objects = Vec::new();
         for scope in scopes(&self.namespace) {
-            let mut page = ListParams::default().limit(500);
+            let mut page = ListParams::default().limit(PAGE_SIZE);
             loop {
                 let list = match with_timeout(kube.scoped::<QueuedResource>(scope).list(&page)).await {
                     Ok(list) => list,

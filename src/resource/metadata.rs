@@ -32,17 +32,23 @@ pub struct SourcedValues {
 }
 
 impl SourcedValues {
+    #[cfg(test)]
+    pub fn of(secrets: &[&str], config_maps: &[&str]) -> Self {
+        let owned = |values: &[&str]| values.iter().map(ToString::to_string).collect();
+        Self { metadata: BTreeMap::new(), from_config_maps: owned(config_maps), from_secrets: owned(secrets) }
+    }
+
     /// Tells whether a Secret has changed. It is kept only in memory.
     pub fn secrets_digest(&self) -> Option<String> {
         if self.from_secrets.is_empty() { None } else { Some(digest(&format!("{:?}", self.from_secrets), 32)) }
     }
 
-    pub fn secrets(&self) -> impl Iterator<Item = &str> {
-        self.from_secrets.iter().map(String::as_str)
+    pub fn secrets(&self) -> &[String] {
+        &self.from_secrets
     }
 
-    pub fn all(&self) -> impl Iterator<Item = &str> {
-        self.from_secrets.iter().chain(&self.from_config_maps).map(String::as_str)
+    pub fn config_maps(&self) -> &[String] {
+        &self.from_config_maps
     }
 }
 
@@ -142,7 +148,7 @@ impl SourceReader<'_> {
     async fn read_script(&mut self, run: &Run) -> Result<String, SourceError> {
         let text = match &run.script_from {
             Some(source) => self.read("run.scriptFrom", KeySource::ConfigMap(&source.config_map_key_ref)).await?,
-            None => run.script.clone().unwrap_or_default(),
+            None => run.script.as_deref().cloned().unwrap_or_default(),
         };
         // Editors on Windows add both, and bash would take them for parts of commands.
         let script = text.trim_start_matches('\u{feff}').replace("\r\n", "\n");

@@ -7,7 +7,10 @@ mod tests;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::api::{conditions::clip, reason::Reason};
+use crate::{
+    api::{conditions::clip, reason::Reason},
+    text::escape_unprintable,
+};
 
 pub(super) const TEXT_LIMIT: usize = 2048;
 
@@ -66,7 +69,7 @@ pub struct ErrorBody {
 
 impl CloudError {
     pub fn new(kind: ErrorKind, text: impl AsRef<str>) -> Self {
-        let text = clip(text.as_ref().trim(), TEXT_LIMIT);
+        let text = clip(&escape_unprintable(text.as_ref().trim()), TEXT_LIMIT);
         Self { kind, text, may_have_landed: kind == ErrorKind::Unclear, hint: None }
     }
 
@@ -134,7 +137,7 @@ impl CloudError {
             error.kind = rule.kind;
             error.hint = rule.hint;
         }
-        if error.kind == ErrorKind::QuotaInUse && rules::limit_in(&body.message) == Some(0.0) {
+        if matches!(error.kind, ErrorKind::QuotaInUse | ErrorKind::RateLimited) && body.has_a_limit_of_zero() {
             error.kind = ErrorKind::NoQuota;
         }
         error
@@ -245,6 +248,17 @@ impl ErrorKind {
 }
 
 impl ErrorBody {
+    /// The limit may be in the text, in an `ErrorInfo` or in a `QuotaFailure`.
+    fn has_a_limit_of_zero(&self) -> bool {
+        let mut violations = self.details.iter().filter_map(|detail| detail["violations"].as_array()).flatten();
+        rules::has_a_limit_of_zero(&self.message)
+            || self.details.iter().any(|detail| detail["metadata"]["quota_limit_value"] == "0")
+            || violations.any(|violation| {
+                violation["quotaValue"] == "0"
+                    || violation["description"].as_str().is_some_and(rules::has_a_limit_of_zero)
+            })
+    }
+
     /// Under `RESOURCE_EXHAUSTED`, a single word is enough to tell what has run out.
     fn exhaustion(&self) -> Option<ErrorKind> {
         let text = self.message.to_lowercase();

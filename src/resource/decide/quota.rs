@@ -21,8 +21,8 @@ use crate::{
 
 const IN_USE: &str = "Google has refused a request of this family and tier here, because its quota is in use. This one \
     waits in line, where only the first tries again.";
-const NO_QUOTA: &str = "Google has refused a request of this family and tier here, because the project has no quota \
-    for it. Ask Google for quota, or use another zone or tier.";
+const NO_QUOTA: &str = "Google has refused a request of this family and tier here, for a quota that waiting does not \
+    free. That request's message names it. Ask Google for quota, or use another zone or tier.";
 
 /// What the ledger of quotas learns from a decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -93,6 +93,13 @@ pub fn wait(inputs: &Inputs, status: &mut Status, standing: &Standing) -> Step {
                 show(Phase::Pending, Reason::Settling, message);
             }
         },
+        Standing::CountFailed(why) => {
+            let message = format!(
+                "The zone has requests that no object holds. A ChipQuota admits nothing there until their chips can be \
+                 read, from the API's version v2alpha1. {why}"
+            );
+            show(Phase::Pending, Reason::WaitingForQuota, &message);
+        }
         Standing::Waiting(quotas) => show(Phase::Pending, Reason::WaitingForQuota, &describe_wait(inputs, quotas)),
         Standing::Exceeds(quota) => show(Phase::Blocked, Reason::ExceedsQuota, &describe_excess(inputs, quota)),
         // Google's own words, if this object has had them, are worth more.

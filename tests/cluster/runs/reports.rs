@@ -158,7 +158,8 @@ fn a_failed_run_keeps_its_tpu_until_the_time_is_up_or_the_object_is_deleted() {
         rig.end_run(&rig.start_run(name, json!({"run": {"keepOnFailure": keep}})), 1);
     }
     let (long, short) = (rig.until_phase("long", "RunFailed"), rig.until_phase("short", "RunFailed"));
-    assert_contains(message(&long), &format!("gcloud compute tpus tpu-vm ssh {} --worker 0", cloud_id(&long)));
+    assert_contains(message(&long), &format!("`gcloud alpha compute tpus tpu-vm ssh {} ", cloud_id(&long)));
+    assert_contains(message(&long), "--tunnel-through-iap --worker=0`");
     rig.start(&[]);
     eventually("the short one to go", || rig.cloud.request(cloud_id(&short)).is_none());
     let deleted_at = time(&rig.cloud.changes("delete")[0]["time"]);
@@ -181,4 +182,25 @@ fn only_runs_that_are_going_are_read() {
     rig.cloud.await_polls(6);
     assert_eq!(rig.cloud.calls(READ), 0);
     assert_eq!(rig.get(QR, "queued").unwrap()["status"].get("run"), None);
+}
+
+#[test]
+fn a_vm_with_several_network_interfaces_is_one_worker() {
+    let rig = Rig::reporting(&[]);
+    let interfaces = json!([{"network": "a", "enableExternalIps": true}, {"network": "b"}, {"network": "c"}]);
+    let running = rig.start_run("a", json!({"node": {"networkConfigs": interfaces}}));
+    let (_, node) = rig.cloud.api("GET", &format!("nodes/{}", cloud_id(&running)), json!({}));
+    let endpoints = items(&node["networkEndpoints"]);
+    assert_eq!(endpoints.len(), 12);
+    let of_first_interfaces =
+        |pointer| Value::from_iter([0, 3, 6, 9].map(|at| endpoints[at].pointer(pointer).cloned()));
+    rig.apply(&existing("observer", "Observe", cloud_id(&running)));
+    for name in ["a", "observer"] {
+        let shown = &rig.until_phase(name, "Ready")["status"]["nodes"][0];
+        assert_eq!(shown["internalIps"], of_first_interfaces("/ipAddress"));
+        assert_eq!(shown["externalIps"], of_first_interfaces("/accessConfig/externalIp"));
+    }
+    rig.end_run(&running, 0);
+    rig.until_phase("a", "Succeeded");
+    rig.until_cloud_is_empty();
 }
