@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashMap,
+    convert::Infallible,
     sync::Arc,
     time::{Duration, Instant},
 };
@@ -37,10 +38,14 @@ pub async fn list_zone(
 
 type Lister<T> = Box<dyn Fn(Location) -> BoxFuture<'static, Result<T, CloudError>> + Send + Sync>;
 
+type FollowUp = Box<dyn Fn(&Location, &ZoneList) -> Option<BoxFuture<'static, ()>> + Send + Sync>;
+
 pub struct ZonePollers {
     interval: Duration,
     list: Lister<ZoneList>,
     list_requests: Lister<Vec<RemoteResource>>,
+    /// Further calls that a list calls for. They run beside the next polls, one list's at a time.
+    follow_up: FollowUp,
     wake: Box<dyn Fn(&ObjectKey) + Send + Sync>,
     /// Asked when a zone has no watcher left.
     may_stop: Box<dyn Fn(&Location) -> bool + Send + Sync>,
@@ -64,6 +69,7 @@ impl ZonePollers {
         interval: Duration,
         list: impl Fn(Location) -> F + Send + Sync + 'static,
         list_requests: impl Fn(Location) -> R + Send + Sync + 'static,
+        follow_up: impl Fn(&Location, &ZoneList) -> Option<BoxFuture<'static, ()>> + Send + Sync + 'static,
         wake: impl Fn(&ObjectKey) + Send + Sync + 'static,
         may_stop: impl Fn(&Location) -> bool + Send + Sync + 'static,
     ) -> Arc<Self>
@@ -75,6 +81,7 @@ impl ZonePollers {
             interval,
             list: Box::new(move |location| list(location).boxed()),
             list_requests: Box::new(move |location| list_requests(location).boxed()),
+            follow_up: Box::new(follow_up),
             wake: Box::new(wake),
             may_stop: Box::new(may_stop),
             state: Mutex::default(),
@@ -135,20 +142,37 @@ impl ZonePollers {
     async fn poll(self: Arc<Self>, location: Location, offset: Duration) {
         let mut ticks = tokio::time::interval_at(tokio::time::Instant::now() + offset, self.interval);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        loop {
-            tokio::select! {
-                result = (self.list)(location.clone()) => self.record(&location, result),
-                () = self.look_for_ends(&location) => {}
+        let (follow_ups, mut queued) = tokio::sync::mpsc::channel(1);
+        let polls = async {
+            loop {
+                let result = tokio::select! {
+                    result = (self.list)(location.clone()) => result,
+                    never = self.look_for_ends(&location) => match never {},
+                };
+                if let Some(follow_up) = result.as_ref().ok().and_then(|list| (self.follow_up)(&location, list)) {
+                    // If two are under way or waiting already, a later list makes up for this one.
+                    drop(follow_ups.try_send(follow_up));
+                }
+                self.record(&location, result);
+                ticks.tick().await;
+                if self.retire_if_unwatched(&location) {
+                    return;
+                }
             }
-            ticks.tick().await;
-            if self.retire_if_unwatched(&location) {
-                return;
+        };
+        let following_up = async {
+            while let Some(follow_up) = queued.recv().await {
+                follow_up.await;
             }
+        };
+        tokio::select! {
+            () = polls => {}
+            () = following_up => {}
         }
     }
 
-    /// A poll makes several calls. While one of them hangs, the requests alone still show a preemption. Never returns.
-    async fn look_for_ends(&self, location: &Location) {
+    /// A poll makes several calls. While one of them hangs, the requests alone still show a preemption.
+    async fn look_for_ends(&self, location: &Location) -> Infallible {
         loop {
             tokio::time::sleep(self.interval.max(SLOW_POLL)).await;
             // It is for the poll to report a failure.
@@ -221,7 +245,8 @@ mod tests {
         };
         let (wake, mut woken) = unbounded();
         let wake = move |_: &ObjectKey| drop(wake.unbounded_send(()));
-        let pollers = ZonePollers::new(Duration::from_millis(1), list, |_| std::future::pending(), wake, |_| true);
+        let pollers =
+            ZonePollers::new(Duration::from_millis(1), list, |_| std::future::pending(), |_, _| None, wake, |_| true);
         let location = Location { project: "p".parse().unwrap(), zone: "z".parse().unwrap(), impersonate: None };
         let target = Target { location, id: "id".parse().unwrap() };
         pollers.watch(&ObjectKey::new("n", "a", "u"), &target, None);

@@ -7,7 +7,7 @@ use jiff::Timestamp;
 use super::identity::{Mark, mark_of};
 use crate::{
     admission::{
-        SharedAdmission,
+        Admission, SharedAdmission,
         claims::Claims,
         quota::{
             census::Unheld,
@@ -22,27 +22,42 @@ use crate::{
     cloud::{
         Location,
         client::{Client, Transport},
-        error::CloudError,
         wire::RemoteResource,
         zone_cache::ZoneList,
     },
 };
 
-/// Follows each list of a zone. That leaves out what each request asked for, so a zone with unheld requests is read
-/// once more. If that read fails, the quotas have no count of the zone, and the list is still good for all else.
+/// What a zone's list shows to be counted.
+pub struct Uncounted {
+    listed_at: Timestamp,
+    ids: Vec<Intent>,
+}
+
+impl Uncounted {
+    /// `None` if there are no quotas to count for.
+    pub fn of(
+        list: &ZoneList,
+        location: &Location,
+        admission: &Admission,
+        installation: &Installation,
+    ) -> Option<Self> {
+        if !admission.quotas.has_quotas() {
+            return None;
+        }
+        let ours = list.requests.iter().filter(|remote| mark_of(remote, installation) == Mark::Ours);
+        let ids = ours.filter_map(|remote| unheld_id(&admission.claims, location, remote)).collect();
+        Some(Self { listed_at: list.started, ids })
+    }
+}
+
+/// A zone's list leaves out what each request asked for, so a zone with unheld requests is read once more. If that read
+/// fails, the quotas have no count of the zone.
 pub async fn count_unheld(
     cloud: &Client<impl Transport>,
     admission: &SharedAdmission,
-    installation: &Installation,
     location: &Location,
-    listed: &Result<ZoneList, CloudError>,
+    Uncounted { listed_at, ids }: Uncounted,
 ) {
-    let Ok(list) = listed else { return };
-    if !admission.with(|admission| admission.quotas.has_quotas()) {
-        return;
-    }
-    let ours = list.requests.iter().filter(|remote| mark_of(remote, installation) == Mark::Ours);
-    let ids: Vec<_> = admission.with(|it| ours.filter_map(|remote| unheld_id(&it.claims, location, remote)).collect());
     let inventory = if ids.is_empty() { Ok(vec![]) } else { cloud.inventory(location).await };
     let inventory = match inventory {
         Ok(inventory) => inventory,
@@ -56,10 +71,10 @@ pub async fn count_unheld(
         let mut unheld = Vec::new();
         for remote in &inventory {
             if let Some(id) = unheld_id(&admission.claims, location, remote).filter(|id| ids.contains(id)) {
-                unheld.push((id, describe(location, remote, list.started)));
+                unheld.push((id, describe(location, remote, listed_at)));
             }
         }
-        admission.quotas.record_census(&location.project, &location.zone, list.started, unheld);
+        admission.quotas.record_census(&location.project, &location.zone, listed_at, unheld);
     });
 }
 

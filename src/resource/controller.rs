@@ -2,12 +2,13 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use futures::FutureExt;
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use parking_lot::Mutex;
 
 use super::{
-    census::count_unheld,
+    census::{Uncounted, count_unheld},
     identity::foreign_mark,
     memory::ResourceMemory,
     metadata::{self, SourceError, SourcedValues},
@@ -23,7 +24,7 @@ use crate::{
         client::Client,
         http::Http,
         poller::{ZonePollers, list_zone},
-        zone_cache::{ZoneEntry, ZoneView},
+        zone_cache::{ZoneEntry, ZoneList, ZoneView},
     },
     kube::{
         cache::{Cache, Observer},
@@ -63,15 +64,18 @@ impl ResourceContext {
     ) -> Self {
         let cloud = Arc::new(Client(cloud));
         let list = {
-            let shared = Arc::new((cloud.clone(), admission.clone(), policy.installation.clone()));
+            let cloud = cloud.clone();
             move |location| {
-                let shared = shared.clone();
-                async move {
-                    let (cloud, admission, installation) = &*shared;
-                    let listed = list_zone(cloud, &location, Timestamp::now()).await;
-                    count_unheld(cloud, admission, installation, &location, &listed).await;
-                    listed
-                }
+                let cloud = cloud.clone();
+                async move { list_zone(&cloud, &location, Timestamp::now()).await }
+            }
+        };
+        let count = {
+            let (cloud, admission, installation) = (cloud.clone(), admission.clone(), policy.installation.clone());
+            move |location: &Location, list: &ZoneList| {
+                let uncounted = admission.with(|admission| Uncounted::of(list, location, admission, &installation))?;
+                let (cloud, admission, location) = (cloud.clone(), admission.clone(), location.clone());
+                Some(async move { count_unheld(&cloud, &admission, &location, uncounted).await }.boxed())
             }
         };
         let list_requests = {
@@ -90,7 +94,7 @@ impl ResourceContext {
             move |key: &ObjectKey| cache.wake(key)
         };
         Self {
-            pollers: ZonePollers::new(policy.poll_interval.unsigned_abs(), list, list_requests, wake, may_stop),
+            pollers: ZonePollers::new(policy.poll_interval.unsigned_abs(), list, list_requests, count, wake, may_stop),
             admission,
             usage: Mutex::new(UsageMetrics::new(metrics.clone())),
             foreign_marks: Mutex::default(),

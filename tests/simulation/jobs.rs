@@ -66,7 +66,7 @@ fn given_tpu(pod: &Pod) -> Option<Tpu> {
 }
 
 fn is_active(pod: &Pod) -> bool {
-    pod.status.is_none()
+    pod.status.as_ref().is_none_or(|status| status.phase.as_deref() == Some("Running"))
 }
 
 fn is_owned_by(object: &impl Resource, job: &Job) -> bool {
@@ -108,7 +108,10 @@ impl World {
         match (choice, running) {
             (0..=3, Some(pod)) => self.fail_pod(&pod),
             (4, _) if job.status.is_none() => {
-                let status = json!({"conditions": [{"type": self.one_of(["Complete", "Failed"]), "status": "True"}]});
+                // A Job with a Pod on a lost node gets no further than the last of these.
+                let kind = self.one_of(["Complete", "Failed", "FailureTarget"]);
+                let status =
+                    json!({"conditions": [{"type": kind, "status": "True", "lastTransitionTime": self.now()}]});
                 self.edit(&*job, |job| job.status = from_value(status).unwrap());
             }
             (5 | 6, _) => self.edit(&*job, |it| it.spec.as_mut().unwrap().suspend = Some(!is_suspended(&job))),
@@ -162,6 +165,9 @@ impl World {
                 pod.owner_references_mut().extend(job.controller_owner_ref(&()));
                 self.oracle.borrow_mut().jobs.with_pods.extend(job.uid());
                 self.store(pod);
+            }
+            (Some(pod), true) if given_tpu(&pod).is_some() && pod.status.is_none() => {
+                self.edit(&*pod, |pod| pod.status = from_value(json!({"phase": "Running"})).unwrap());
             }
             (Some(pod), false) => self.delete(&*pod),
             _ => {}

@@ -30,7 +30,12 @@ use crate::{
     job::{self, JobName, job_set::job_uid, shell::JobMemory},
     kube::runner::ReconcileSlot,
     policy::Policy,
-    resource::{self, census::count_unheld, memory::ResourceMemory, survey::survey_zone},
+    resource::{
+        self,
+        census::{Uncounted, count_unheld},
+        memory::ResourceMemory,
+        survey::survey_zone,
+    },
     set::{self, child::Child, memory::SetMemory},
 };
 
@@ -254,14 +259,20 @@ impl Process {
             let is_exact = !faulty && world.zone_digest(&location) == digest;
             (if is_exact { digest } else { 0 }, result)
         };
-        let cloud = Environment::new(&self, None).cloud;
-        count_unheld(&cloud, &self.admission, &self.policy.installation, &location, &result).await;
+        let list = result.clone().ok();
+        let uncounted = list.as_ref().and_then(|list| {
+            self.admission.with(|admission| Uncounted::of(list, &location, admission, &self.policy.installation))
+        });
+        let woken = self.pollers.borrow_mut().get_mut(&location).unwrap().cache.update(result);
+        for key in woken {
+            self.resources.borrow_mut().wake(&key.to_string());
+        }
+        if let Some(uncounted) = uncounted {
+            count_unheld(&Environment::new(&self, None).cloud, &self.admission, &location, uncounted).await;
+        }
         let mut pollers = self.pollers.borrow_mut();
         let poller = pollers.get_mut(&location).unwrap();
         poller.due = (began + POLL).max(world.clock.get());
-        poller.last = result.clone().ok().map(|list| (digest, list));
-        for key in poller.cache.update(result) {
-            self.resources.borrow_mut().wake(&key.to_string());
-        }
+        poller.last = list.map(|list| (digest, list));
     }
 }

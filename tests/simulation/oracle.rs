@@ -23,6 +23,7 @@ use crate::{
         RESET_ANNOTATION, SET_RESET_ANNOTATION,
         conditions::Conditions,
         has_finalizer, is_deleting,
+        reason::Reason,
         resource::{Management, QueuedResource},
         status::{OutcomeReason, Phase, Status},
     },
@@ -232,6 +233,11 @@ impl World {
     fn judge_status(&self, object: &QueuedResource, old: &Status, new: &Status) {
         let (name, now, cloud) = (object.name_any(), self.now(), self.cloud.borrow());
         let found = recorded(&cloud, new);
+        if new.conditions.reason() == Some(&Reason::IdTaken) {
+            self.oracle.borrow_mut().quota.unproven.extend(object.uid());
+        } else if new.name.is_some() {
+            self.oracle.borrow_mut().quota.unproven.remove(&object.uid().unwrap());
+        }
         if let Some((id, request)) = found.filter(|_| old.management != new.management && !new.is_observer()) {
             self.hand_over(id, object);
             let is_meant =
@@ -273,7 +279,8 @@ impl World {
         self.require(new.outcome.is_none() || new.nodes.is_empty(), || {
             format!("no lie: {name} has ended, and shows addresses")
         });
-        let may_have_deleted_itself = (has_a_startup_script(&object.spec.request) || new.is_observer())
+        let may_have_deleted_itself = (has_a_startup_script(&object.spec.request)
+            || object.spec.management() == Management::Observe)
             && new.outcome.as_ref().is_some_and(|outcome| outcome.while_queued.is_none());
         let expected: &[_] = match new.phase {
             None => &[],

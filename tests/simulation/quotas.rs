@@ -1,6 +1,6 @@
 //! A `ChipQuota`: the administrator who edits it, and the promise that no create passes it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -30,6 +30,8 @@ pub struct QuotaHistory {
     edited_at: Option<Timestamp>,
     /// The UID of the object whose create made each request.
     pub creators: BTreeMap<ResourceName, String>,
+    /// The UIDs of the objects that have found a request at their chosen ID, with no mark to say whose it is.
+    pub unproven: BTreeSet<String>,
 }
 
 fn matches(quota: &ChipQuotaSpec, zone: &str, is_spot: bool) -> bool {
@@ -69,7 +71,8 @@ impl World {
             let is_listed = name.parent() == new.parent()
                 && name.id != "chosen"
                 && !oracle.truth.had_a_false_list_since(&name.zone, cloud.requests[name].created);
-            self.by_uid(creator).is_some() || is_listed
+            let is_unproven = oracle.quota.unproven.contains(creator);
+            (self.by_uid(creator).is_some() && !is_unproven) || is_listed
         };
         let is_new = oracle.quota.edited_at.is_some_and(|time| self.now() < time + EDIT_TAKES);
         let holds = fits(&is_ours)

@@ -154,9 +154,10 @@ impl World {
     /// Does one of the things that a set's message asks for.
     pub fn answer_the_set(&self, set: &QueuedResourceSet) {
         let is_foreign = |child: Child| child.reason() == Some(&Reason::AnotherInstallation) && !child.deleting;
+        let lists_it = set.spec.adoptees().iter().any(|entry| entry.queued_resource_id.as_str() == "chosen");
         match set.status.as_ref().and_then(|status| status.conditions.reason()) {
             Some(Reason::UnprovenRequest) => self.deal_with_a_leftover(set),
-            _ if self.children_of(&path(set)).iter().filter_map(|it| Child::of(it)).any(is_foreign) => {
+            _ if lists_it && self.children_of(&path(set)).iter().filter_map(|it| Child::of(it)).any(is_foreign) => {
                 self.log(|| "user: remove the stranger's request from adopt".into());
                 self.edit(set, |set| {
                     set.spec.adopt.get_or_insert_default().retain(|it| it.queued_resource_id.as_str() != "chosen");

@@ -41,6 +41,7 @@ impl Timeline {
 pub struct Truth {
     /// All the requests that have had each name, oldest first.
     timelines: BTreeMap<ResourceName, Vec<Timeline>>,
+    recorded_at: Timestamp,
     /// When Google last gave a list of each zone that was stale or partial, and did not say so.
     pub false_list_at: BTreeMap<String, Timestamp>,
 }
@@ -48,6 +49,7 @@ pub struct Truth {
 impl Truth {
     /// After every change of the time or the cloud, since a request that is gone can no longer be asked.
     pub fn record(&mut self, cloud: &Emulator, now: Timestamp) {
+        self.recorded_at = now;
         for (name, request) in &cloud.requests {
             if self.latest(name).is_none_or(|latest| latest.created != request.created) {
                 let timeline = Timeline { created: request.created, ..Timeline::default() };
@@ -68,7 +70,11 @@ impl Truth {
     }
 
     pub fn of(&self, (name, created): &RequestKey) -> Option<Timeline> {
-        self.timelines.get(name)?.iter().find(|timeline| timeline.created == *created).copied()
+        let mut timeline = *self.timelines.get(name)?.iter().find(|timeline| timeline.created == *created)?;
+        if timeline.last_present < self.recorded_at {
+            timeline.last_unusable = Some(self.recorded_at);
+        }
+        Some(timeline)
     }
 
     pub fn latest(&self, name: &ResourceName) -> Option<&Timeline> {

@@ -3,7 +3,7 @@
 use super::{
     inputs::{Inputs, Presence},
     ownership::{Ownership, ownership},
-    settle::{is_settled, running_create, settled_at},
+    settle::{is_settled, settled_at},
     stage::Stage,
     status::{set_call_failed, set_phase},
     step::Step,
@@ -37,22 +37,18 @@ pub fn news(inputs: &Inputs, status: &Status, is_in_line: bool) -> QuotaNews {
     if Stage::of(inputs.object, status) != Stage::Acquiring {
         return QuotaNews::default();
     }
-    // A request that nothing proves to be ours is left alone, and so is not the object's to be counted for.
+    // A request that nothing proves to be ours is left alone. It counts only if Google has accepted a create of ours.
     let found_nothing = match inputs.presence() {
         Presence::Absent => true,
         Presence::Present(remote) => ownership(inputs, status, remote) != Ownership::Ours,
         Presence::NotRead | Presence::ReadFailed(_) => false,
-    };
-    let awaits_its_create = match inputs.presence() {
-        Presence::Present(_) => running_create(inputs, status).is_some(),
-        _ => inputs.memory.create.is_some(),
     };
     // An outage costs no place. What needs a person, or another request to go first, must not hold up the line.
     let stands_aside = status.conditions.reason().is_some_and(|reason| {
         (status.phase == Some(Phase::Blocked) && !reason.is_about_quota()) || *reason == Reason::PredecessorDeleting
     });
     QuotaNews {
-        holds_nothing: found_nothing && !awaits_its_create && is_settled(inputs, status),
+        holds_nothing: found_nothing && inputs.memory.create.is_none() && is_settled(inputs, status),
         keeps_its_place: is_in_line || !stands_aside,
     }
 }

@@ -61,6 +61,19 @@ fn a_count_that_fails_stops_admission_and_says_why_while_the_zone_is_still_follo
     rig.until_phase("next", "Ready");
 }
 
+#[test]
+fn a_count_that_hangs_holds_up_no_list() {
+    let rig = Rig::with(&["--tpu-timeout", "1h"]);
+    let _quota = rig.quota(48, json!({}));
+    let running = rig.reach("Ready", "running", json!({}));
+    rig.reach("Ready", "retained", json!({"deletionPolicy": "Retain"}));
+    rig.cloud.control("POST", "faults", json!({"version": "v2alpha1", "effect": "hang"}));
+    rig.delete_and_wait(QR, "retained");
+    rig.cloud.await_calls("nodes.list", 5);
+    rig.cloud.set_node(cloud_id(&running), json!({"health": "TIMEOUT"}));
+    rig.until_phase("running", "Unhealthy");
+}
+
 /// An operator whose rights are those of the release before quotas.
 fn without_rights_on_quotas(rig: &Rig) -> (Process, tempfile::NamedTempFile) {
     rig.kubectl(&["create", "rolebinding", "old", "--clusterrole", "cluster-admin", "--user", &rig.name], "").ok();

@@ -66,6 +66,10 @@ fn an_object_whose_id_is_taken_uses_no_quota() {
     taken.gives(Reason::IdTaken, Next::Requeue);
     assert!(taken.decide().quota.holds_nothing);
     assert!(
-        !taken.with(|it| it.memory.create = Some(accepted(-99, OperationState::Running))).decide().quota.holds_nothing
+        !taken
+            .with(|it| it.memory.create = Some(accepted(-99, OperationState::Forgotten)))
+            .decide()
+            .quota
+            .holds_nothing
     );
 }
