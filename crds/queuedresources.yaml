@@ -1130,6 +1130,11 @@ spec:
                 - queuedResourceId
                 - zone
                 type: object
+              leaderTime:
+                description: >-
+                  When a new leader that deletes the request began to lead. It tells the old one
+                  that a delete may be on its way.
+                type: string
               management:
                 description: >-
                   Adopt once an existing request has been taken over, or Observe while one is

@@ -50,7 +50,7 @@ pub struct ReadRequest {
 pub struct Readings {
     poll: SignedDuration,
     /// Each with the digest of the status that it confirms.
-    readings: HashMap<ObjectKey, (u64, Reading)>,
+    confirmed: HashMap<ObjectKey, (u64, Reading)>,
     /// The time that is asked for, and when the request lapses.
     requests: HashMap<ObjectKey, (Timestamp, Timestamp)>,
     to_wake: Vec<ObjectKey>,
@@ -58,12 +58,12 @@ pub struct Readings {
 
 impl Readings {
     pub fn new(policy: &Policy) -> Self {
-        Self { poll: policy.poll_interval, readings: HashMap::new(), requests: HashMap::new(), to_wake: Vec::new() }
+        Self { poll: policy.poll_interval, confirmed: HashMap::new(), requests: HashMap::new(), to_wake: Vec::new() }
     }
 
     /// Of this version of the child's status. A cache may show an older one than was confirmed.
     pub fn freshness(&self, child: &ObjectKey, status: &Status) -> Freshness {
-        match self.readings.get(child) {
+        match self.confirmed.get(child) {
             _ if status.conditions.is_false(SYNCED) => Freshness::Failing,
             Some((confirmed, reading)) if *confirmed == digest(status) => Freshness::Read(*reading),
             Some(_) | None => Freshness::Unread,
@@ -71,12 +71,12 @@ impl Readings {
     }
 
     pub fn record(&mut self, child: &ObjectKey, status: &Status, reading: Reading) {
-        self.readings.insert(child.clone(), (digest(status), reading));
+        self.confirmed.insert(child.clone(), (digest(status), reading));
     }
 
     /// A create is about to be sent, so it is no longer known that the child has no request.
     pub(super) fn revoke(&mut self, child: &ObjectKey) {
-        self.readings.remove(child);
+        self.confirmed.remove(child);
     }
 
     /// Returns when to look again. A request that is not repeated by then soon lapses.
@@ -97,7 +97,7 @@ impl Readings {
     }
 
     pub(super) fn forget(&mut self, child: &ObjectKey) {
-        self.readings.remove(child);
+        self.confirmed.remove(child);
         self.requests.remove(child);
     }
 

@@ -38,6 +38,21 @@ pub const RESET_ANNOTATION: &str = "tpuq.dev/reset";
 pub const SET_RESET_ANNOTATION: &str = "tpuq.dev/set-reset";
 /// On a set's child that takes over a request which is there already: that request's `createTime`. It never makes one.
 pub const TAKES_OVER_ANNOTATION: &str = "tpuq.dev/takes-over";
+/// On a set's child: a digest of the template and placements that it was made from.
+pub const REVISION_ANNOTATION: &str = "tpuq.dev/revision";
+/// Says why a child was made, so that a fallback stays known as one if the set's status is lost.
+pub const ORIGIN_ANNOTATION: &str = "tpuq.dev/origin";
+/// On a child that its set found without an owner, as after a restore. It may have a request that its status does not show.
+pub const TAKEN_BACK_ANNOTATION: &str = "tpuq.dev/taken-back";
+/// All that the operator reads on a set's child. Its cache drops any other.
+pub const CHILD_ANNOTATIONS: [&str; 6] = [
+    RESET_ANNOTATION,
+    SET_RESET_ANNOTATION,
+    TAKES_OVER_ANNOTATION,
+    REVISION_ANNOTATION,
+    ORIGIN_ANNOTATION,
+    TAKEN_BACK_ANNOTATION,
+];
 
 /// Whether the object carries our finalizer.
 pub fn has_finalizer(object: &impl kube::ResourceExt) -> bool {

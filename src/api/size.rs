@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 
+use super::CHILD_ANNOTATIONS;
+
 /// etcd takes 1.5 MiB by default. The rest is for `managedFields`, conditions and messages.
 const OBJECT_LIMIT: usize = 1_450_000;
 /// Client-side apply keeps a copy of the manifest in an annotation, which the cache leaves out.
@@ -24,9 +26,10 @@ pub fn room_for_status(object: &impl Resource, spec: &impl Serialize) -> usize {
     OBJECT_LIMIT.saturating_sub(spec + copy + json_size(object.meta())).saturating_sub(dropped)
 }
 
-/// Drops the annotations that are not tpuq's, and keeps their size for [`room_for_status`].
+/// Drops the annotations of a child that tpuq does not read, and keeps their size for [`room_for_status`].
 pub fn drop_foreign_annotations(annotations: &mut BTreeMap<String, String>) {
-    let foreign: BTreeMap<_, _> = annotations.extract_if(.., |key, _| !key.starts_with("tpuq.dev/")).collect();
+    let foreign: BTreeMap<_, _> =
+        annotations.extract_if(.., |key, _| !CHILD_ANNOTATIONS.contains(&key.as_str())).collect();
     if !foreign.is_empty() {
         annotations.insert(DROPPED_ANNOTATION.into(), json_size(&foreign).to_string());
     }
@@ -41,7 +44,7 @@ mod tests {
     #[test]
     fn an_annotation_that_the_cache_drops_still_takes_room() {
         let mut object = ConfigMap::default();
-        object.annotations_mut().insert("example.com/note".into(), "x".repeat(60_000));
+        object.annotations_mut().insert("tpuq.dev/note".into(), "x".repeat(60_000));
         let room = room_for_status(&object, &());
         drop_foreign_annotations(object.annotations_mut());
         assert!(json_size(&object) < 1000 && room_for_status(&object, &()).abs_diff(room) < 100);

@@ -174,7 +174,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     async fn carry_out(&mut self, decision: ResourceDecision, identity: Option<&Identity>) -> Result<Flow, KubeError> {
         // Before the write, so that the set has the reading by the time that it hears of the status.
         if let Some(reading) = decision.reading
-            && self.object.labels().contains_key(SET_LABEL)
+            && (self.object.labels().contains_key(SET_LABEL) || !self.object.owner_references().is_empty())
         {
             self.environment.with_admission(|it| it.readings.record(&self.key, &decision.status, reading));
         }

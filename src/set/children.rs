@@ -76,7 +76,7 @@ impl Children {
 
 /// The children of each replica that lets go of one, or begins to fall back. Either depends on them all.
 pub fn at_stake(old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
-    let kept: BTreeSet<_> = new.slots.iter().flat_map(|slot| slot.serials()).collect();
+    let kept: BTreeSet<_> = new.slots.iter().flat_map(ReplicaStatus::serials).collect();
     let falls_back = |slot: &ReplicaStatus| slot.race.as_ref().is_some_and(|race| race.twin_time.is_some());
     let falling_back: BTreeSet<_> = new.slots.iter().filter(|slot| falls_back(slot)).map(|slot| slot.replica).collect();
     let slots = old.slots.iter().filter(|slot| {

@@ -23,6 +23,9 @@ use crate::api::{
     status::OutcomeReason,
 };
 
+/// How long a list can be the newest, while the next ones hang or fail.
+const OLDEST_LIST: SignedDuration = SignedDuration::from_secs(120);
+
 /// One child that its set gives up.
 pub struct GiveUp<'a> {
     pub world: &'a World,
@@ -40,6 +43,7 @@ impl GiveUp<'_> {
             || self.is_past_a_limit()
             || self.is_scaled_away(&request)
             || self.has_lost_its_race()
+            || self.before.stop.is_some()
             || self.replica_has_stopped()
             || self.is_renewed()
             || self.is_a_needless_renewal()
@@ -70,22 +74,27 @@ impl GiveUp<'_> {
     }
 
     fn could_not_know(&self, request: &Timeline) -> bool {
-        let (world, edited_at) = (self.world, self.edited_at());
+        let world = self.world;
         let age = world.now().duration_since(request.created);
         let overlap = SignedDuration::from_millis(LONGEST_OVERLAP);
         let had_two_leaders = world.now().duration_since(world.leaders.get().newest_since) <= overlap;
-        let had_a_false_list = named(self.set, self.before).iter().any(|child| {
-            let zone = world.stored::<QueuedResource>(child).and_then(|child| child.spec.zone.clone());
-            let since = world.leaders.get().oldest_since.max(edited_at);
-            zone.is_some_and(|zone| world.oracle.borrow().truth.had_a_false_list_since(zone.as_str(), since))
-        });
-        let spec = &self.set.spec;
-        let goes_by_health = spec.timeout().is_some_and(|(_, action)| action == OnTimeout::Fail)
-            || spec.requeue.as_ref().is_some_and(|requeue| requeue.unhealthy_after.is_some());
-        let is_replaced = self.after().is_none_or(|after| after.winner != self.before.winner);
         world.excuse(Exception::LastSeconds, age <= SLOWEST_DECISION)
             || world.excuse(Exception::TwoLeaders, had_two_leaders && age <= SLOWEST_DECISION + overlap)
-            || world.excuse(Exception::FalseList, had_a_false_list && (goes_by_health || is_replaced))
+            || world.excuse(Exception::FalseList, self.was_misled_about_nodes(request))
+    }
+
+    /// It would have a cause if a TPU's nodes were as a recent false list may have shown them.
+    fn was_misled_about_nodes(&self, request: &Timeline) -> bool {
+        let now = self.world.now();
+        let had_a_false_list = |child: &QueuedResource| {
+            let zone = child.spec.zone.as_ref().unwrap().as_str();
+            self.world.oracle.borrow().truth.had_a_false_list_since(zone, now - OLDEST_LIST)
+        };
+        let as_listed = Timeline { last_unusable: Some(now), ..*request };
+        let seemed_unusable = self.has_timed_out(&as_listed) || self.has_been_unhealthy(&as_listed);
+        let new_winner = self.after().filter(|after| after.winner != self.before.winner);
+        let new_winner = new_winner.and_then(|after| self.world.stored::<QueuedResource>(&winner(self.set, after)?));
+        (seemed_unusable && had_a_false_list(self.child)) || new_winner.is_some_and(|winner| had_a_false_list(&winner))
     }
 
     fn is_past_a_limit(&self) -> bool {
@@ -97,14 +106,21 @@ impl GiveUp<'_> {
             || spec.max_active_duration.as_ref().is_some_and(|budget| used >= Some(budget.get()))
     }
 
-    /// Without a script, a replica that has a TPU goes only if enough others have had one.
+    /// Runs go by number. Otherwise a replica that has a TPU goes only if enough others have had one.
     fn is_scaled_away(&self, request: &Timeline) -> bool {
         let slots = &self.set.status.as_ref().unwrap().slots;
         let has_had_a_tpu = |slot: &&ReplicaStatus| {
             named(self.set, slot).iter().any(|child| self.timeline(child).is_some_and(|it| it.first_active.is_some()))
                 || slot.stop.is_some()
         };
-        let must_rank_last = !self.set.spec.has_run() && request.has_stayed_usable_since(self.edited_at());
+        if self.set.spec.parameters.is_some() {
+            return self.set.spec.entry(self.before.replica).is_none();
+        }
+        if self.set.spec.has_run() {
+            return slots.len() == self.set.spec.wanted()
+                && slots.iter().all(|slot| slot.replica < self.before.replica);
+        }
+        let must_rank_last = request.has_stayed_usable_since(self.known_since());
         let others = if must_rank_last { slots.iter().filter(has_had_a_tpu).count() } else { slots.len() };
         self.after().is_none() && others >= self.set.spec.wanted()
     }
@@ -173,7 +189,7 @@ impl GiveUp<'_> {
     fn has_timed_out(&self, request: &Timeline) -> bool {
         let Some((timeout, OnTimeout::Fail)) = self.set.spec.timeout() else { return false };
         let Some(deadline) = self.before.waiting_since.map(|since| since + timeout.get()) else { return false };
-        deadline <= self.world.now() && !request.has_stayed_usable_since(deadline.max(self.edited_at()))
+        deadline <= self.world.now() && !request.has_stayed_usable_since(deadline.max(self.known_since()))
     }
 
     fn has_been_unhealthy(&self, request: &Timeline) -> bool {
@@ -181,7 +197,7 @@ impl GiveUp<'_> {
         let Some(due) = request.first_active.zip(patience).map(|(first, patience)| first + patience.get()) else {
             return false;
         };
-        request.last_unusable >= Some(due.max(self.world.leaders.get().oldest_since))
+        request.last_unusable >= Some(due.max(self.known_since()))
     }
 
     /// Its entry was edited before its script could begin.
@@ -189,12 +205,12 @@ impl GiveUp<'_> {
         let Some(run) = &self.child.spec.run else { return false };
         let given = run.env.iter().flatten().find_map(|variable| variable.value.as_ref());
         let wanted = self.set.spec.entry(self.before.replica).and_then(|entry| entry.get("LR"));
-        given != wanted && !request.was_active_before(self.edited_at())
+        given != wanted && !request.was_active_before(self.known_since())
     }
 
     /// `Recreate` takes running TPUs one at a time. `Surge` takes none that the replica needs.
     fn follows_the_template(&self, request: &Timeline) -> bool {
-        let was_running = request.was_active_before(self.edited_at());
+        let was_running = request.was_active_before(self.known_since());
         is_outdated(&self.set.spec, self.child)
             && match self.set.spec.update_type() {
                 UpdateType::OnDelete => false,
@@ -215,8 +231,9 @@ impl GiveUp<'_> {
         winner(self.set, self.before) == Some(path(self.child))
     }
 
-    fn edited_at(&self) -> Timestamp {
-        self.world.oracle.borrow().sets[&path(self.set)].edited_at
+    /// When the spec last changed, or the present leader began. What was true before then can be known.
+    fn known_since(&self) -> Timestamp {
+        self.world.oracle.borrow().sets[&path(self.set)].edited_at.max(self.world.leaders.get().oldest_since)
     }
 
     fn history(&self) -> ChildHistory {

@@ -113,8 +113,8 @@ impl World {
             // A replica waits until its set owns its children, but not to give TPUs back.
             if own.clone().any(cannot_own) {
                 let must_give_back = limited || set.spec.is_suspended();
-                let needs_a_person = status.conditions.get(STALLED).is_some() || !own.clone().any(Child::is_live);
-                return needs_a_person && !(must_give_back && own.any(Child::is_live));
+                let needs_a_person = status.conditions.get(STALLED).is_some() || !own.clone().any(Child::is_accepted);
+                return needs_a_person && !(must_give_back && own.any(Child::is_accepted));
             }
             let is_refused = self.api.borrow().refusal.is_some();
             match slot.phase {

@@ -172,7 +172,7 @@ fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result
         ChildAction::Adopt(child) => {
             let mut stored = Arc::unwrap_or_clone(find(child)?);
             stored.metadata.owner_references.get_or_insert_with(|| set.controller_owner_ref(&()).into_iter().collect());
-            stored.annotations_mut().insert(crate::set::TAKEN_BACK_ANNOTATION.into(), "true".into());
+            stored.annotations_mut().insert(crate::api::TAKEN_BACK_ANNOTATION.into(), "true".into());
             world.store(stored);
         }
         ChildAction::Reset(child, value) => {
@@ -182,7 +182,7 @@ fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result
         }
         ChildAction::Delete(child) => {
             let stored = find(child)?;
-            world.judge_child_deletion(&stored);
+            world.judge_child_deletion(set, &stored);
             world.delete(&*stored);
         }
     }

@@ -77,6 +77,11 @@ fn is_suspended(job: &Job) -> bool {
     job.spec.as_ref().unwrap().suspend == Some(true)
 }
 
+fn wants_a_pod(job: &Job) -> bool {
+    let runs_elsewhere = job.spec.as_ref().unwrap().managed_by.is_some();
+    job.status.is_none() && !is_suspended(job) && !runs_elsewhere
+}
+
 impl World {
     pub fn apply_template(&self) {
         let mut spec = self.set_spec();
@@ -146,16 +151,11 @@ impl World {
         self.delete(&*job);
     }
 
-    fn wants_a_pod(&self, job: &Job) -> bool {
-        let runs_elsewhere = job.spec.as_ref().unwrap().managed_by.is_some();
-        job.status.is_none() && !is_suspended(job) && !runs_elsewhere
-    }
-
     /// What Kubernetes does for a Job: one Pod at a time while it runs, and none otherwise.
     pub fn run_the_job(&self) {
         let Some(job) = self.stored::<Job>(JOB) else { return };
         let pod = self.all::<Pod>().into_iter().find(|pod| is_active(pod) && is_owned_by(&**pod, &job));
-        match (pod, self.wants_a_pod(&job)) {
+        match (pod, wants_a_pod(&job)) {
             (None, true) => {
                 let template = job.spec.clone().unwrap().template;
                 let mut pod = Pod { metadata: template.metadata.unwrap(), spec: template.spec, status: None };
@@ -241,13 +241,16 @@ impl World {
             if tpu.is_some() && self.child_showing(tpu.as_ref()).is_none() {
                 return Some(format!("{} runs with dead addresses", pod.name_any()));
             }
+            if tpu.is_some() && pod.status.is_none() && job.as_ref().is_some_and(|job| is_owned_by(&**pod, job)) {
+                return Some(format!("{} is about to run", pod.name_any()));
+            }
             if tpu.is_none() && is_ready && job.as_ref().is_some_and(|job| is_owned_by(&**pod, job)) {
                 return Some(format!("{} does not start", pod.name_any()));
             }
         }
         let has_a_pod = |job: &Job| self.all::<Pod>().iter().any(|pod| is_active(pod) && is_owned_by(&**pod, job));
         let what = match (job, set) {
-            (Some(job), _) if has_a_pod(&job) != self.wants_a_pod(&job) => "the Job's Pod has yet to come or go",
+            (Some(job), _) if has_a_pod(&job) != wants_a_pod(&job) => "the Job's Pod has yet to come or go",
             (Some(job), None) if has_a_pod(&job) && self.api.borrow().template.is_some() => "the Job has no set",
             (job, Some(set)) => match set.labels().get("tpuq.dev/job-uid") {
                 Some(uid) if job.as_ref().and_then(|job| job.metadata.uid.as_ref()) != Some(uid) => {

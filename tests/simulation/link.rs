@@ -185,6 +185,9 @@ impl Transport for Link {
         }
         world.gap().await;
         let mishap = self.mishap(&call);
+        if mishap.is_some() {
+            world.oracle.borrow_mut().truth.last_failed_call = world.now();
+        }
         if let Some(Mishap::LandsLate | Mishap::LandsTwice) = mishap {
             let (sent_at, lands_at) = (world.now(), world.clock.get() + world.up_to(LATEST_LANDING - 2000));
             let sender = self.sender.clone();

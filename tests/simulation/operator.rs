@@ -259,8 +259,8 @@ impl Process {
             let is_exact = !faulty && world.zone_digest(&location) == digest;
             (if is_exact { digest } else { 0 }, result)
         };
-        let list = result.clone().ok();
-        let uncounted = list.as_ref().and_then(|list| {
+        let newest = result.clone().ok();
+        let uncounted = newest.as_ref().and_then(|list| {
             self.admission.with(|admission| Uncounted::of(list, &location, admission, &self.policy.installation))
         });
         let woken = self.pollers.borrow_mut().get_mut(&location).unwrap().cache.update(result);
@@ -273,6 +273,6 @@ impl Process {
         let mut pollers = self.pollers.borrow_mut();
         let poller = pollers.get_mut(&location).unwrap();
         poller.due = (began + POLL).max(world.clock.get());
-        poller.last = list.map(|list| (digest, list));
+        poller.last = newest.map(|list| (digest, list));
     }
 }

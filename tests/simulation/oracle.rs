@@ -293,7 +293,9 @@ impl World {
             }
             Some(_) => &["!Ready", "Stalled"],
         };
-        self.judge_conditions(&name, &new.conditions, expected);
+        if new.observed_generation == object.metadata.generation {
+            self.judge_conditions(&name, &new.conditions, expected);
+        }
     }
 }
 

@@ -18,11 +18,11 @@ use crate::{
         request::{ProvisioningModel, Request, Tier},
         resource::QueuedResource,
         set::{OnTimeout, QueuedResourceSet, QueuedResourceSetSpec},
-        set_status::{ReplicaStatus, SetPhase, SetStatus, StopReason},
+        set_status::{AdoptionState, ReplicaStatus, SetPhase, SetStatus, StopReason},
         status::OutcomeReason,
     },
     emulator::reports::EmulatedResult,
-    set::{SET_LABEL, template::Variants},
+    set::{SET_LABEL, child::Child, template::Variants},
 };
 
 /// How long a watch can take to show a change.
@@ -48,7 +48,8 @@ pub struct ChildHistory {
     /// The child that served its replica when it was made.
     pub renews: Option<String>,
     has_a_startup_script: bool,
-    adopts: bool,
+    /// If it adopts its request, the revision of the template at the time.
+    adopted_under: Option<String>,
     accepted_at: Option<Timestamp>,
     /// Its set's status did not make it, so it may have won before.
     taken_back: bool,
@@ -62,8 +63,11 @@ impl ChildHistory {
         match self.outcome {
             Some(OutcomeReason::Succeeded) => true,
             Some(OutcomeReason::Completed) => !spec.has_run(),
-            // The set's own template speaks for a request that it has adopted.
-            Some(OutcomeReason::Released) if self.adopts => has_a_startup_script(&spec.template.spec.request),
+            // The template that a request was adopted under speaks for it.
+            Some(OutcomeReason::Released) if self.adopted_under.is_some() => {
+                has_a_startup_script(&spec.template.spec.request)
+                    && self.adopted_under == Some(Variants::of(spec).revision)
+            }
             Some(OutcomeReason::Released) => self.has_a_startup_script,
             _ => false,
         }
@@ -156,7 +160,7 @@ impl World {
             let dropped = history.dropped && history.uid.is_none();
             *history = ChildHistory { uid: child.uid(), renews: serving, dropped, ..ChildHistory::default() };
             history.has_a_startup_script = has_a_startup_script(&child.spec.request);
-            history.adopts = child.spec.management.is_some();
+            history.adopted_under = child.spec.management.map(|_| child.annotations()["tpuq.dev/revision"].clone());
             oracle.sets.entry(set).or_default().children.push((child.uid().unwrap(), replica_of(child)));
         }
         if child.owner_references().is_empty() || child.takes_over().is_some() {
@@ -190,22 +194,37 @@ impl World {
         })
     }
 
-    /// When a set deletes a child. If its status has let go of the child, the cause was judged then.
-    pub fn judge_child_deletion(&self, child: &QueuedResource) {
-        let Some(set) = self.stored::<QueuedResourceSet>(&set_path(child).unwrap()) else { return };
-        let is_its_own = child.owner_references().iter().all(|owner| Some(&owner.uid) == set.metadata.uid.as_ref());
+    /// When `set` deletes a child. If its status has let go of the child, the cause was judged then.
+    pub fn judge_child_deletion(&self, set: &QueuedResourceSet, child: &QueuedResource) {
         let history = self.history_of(&path(child));
-        if history.dropped || !is_its_own || is_deleting(child) || set.status.is_none() {
+        if history.dropped || is_deleting(child) {
             return;
         }
         let blank = ReplicaStatus { replica: replica_of(child), ..ReplicaStatus::default() };
-        let slot = slots(&set).iter().find(|slot| slot.replica == blank.replica).unwrap_or(&blank);
-        if named(&set, slot).contains(&path(child)) {
+        let slot = slots(set).iter().find(|slot| slot.replica == blank.replica).unwrap_or(&blank);
+        if named(set, slot).contains(&path(child)) {
             self.require(!is_live(child) || history.accepted_at.is_none(), || {
                 format!("no harm: {} is deleted while its set's status names it", path(child))
             });
-        } else if slot.stop.is_none() && slot.winner.is_none() && !history.taken_back {
-            GiveUp { world: self, set: &set, child, before: slot }.judge();
+        } else {
+            GiveUp { world: self, set, child, before: slot }.judge();
+        }
+    }
+
+    /// A child that status has never named goes too, and the write that decides so may long precede the delete.
+    fn judge_unnamed_children(&self, set: &QueuedResourceSet) {
+        let Some(status) = set.status.as_ref().filter(|status| status.rebuild.is_none()) else { return };
+        for object in self.children_of(&path(set)) {
+            let Some(child) = Child::of(&object).filter(|child| !child.deleting && child.owner == set.uid()) else {
+                continue;
+            };
+            let serial = child.serial.to_stored();
+            let is_wanted = status.slots.iter().any(|slot| slot.serials().any(|each| each == serial))
+                || status.adoptions.iter().any(|it| it.serial == serial && it.state == AdoptionState::Pending);
+            if !is_wanted && Some(serial) <= status.last_serial {
+                self.judge_child_deletion(set, &object);
+                self.oracle.borrow_mut().children.entry(path(&*object)).or_default().dropped = true;
+            }
         }
     }
 
@@ -247,8 +266,9 @@ impl World {
         for child in children.iter().filter(|child| is_live(child) && is_fallback(child)) {
             let history = self.history_of(&path(&**child));
             let has_been_active = child.status.as_ref().is_some_and(|status| status.active_time.is_some());
-            let is_known_to_wait =
-                !has_been_active && history.accepted_at.is_some_and(|time| time + OLDEST_VIEW <= self.now());
+            let readable_since = self.oracle.borrow().truth.last_failed_call.max(self.leaders.get().newest_since);
+            let known_since = history.accepted_at.map(|time| time.max(readable_since));
+            let is_known_to_wait = !has_been_active && known_since.is_some_and(|time| time + OLDEST_VIEW <= self.now());
             let may_have_won = winner(set, before) == Some(path(&**child)) || (history.taken_back && !is_known_to_wait);
             self.require(may_have_won || calls_for_fallback(&set.spec, child, waiting_since, self.now()), || {
                 format!("no waste: the spec does not call for the fallback {}", path(&**child))
@@ -258,7 +278,8 @@ impl World {
         let has_begun = |slot: &ReplicaStatus| slot.race.as_ref().is_some_and(|race| race.twin_time.is_some());
         let begins = has_begun(after) && !has_begun(before) && !children.iter().any(|child| is_fallback(child));
         let Some(deadline) = fallback_deadline(&set.spec, waiting_since).filter(|_| begins) else { return };
-        let deadline = deadline.max(self.oracle.borrow().sets[&path(set)].edited_at);
+        let deadline =
+            deadline.max(self.oracle.borrow().sets[&path(set)].edited_at).max(self.leaders.get().oldest_since);
         for child in children.iter().filter(|child| is_live(child)) {
             let came_in_time =
                 self.timeline_of(&child.uid().unwrap()).is_some_and(|it| it.has_stayed_usable_since(deadline));
@@ -332,6 +353,9 @@ impl Stored for QueuedResourceSet {
             && old != status
         {
             world.judge_set_status(set, old, status);
+        }
+        if old.is_some_and(|old| old.status != set.status) {
+            world.judge_unnamed_children(set);
         }
     }
 }

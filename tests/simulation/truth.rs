@@ -42,6 +42,8 @@ pub struct Truth {
     /// All the requests that have had each name, oldest first.
     timelines: BTreeMap<ResourceName, Vec<Timeline>>,
     recorded_at: Timestamp,
+    /// When a call to Google last failed, or was slow.
+    pub last_failed_call: Timestamp,
     /// When Google last gave a list of each zone that was stale or partial, and did not say so.
     pub false_list_at: BTreeMap<String, Timestamp>,
 }

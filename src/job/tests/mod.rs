@@ -136,7 +136,8 @@ fn a_node_that_is_down_and_shows_no_addresses_evicts_nobody() {
 #[test]
 fn a_tpu_that_was_replaced_evicts_even_while_the_new_one_shows_no_addresses() {
     let evicts = |uid: &str| {
-        let down = Child { uid: uid.into(), ..winner(&json!({"phase": "Unhealthy", "nodes": []})) };
+        let down =
+            Child { key: ObjectKey::new("", "j-0-1", uid), ..winner(&json!({"phase": "Unhealthy", "nodes": []})) };
         let pod = pod(&json!(annotations(&[winner(&json!({}))])), &Value::Null, &json!({"phase": "Running"}));
         matches!(decide_at(99, down, vec![pod]).actions[..], [JobAction::EvictPod(_)])
     };

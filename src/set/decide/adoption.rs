@@ -211,10 +211,11 @@ fn report(record: &AdoptionStatus, child: &Child, effects: &mut Effects) -> Adop
     AdoptionState::Skipped
 }
 
-/// tpuq does not read the metadata of a request that it adopts, so the set's own stands for it.
+/// tpuq does not read the metadata of a request that it adopts, so the template that it was adopted under stands for it.
 pub fn with_script(inputs: &SetInputs, child: &Arc<Child>) -> Arc<Child> {
     let placements = inputs.variants.with_origin(Origin::Placement);
-    if child.adopts.is_some() && placements.iter().any(|placement| placement.spec.may_delete_itself()) {
+    let is_current = child.revision == inputs.variants.revision;
+    if child.adopts.is_some() && is_current && placements.iter().any(|placement| placement.spec.may_delete_itself()) {
         Arc::new(Child { may_delete_itself: true, ..Child::clone(child) })
     } else {
         child.clone()

@@ -40,10 +40,13 @@ pub fn pick_winner(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
 
 /// A candidate whose job has ended before it was seen Ready wins too, or the job would run again elsewhere.
 fn first_to_win<'a>(inputs: &SetInputs, candidates: &'a [Arc<Child>], effects: &mut Effects) -> Option<&'a Arc<Child>> {
-    let done = candidates.iter().find(|child| child.has_done_its_job());
-    let ready = || candidates.iter().find(|child| is_known_to_be_ready(inputs, child, effects));
-    let failed = || candidates.iter().find(|child| child.has_failed_its_run());
-    done.or_else(ready).or_else(failed)
+    if let Some(done) = candidates.iter().find(|child| child.has_done_its_job()) {
+        Some(done)
+    } else if candidates.iter().any(|child| child.is_ready()) {
+        candidates.iter().find(|child| is_known_to_be_ready(inputs, child, effects))
+    } else {
+        candidates.iter().find(|child| child.has_failed_its_run())
+    }
 }
 
 fn is_known_to_be_ready(inputs: &SetInputs, candidate: &Child, effects: &mut Effects) -> bool {

@@ -1,7 +1,7 @@
 //! The consent to the on-demand price. A fallback that has not won goes as soon as the spec no longer calls for it.
 
 use super::{
-    SetInputs,
+    SetInputs, confirm,
     effects::Effects,
     placement,
     replica::{Attempt, Candidate, Replica, Role},
@@ -24,11 +24,14 @@ pub fn cancel_unwanted(inputs: &SetInputs, replica: &mut Replica, effects: &mut 
             (_, Some(child)) if child.has_done_its_job() => false,
             (Role::Variant(Origin::Fallback, _), _) => !called_for,
             // One that was taken back may have won long ago, so it goes only once it is known to be waiting.
-            (Role::Leftover, Some(child)) if child.is_known_to_wait() => match child.origin {
-                Some(origin) => origin == Origin::Fallback,
-                // The first release left fallbacks among the leftovers, unmarked.
-                None => child.on_demand && has_begun && !called_for,
-            },
+            (Role::Leftover, Some(child)) if child.is_known_to_wait() => {
+                let is_a_fallback = match child.origin {
+                    Some(origin) => origin == Origin::Fallback,
+                    // The first release left fallbacks among the leftovers, unmarked.
+                    None => child.on_demand && has_begun && !called_for,
+                };
+                is_a_fallback && confirm::by_this_leader(inputs, child, effects)
+            }
             _ => false,
         };
         if unwanted {

@@ -12,6 +12,9 @@ use crate::{
     },
 };
 
+/// How long a limit waits for reports that cannot be read, while the TPU itself can.
+const POLLS_FOR_REPORTS: i32 = 6;
+
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
     /// The time of the children that no longer run.
@@ -75,11 +78,12 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
 fn awaits_last_read(inputs: &SetInputs, replica: &Replica, effects: &mut Effects) -> bool {
     let Some(limit) = limits(inputs, replica).into_iter().map(|(_, time)| time).min() else { return false };
     let since = limit.max(inputs.edited_at);
+    let give_up_at = after(since, inputs.policy.poll_interval * POLLS_FOR_REPORTS);
     let mut unread = replica.wanted_children();
     unread.retain(|child| {
         let is_unread = match inputs.freshness(child) {
             Freshness::Unread => true,
-            Freshness::Read(reading) => reading.reports_at < since,
+            Freshness::Read(reading) => reading.reports_at < since && reading.at < give_up_at,
             Freshness::Failing => false,
         };
         inputs.spec.has_run() && child.is_accepted() && is_unread

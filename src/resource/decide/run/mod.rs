@@ -93,13 +93,12 @@ pub fn awaits_last_read(inputs: &Inputs, status: &Status) -> bool {
     is_active && !has_read_all && (awaits_a_list || inputs.now < tries_end)
 }
 
-/// Until when every unfinished slice has been heard. One that cannot be read counts once it has been tried for a while.
+/// Until when every unfinished slice has been heard.
 pub fn reports_read_at(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
     inputs.object.spec.run.as_ref()?;
     let heard_at = |node: &NodeStatus| match inputs.memory.run.slice(&node.name) {
         Some(slice) if slice.error.is_none() => slice.asked_at,
-        Some(slice) => after(slice.asked_at, inputs.policy.poll_interval * -POLLS_TO_TRY),
-        None => Timestamp::MIN,
+        Some(_) | None => Timestamp::MIN,
     };
     unfinished_slices(inputs, status).map(|(node, _)| heard_at(node)).min()
 }

@@ -50,6 +50,22 @@ fn a_race_is_not_won_by_a_tpu_that_may_be_gone() {
 }
 
 #[test]
+fn a_run_that_has_failed_does_not_win_over_one_that_may_be_running() {
+    let mut story = Story::in_zones(&["a", "b"], "0s");
+    story.reads(Freshness::Unread).child_becomes(1, Phase::Ready).child_becomes(2, Phase::RunFailed);
+    story.has(Waiting, &[spot(1, "a"), spot(2, "b")]).reads(read_at(0)).has(Ready, &[spot(1, "a")]);
+}
+
+#[test]
+fn a_restored_fallback_that_looks_queued_may_be_serving() {
+    let mut story = Story::new(&fallback("0s"));
+    story.child_becomes(2, Phase::Queued).set["status"] = json!({});
+    story.set["spec"]["wait"] = Value::Null;
+    story.reads(Freshness::Unread).has(Waiting, &[spot(1, "a"), on_demand(2, "a")]);
+    story.reads(read_at(0)).has(Waiting, &[spot(1, "a")]);
+}
+
+#[test]
 fn a_failed_round_spares_a_blocked_child_that_may_have_a_request() {
     let mut story = Story::in_zones(&["a", "b"], "0s");
     story.reads(Freshness::Unread).child_becomes(1, Phase::Blocked).child_becomes(2, Phase::NoCapacity);

@@ -12,6 +12,7 @@ mod stopping;
 use serde_json::{Value, from_value, json};
 
 use super::*;
+use crate::admission::readings::Reading;
 use crate::api::{
     conditions::{RECONCILING, STALLED, SYNCED},
     reason::Reason,
@@ -24,7 +25,7 @@ fn at(seconds: i64) -> Timestamp {
 }
 
 fn read_at(seconds: i64) -> Freshness {
-    Freshness::Read(crate::admission::readings::Reading { at: at(seconds), reports_at: at(seconds) })
+    Freshness::Read(Reading { at: at(seconds), reports_at: at(seconds) })
 }
 
 fn fallback(timeout: &str) -> Value {

@@ -25,6 +25,9 @@ fn a_limit_leaves_time_to_read_a_success_that_came_just_before_it() {
     };
     at_the_limit().child_becomes(1, Phase::Succeeded).status_has("/succeeded", 1);
     at_the_limit().reads(read_at(100)).status_has("/failed", 1);
+    let without_reports = |seconds| Freshness::Read(Reading { at: at(seconds), reports_at: at(0) });
+    at_the_limit().reads(without_reports(159)).status_has("/failed", 0);
+    at_the_limit().reads(without_reports(160)).status_has("/failed", 1);
     at_the_limit().reads(Freshness::Failing).status_has("/failed", 1);
 }
 
