@@ -220,7 +220,9 @@ fn rights_on_pods_come_only_with_jobs_and_are_enough() {
     assert!(!release.may(&rig, "patch jobs") && !release.may(&rig, "create pods"));
 
     rig.apply(&crate::jobs::template(json!({})));
-    rig.apply(&crate::jobs::job("s", json!({"suspend": true})));
+    rig.apply(&crate::jobs::job("s", json!({})));
+    rig.run_pod("s");
+    rig.patch("Job", "s", json!({"spec": {"suspend": true}}));
     rig.set_phase("Suspended");
     rig.patch("Job", "s", json!({"spec": {"suspend": false}}));
     let pod = rig.run_pod("s");

@@ -1,10 +1,10 @@
 //! Keeps sourced values out of status, Events and logs. Google may quote the value that it objects to.
 
-mod reading;
+mod unescaped;
 
 use std::{collections::HashMap, ops::Range};
 
-use self::reading::Reading;
+use self::unescaped::Unescaped;
 use super::metadata::{SourceError, SourcedValues};
 
 pub const WITHHELD: &str = "Google's text is withheld, as it may quote VM metadata; gcloud's describe shows it";
@@ -40,10 +40,10 @@ fn find_quotes(text: &str, values: &[String], fragment: usize) -> Vec<Range<usiz
     let lines = values.iter().flat_map(|value| value.lines()).map(|line| line.trim().as_bytes());
     let lines: Vec<_> = lines.filter(|line| line.len() >= SHORTEST_LINE).collect();
     let mut quotes = Vec::new();
-    for reading in Reading::all(text) {
-        let mut found = find_fragments(&reading.bytes, &lines, fragment);
-        found.extend(find_cut_starts(&reading.bytes, &lines));
-        quotes.extend(found.into_iter().map(|range| reading.origin_of(&range)));
+    for form in Unescaped::all(text) {
+        let mut found = find_fragments(&form.bytes, &lines, fragment);
+        found.extend(find_cut_starts(&form.bytes, &lines));
+        quotes.extend(found.into_iter().map(|range| form.origin_of(&range)));
     }
     quotes
 }

@@ -12,14 +12,15 @@ pub fn check(object: &Value) {
     let Some(phase) = status["phase"].as_str() else { return };
     let is_renewing =
         items(&status["slots"]).iter().any(|slot| slot.get("winner").is_some() && slot.get("race").is_some());
-    let renewal_is_stalled = is_renewing && !condition(object, "Stalled").is_null();
+    let stalled = condition(object, "Stalled");
+    let change_is_stalled = (is_renewing && !stalled.is_null()) || stalled["reason"] == "CannotChange";
     let may_delete_itself =
         object["spec"].to_string().contains("startup-script") || object["spec"]["management"] == "Observe";
     // Ready, Reconciling, Stalled, Complete, Suspended.
     let expected = match phase {
         "Ready" if condition(object, "Reconciling")["reason"] == "Updating" => ["True", "True", "", "", ""],
-        "Ready" if renewal_is_stalled => ["True", "", "True", "", ""],
-        "Waiting" if renewal_is_stalled => ["False", "", "True", "", ""],
+        "Ready" if change_is_stalled => ["True", "", "True", "", ""],
+        "Waiting" if change_is_stalled => ["False", "", "True", "", ""],
         "Released" if !may_delete_itself || status["outcome"]["whileQueued"] == true => ["False", "", "True", "", ""],
         "Ready" => ["True", "", "", "", ""],
         "Pending" | "Queued" | "Provisioning" | "Unhealthy" | "Deleting" | "Waiting" => ["False", "True", "", "", ""],

@@ -168,7 +168,8 @@ fn a_timeout_never_acts_on_a_status_that_is_out_of_date() {
 fn a_job_that_ran_unseen_is_not_run_again_elsewhere_but_a_cancelled_request_ends_only_itself() {
     let mut rig = Rig::new();
     rig.cloud.set(json!({"zones": {"*": {"capacityChips": 0}}}));
-    rig.apply(&set("s", json!({"placements": placements(&["a", "b", "c"]), "stagger": "1h"})));
+    let template = json!({"node": {"metadata": {"startup-script": "train; delete-myself"}}});
+    rig.apply(&set("s", json!({"placements": placements(&["a", "b", "c"]), "stagger": "1h", "template": template})));
     let cancelled = in_zone(&rig, "a", "Queued");
     rig.cloud.await_polls(5);
     rig.cloud.act(cloud_id(&cancelled), "vanish", json!({}));

@@ -5,26 +5,26 @@ use std::ops::Range;
 /// Reads an escape at the start of the bytes, and returns what it stands for and how long it is.
 type ReadEscape = fn(&[u8]) -> Option<(Vec<u8>, usize)>;
 
-pub struct Reading {
+pub struct Unescaped {
     pub bytes: Vec<u8>,
     /// For each byte, its place in the original text.
     origins: Vec<Range<usize>>,
 }
 
-impl Reading {
+impl Unescaped {
     /// The text as it is, as a string in JSON or C, as such a string within another, as a URL, and as a form.
     pub fn all(text: &str) -> Vec<Self> {
         let plain = Self { bytes: text.into(), origins: (0..text.len()).map(|at| at..at + 1).collect() };
         let string = plain.unescape(backslash_escape);
         let nested = string.unescape(backslash_escape);
         let (url, form) = (plain.unescape(url_escape), plain.unescape(form_escape));
-        let mut readings = Vec::<Self>::new();
-        for reading in [plain, string, nested, url, form] {
-            if readings.iter().all(|other| other.bytes != reading.bytes) {
-                readings.push(reading);
+        let mut forms = Vec::<Self>::new();
+        for form in [plain, string, nested, url, form] {
+            if forms.iter().all(|other| other.bytes != form.bytes) {
+                forms.push(form);
             }
         }
-        readings
+        forms
     }
 
     /// `range` is not empty.
@@ -33,15 +33,15 @@ impl Reading {
     }
 
     fn unescape(&self, read_escape: ReadEscape) -> Self {
-        let mut reading = Self { bytes: Vec::new(), origins: Vec::new() };
+        let mut form = Self { bytes: Vec::new(), origins: Vec::new() };
         let mut at = 0;
         while at < self.bytes.len() {
             let (bytes, length) = read_escape(&self.bytes[at..]).unwrap_or_else(|| (vec![self.bytes[at]], 1));
-            reading.origins.extend(std::iter::repeat_n(self.origin_of(&(at..at + length)), bytes.len()));
-            reading.bytes.extend(bytes);
+            form.origins.extend(std::iter::repeat_n(self.origin_of(&(at..at + length)), bytes.len()));
+            form.bytes.extend(bytes);
             at += length;
         }
-        reading
+        form
     }
 }
 
