@@ -44,14 +44,17 @@ pub const REVISION_ANNOTATION: &str = "tpuq.dev/revision";
 pub const ORIGIN_ANNOTATION: &str = "tpuq.dev/origin";
 /// On a child that its set found without an owner, as after a restore. It may have a request that its status does not show.
 pub const TAKEN_BACK_ANNOTATION: &str = "tpuq.dev/taken-back";
+/// On a set's child: a digest of the entry of `parameters` that it runs.
+pub const PARAMETERS_ANNOTATION: &str = "tpuq.dev/parameters";
 /// All that the operator reads on a set's child. Its cache drops any other.
-pub const CHILD_ANNOTATIONS: [&str; 6] = [
+pub const CHILD_ANNOTATIONS: [&str; 7] = [
     RESET_ANNOTATION,
     SET_RESET_ANNOTATION,
     TAKES_OVER_ANNOTATION,
     REVISION_ANNOTATION,
     ORIGIN_ANNOTATION,
     TAKEN_BACK_ANNOTATION,
+    PARAMETERS_ANNOTATION,
 ];
 
 /// Whether the object carries our finalizer.

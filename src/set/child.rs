@@ -11,7 +11,7 @@ use kube::{Resource, ResourceExt};
 
 use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL, TAKEN_BACK_ANNOTATION};
 use crate::api::{
-    RESET_ANNOTATION, SET_RESET_ANNOTATION,
+    PARAMETERS_ANNOTATION, RESET_ANNOTATION, SET_RESET_ANNOTATION,
     conditions::{READY, SYNCED},
     digest, is_deleting,
     key::ObjectKey,
@@ -114,6 +114,8 @@ pub struct Child {
     /// Whether its set has ever found it without an owner.
     pub is_taken_back: bool,
     pub revision: String,
+    /// The digest of its entry of `parameters`, if it has one and that was recorded.
+    pub parameters: Option<String>,
     /// `None` for a child from before this was recorded.
     pub origin: Option<Origin>,
     pub zone: String,
@@ -159,6 +161,7 @@ impl Child {
             owner: controller.map(|owner| owner.uid.clone()),
             is_taken_back: controller.is_none() || object.annotations().contains_key(TAKEN_BACK_ANNOTATION),
             revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
+            parameters: object.annotations().get(PARAMETERS_ANNOTATION).cloned(),
             origin: object.annotations().get(ORIGIN_ANNOTATION).and_then(|text| Origin::parse(text)),
             zone: object.spec.zone.as_ref().map(ToString::to_string).unwrap_or_default(),
             on_demand: object.tier() == Some(Tier::OnDemand),

@@ -11,7 +11,8 @@ use super::{
     child::{Origin, Serial, child_name, reset_digest},
 };
 use crate::api::{
-    FINALIZER, REPLICA_LABEL, SET_RESET_ANNOTATION, TAKES_OVER_ANNOTATION, block_owner_deletion, digest,
+    FINALIZER, PARAMETERS_ANNOTATION, REPLICA_LABEL, SET_RESET_ANNOTATION, TAKES_OVER_ANNOTATION, block_owner_deletion,
+    digest,
     names::{CloudId, Zone},
     node::Node,
     request::{ProvisioningModel, Tier, TierFields},
@@ -138,6 +139,9 @@ impl NewChild {
         child.labels_mut().insert(REPLICA_LABEL.into(), self.replica.to_string());
         child.annotations_mut().insert(REVISION_ANNOTATION.into(), self.revision.clone());
         child.annotations_mut().insert(ORIGIN_ANNOTATION.into(), self.variant.origin.as_str().into());
+        if let Some(digest) = set.spec.entry_digest(self.replica) {
+            child.annotations_mut().insert(PARAMETERS_ANNOTATION.into(), digest);
+        }
         // A value that is there before the TPU reboots nothing, and one that came later would.
         if let Some(value) = reset_digest(set) {
             child.annotations_mut().insert(SET_RESET_ANNOTATION.into(), value);

@@ -6,7 +6,9 @@ use crate::rig::*;
 
 fn pages() -> Vec<(PathBuf, String)> {
     let docs = std::fs::read_dir(repository("docs")).unwrap().map(|entry| entry.unwrap().path());
-    let pages = docs.filter(|path| path.extension().is_some_and(|it| it == "md")).chain([repository("README.md")]);
+    let pages = docs
+        .filter(|path| path.extension().is_some_and(|it| it == "md"))
+        .chain(["README.md", "CHANGELOG.md"].map(repository));
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
 

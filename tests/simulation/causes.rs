@@ -11,7 +11,7 @@ use kube::ResourceExt;
 use super::{
     api::path,
     exceptions::Exception,
-    set_oracle::{ChildHistory, is_fallback, is_outdated, named, winner},
+    set_oracle::{ChildHistory, is_fallback, is_outdated, named, replica_of, winner},
     truth::{Timeline, is_live},
     world::{LONGEST_OVERLAP, SLOWEST_DECISION, World},
 };
@@ -128,7 +128,7 @@ impl GiveUp<'_> {
     fn has_lost_its_race(&self) -> bool {
         let is_a_rival =
             |other: &&String| **other != path(self.child) && Some(*other) != self.history().renews.as_ref();
-        !self.was_serving() && self.named_now_or_before().iter().filter(is_a_rival).any(|rival| self.could_win(rival))
+        !self.was_serving() && self.rivals().iter().filter(is_a_rival).any(|rival| self.could_win(rival))
     }
 
     /// It was usable while the present leader could see it, or its work has ended.
@@ -223,8 +223,13 @@ impl GiveUp<'_> {
         self.set.status.as_ref()?.slots.iter().find(|slot| slot.replica == self.before.replica)
     }
 
-    fn named_now_or_before(&self) -> Vec<String> {
-        self.after().into_iter().chain([self.before]).flat_map(|slot| named(self.set, slot)).collect()
+    /// The replica's children that status names, now or before. For one that status has never named, all of them.
+    fn rivals(&self) -> Vec<String> {
+        if named(self.set, self.before).contains(&path(self.child)) {
+            return self.after().into_iter().chain([self.before]).flat_map(|slot| named(self.set, slot)).collect();
+        }
+        let children = self.world.children_of(&path(self.set));
+        children.iter().filter(|child| replica_of(child) == self.before.replica).map(|child| path(&**child)).collect()
     }
 
     fn was_serving(&self) -> bool {

@@ -3,6 +3,7 @@
 use std::{rc::Rc, sync::Arc};
 
 use kube::core::object::HasStatus;
+use serde_json::Value;
 
 use super::{
     api::{Stored, path},
@@ -203,9 +204,8 @@ impl Transport for Link {
             Some(Mishap::LandsLate | Mishap::Hangs) => None,
             Some(Mishap::NotFoundPage) => Some((404, "Not Found".into())),
         };
-        if call.method.ends_with("list")
-            && reply.as_ref().is_none_or(|(status, page)| *status != 200 || page.get("unreachable").is_some())
-        {
+        let is_answered = |(status, body): &(u16, Value)| *status == 200 && body.get("unreachable").is_none();
+        if mishap.is_some() && !call.is_change() && !reply.as_ref().is_some_and(is_answered) {
             world.hinder_rebuild();
         }
         match mishap {

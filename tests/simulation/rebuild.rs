@@ -37,7 +37,7 @@ pub struct Loss {
     /// By the path of each set, the zones in which it has to find its requests: those that it names in every version
     /// until it has searched them.
     zones: BTreeMap<String, BTreeSet<String>>,
-    /// A list has failed since, or a child was refused. A set then goes on in its other zones.
+    /// A read has failed since, or a child was refused. A set then goes on in its other zones.
     was_hindered: bool,
 }
 
@@ -177,8 +177,10 @@ impl World {
                 id: entry.queued_resource_id.to_string(),
             };
             let oracle = self.oracle.borrow();
-            let is_lost =
-                oracle.owners.get(&name).is_some_and(|it| oracle.unheld.get(it) == Some(&Unheld::LostCluster));
+            let is_lost = oracle
+                .owners
+                .get(&name)
+                .is_some_and(|it| oracle.unheld.get(oracle.heir(it)) == Some(&Unheld::LostCluster));
             drop(oracle);
             let is_assigned =
                 status.adoptions.iter().any(|it| it.queued_resource_id == name.id && it.zone == name.zone);

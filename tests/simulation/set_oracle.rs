@@ -18,7 +18,7 @@ use crate::{
         request::{ProvisioningModel, Request, Tier},
         resource::QueuedResource,
         set::{OnTimeout, QueuedResourceSet, QueuedResourceSetSpec},
-        set_status::{AdoptionState, ReplicaStatus, SetPhase, SetStatus, StopReason},
+        set_status::{AdoptionState, AdoptionStatus, ReplicaStatus, SetPhase, SetStatus, StopReason},
         status::OutcomeReason,
     },
     emulator::reports::EmulatedResult,
@@ -190,7 +190,11 @@ impl World {
         last.is_none_or(|(other, since)| {
             let is_over = slots(set).iter().all(|slot| slot.replica != other || slot.stop.is_some());
             let has_a_new_tpu = |it: Timeline| it.first_active.is_some() && !it.was_active_before(since);
-            other == replica || is_over || self.replica_timelines(set, other).any(has_a_new_tpu)
+            let is_adopted = |it: &AdoptionStatus| it.replica == other && it.state == AdoptionState::Adopted;
+            let serves_again = slots(set).iter().any(|slot| slot.replica == other && slot.winner.is_some());
+            let has_adopted_one =
+                serves_again && set.status.iter().flat_map(|status| &status.adoptions).any(is_adopted);
+            other == replica || is_over || has_adopted_one || self.replica_timelines(set, other).any(has_a_new_tpu)
         })
     }
 

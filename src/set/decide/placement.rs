@@ -120,6 +120,10 @@ pub fn take_back(inputs: &SetInputs, replica: &mut Replica, child: &Child) {
     if role.origin() == Origin::Fallback {
         fallback::restore_wait(inputs, attempt);
     }
+    // The entry may have been edited while status was lost.
+    if child.parameters.is_some() {
+        replica.parameters.clone_from(&child.parameters);
+    }
     // The time that the child has used counts against the budget.
     if replica.usage.seconds == 0 {
         replica.usage.counted_until = None;

@@ -45,3 +45,10 @@ fn scaling_down_keeps_a_replica_that_has_succeeded() {
     story.child_becomes(1, Phase::Succeeded).child_becomes(2, Phase::Queued).edit(&json!({"replicas": 1}));
     story.finish_deletions().has(Completed, &[spot(1, "a")]).status_has("/succeeded", 1);
 }
+
+#[test]
+fn a_restored_child_is_not_taken_for_one_that_runs_an_entry_which_was_edited_since() {
+    let mut story = with_a_run(json!({"parameters": [{"LR": "1"}]}));
+    story.child_becomes(1, Phase::Queued).set["status"] = json!({});
+    story.edit(&json!({"parameters": [{"LR": "2"}]})).has(Waiting, &[spot(2, "a")]);
+}
