@@ -148,8 +148,8 @@ SAFEGUARDS = [
         "counting the creates that an earlier leader may have sent",
         1752,
         "src/admission/quota/plan.rs",
-        "self.matching(class).next().is_none()\n",
-        "REMOVED || self.matching(class).next().is_none()\n",
+        "self.matching(class).next().is_none() || self.has_count_of",
+        "REMOVED || self.matching(class).next().is_none() || self.has_count_of",
     ),
     Safeguard(
         "deleting the set of a Job that has ended",

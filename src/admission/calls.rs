@@ -8,9 +8,10 @@ use crate::{
     cloud::{Location, Mutation},
 };
 
-/// For each kind: in a namespace and zone, in a zone, and in all.
-const SLOTS: [usize; 3] = [8, 32, 128];
-pub const MOST_CALLS: usize = SLOTS[2] * KINDS.len();
+/// For each kind: in a set and zone, in a namespace and zone, in a zone, and in all. The objects of a namespace that are
+/// in no set count as one.
+const SLOTS: [usize; 4] = [8, 16, 32, 128];
+pub const MOST_CALLS: usize = SLOTS[3] * KINDS.len();
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallKind {
@@ -33,7 +34,7 @@ const KINDS: [CallKind; 7] = [
 
 pub struct CallSlots {
     /// For each of [`KINDS`], one for each of [`SLOTS`].
-    limiters: [[ConcurrencyLimiter; 3]; KINDS.len()],
+    limiters: [[ConcurrencyLimiter; SLOTS.len()]; KINDS.len()],
     /// What each object was last refused, until its turn comes.
     waiting: HashMap<ObjectKey, CallKind>,
     to_wake: Vec<ObjectKey>,
@@ -47,8 +48,9 @@ impl Default for CallSlots {
 
 impl CallSlots {
     /// Whether the object has a slot. If not, it is in the queue, and is woken in its turn with the slot kept for it.
-    pub fn try_acquire(&mut self, key: &ObjectKey, location: &Location, kind: CallKind) -> bool {
-        let groups = [format!("{} {location}", key.namespace()), location.to_string(), String::new()];
+    pub fn try_acquire(&mut self, key: &ObjectKey, set: Option<&str>, location: &Location, kind: CallKind) -> bool {
+        let in_namespace = format!("{} {location}", key.namespace());
+        let groups = [format!("{set:?} {in_namespace}"), in_namespace, location.to_string(), String::new()];
         let mut limiters = self.limiters_where(|each| each == kind).zip(&groups);
         let has_slot = limiters.all(|(limiter, group)| limiter.try_acquire(key, group));
         drop(limiters);
@@ -103,10 +105,17 @@ mod tests {
     fn a_kind_is_bounded_in_a_namespace_in_a_zone_and_in_all_and_leaves_the_others_their_slots() {
         for (namespaces, zones, bound) in [(1, 1, 8), (9, 1, 32), (9, 10, 128)] {
             let mut slots = CallSlots::default();
-            let mut ask = |n, kind| slots.try_acquire(&key(n % namespaces, n), &zone(n % zones), kind);
+            let mut ask = |n, kind| slots.try_acquire(&key(n % namespaces, n), None, &zone(n % zones), kind);
             assert_eq!((0..2000).filter(|n| ask(*n, CallKind::ReportRead)).count(), bound);
             assert!(KINDS.iter().all(|kind| ask(2000, *kind) == (*kind != CallKind::ReportRead)));
         }
+    }
+
+    #[test]
+    fn a_set_leaves_room_for_the_others_of_its_namespace() {
+        let mut slots = CallSlots::default();
+        let mut ask = |n: usize| slots.try_acquire(&key(0, n), Some(&(n / 100).to_string()), &zone(0), CallKind::Get);
+        assert_eq!([0..100, 100..200, 200..300].map(|set| set.filter(|n| ask(*n)).count()), [8, 8, 0]);
     }
 
     #[test]
@@ -115,7 +124,7 @@ mod tests {
         let place = |key: &ObjectKey| zone(key.name().parse::<usize>().unwrap() % 10);
         let (mut asking, mut served): (Vec<_>, _) = ((0..2000).map(|n| key(n % 9, n)).collect(), 0);
         while !asking.is_empty() {
-            asking.retain(|key| slots.try_acquire(key, &place(key), CallKind::Get));
+            asking.retain(|key| slots.try_acquire(key, None, &place(key), CallKind::Get));
             served += asking.len();
             for key in &asking {
                 slots.release(key, |_| true);

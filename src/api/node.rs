@@ -226,7 +226,13 @@ pub struct KeyRef {
 impl Node {
     pub fn has_startup_script(&self) -> bool {
         let sourced = self.metadata_from.iter().flatten().map(|source| &source.key);
-        let mut keys = self.metadata.iter().flat_map(BTreeMap::keys).chain(sourced);
+        let mut keys = self
+            .metadata
+            .iter()
+            .flatten()
+            .filter(|(_, value)| !value.trim().is_empty())
+            .map(|(key, _)| key)
+            .chain(sourced);
         keys.any(|key| key == "startup-script" || key == "startup-script-url")
     }
 

@@ -18,7 +18,7 @@ use crate::{metrics::Metrics, text::error_chain};
 const LARGEST_REPLY: usize = 64 << 20;
 const LARGE_REPLY: usize = 1 << 20;
 /// For each method, so that one which hangs holds up no other.
-const GETS_PER_ZONE: usize = 16;
+const GETS_PER_ZONE: usize = 32;
 
 pub struct Http {
     client: reqwest::Client,

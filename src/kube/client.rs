@@ -69,11 +69,13 @@ impl KubeClient {
         let config = match (file, context) {
             (Some(file), _) => {
                 let unreadable = || format!("cannot read the kubeconfig {}; see --kubeconfig", file.display());
-                let kubeconfig = Kubeconfig::read_from(file).with_context(unreadable)?;
+                let kubeconfig = Kubeconfig::read_from(file).map_err(first_line).with_context(unreadable)?;
                 kube::Config::from_custom_kubeconfig(kubeconfig, &options).await.with_context(bad_context)?
             }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await.with_context(bad_context)?,
-            (None, None) => kube::Config::infer().await.context(
+            (None, Some(_)) => {
+                kube::Config::from_kubeconfig(&options).await.map_err(first_line).with_context(bad_context)?
+            }
+            (None, None) => kube::Config::infer().await.map_err(first_line).context(
                 "cannot load a cluster's configuration; set KUBECONFIG or run in a Pod, and check any proxy variables",
             )?,
         };
@@ -149,6 +151,11 @@ impl KubeClient {
     pub fn api_of<K: Kind>(&self, object: &K) -> Api<K> {
         self.api(object.meta().namespace.as_deref().unwrap_or_default())
     }
+}
+
+/// The further lines of a parser's error quote the file, which holds credentials.
+fn first_line(error: impl std::error::Error) -> anyhow::Error {
+    anyhow::anyhow!("{}", error.to_string().lines().next().unwrap_or_default())
 }
 
 fn other_finalizers(object: &impl Resource) -> Vec<&str> {

@@ -1,6 +1,7 @@
 //! Carries out decisions, one step at a time, until the object has to wait for something.
 
 mod calls;
+mod errors;
 
 use std::sync::Arc;
 
@@ -11,22 +12,21 @@ use self::calls::HeldSlot;
 use super::{
     decide::{CachedView, Knowledge, Next, Requeue, ResourceDecision, decide},
     events,
-    identity::{Identity, has_a_mark},
+    identity::Identity,
     memory::{Exchange, Lookup, Observations, ResourceMemory},
     metadata::{SourceError, SourcedValues},
-    redact::{WITHHELD, redact, redact_output},
+    redact::redact_secrets,
     reports::SliceRead,
 };
 use crate::{
-    admission::{Admission, calls::CallKind, quota::refusals::Shortage, rate_limiter::PacedCall},
+    admission::{Admission, calls::CallKind, rate_limiter::PacedCall},
     api::{
         SET_LABEL,
         event::Event,
         key::ObjectKey,
-        node::Node,
         publish::PublishResult,
         reason::Reason,
-        resource::{Management, QueuedResource},
+        resource::QueuedResource,
         status::{Phase, Status},
         time::{after, earliest},
     },
@@ -34,9 +34,8 @@ use crate::{
         Mutation, Target,
         body::CreateBody,
         client::{Client, Transport},
-        error::{CloudError, ErrorKind},
+        error::ErrorKind,
         run::report::log_tail,
-        wire::RemoteResource,
         zone_cache::{ZoneEntry, ZoneView},
     },
     kube::{error::KubeError, object_api::ObjectApi, runner::ReconcileSlot},
@@ -299,6 +298,11 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         if matches!(result, Ok(None)) {
             environment.with_admission(|admission| admission.quotas.record_vanished(&self.key));
         }
+        // A refusal for the request's state says nothing of its next state.
+        let stored_state = self.object.status.as_ref().and_then(|status| status.state.as_ref());
+        if matches!(&result, Ok(Some(remote)) if Some(&remote.state) != stored_state) {
+            self.memory.delete_refusal.take_if(|error| error.kind == ErrorKind::WrongState);
+        }
         self.had_contact |= result.is_ok();
         self.memory.record_read(&result);
         self.observations.lookup = Some(Lookup { started, result });
@@ -330,7 +334,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let mut output = String::new();
         if let Some((report, _)) = read.first_failure() {
             output = match self.environment.metadata(self.object).await {
-                Ok(values) => redact_output(&report.output(), &values),
+                Ok(values) => redact_secrets(&report.output(), &values),
                 Err(SourceError::Unusable(_)) => report.output(),
                 Err(SourceError::Kube(error)) => return Err(error),
             };
@@ -419,45 +423,6 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
                 ),
             };
             environment.kube().record_event(self.object, event).await;
-        }
-    }
-
-    /// Makes Google's text of a failed request fit to show.
-    async fn prepare_failure(&self, remote: &mut RemoteResource) {
-        let may_quote_secrets = has_a_mark(remote) || remote.failure_may_quote_input();
-        let Some(failure) = &mut remote.failure else { return };
-        // Only the object that made the request knows which values came from its Secrets.
-        if self.object.spec.management() == Management::Create {
-            self.prepare_error(failure).await;
-        } else if may_quote_secrets {
-            failure.text = WITHHELD.into();
-        }
-        let text = failure.text.clone();
-        remote.set_failure_text(&text);
-    }
-
-    /// The same for a create that was refused, which the quotas hear of too.
-    async fn prepare_refusal(&mut self) {
-        let Some(mut error) = self.observations.refusal(Mutation::Create).cloned() else { return };
-        let now = self.environment.now();
-        self.environment.with_admission(|admission| match error.kind {
-            ErrorKind::QuotaInUse => admission.quotas.record_refusal(&self.key, Shortage::InUse, now),
-            ErrorKind::NoQuota => admission.quotas.record_refusal(&self.key, Shortage::NoQuota, now),
-            _ => admission.quotas.record_failure(&self.key),
-        });
-        self.prepare_error(&mut error).await;
-        // The request that exists was made by another call, perhaps with other values.
-        if error.kind == ErrorKind::Exists {
-            self.memory.sent_secrets = None;
-        }
-        self.observations.tried = Some((Mutation::Create, Err(error)));
-    }
-
-    async fn prepare_error(&self, error: &mut CloudError) {
-        let values = self.environment.metadata(self.object).await;
-        error.text = redact(&error.text, &values, self.memory.sent_secrets.as_deref());
-        if let Some(accelerator) = self.object.spec.request.node().and_then(Node::accelerator) {
-            error.explain_for(&accelerator);
         }
     }
 }

@@ -151,3 +151,12 @@ fn every_command_that_uses_a_cluster_takes_kubeconfig_and_context() {
         assert_contains(&run_with(&["--kubeconfig", "/missing"]), "cannot read the kubeconfig /missing");
     }
 }
+
+#[test]
+fn an_error_in_a_kubeconfig_names_its_line_and_quotes_no_token() {
+    let config = file("users:\n- name: a\n  user:\n    token: hunter2\n   broken: [\n");
+    for flags in [&[][..], &["--kubeconfig", path(&config)], &["--context", "a"]] {
+        let ran = run(tpuq(&["status"]).args(flags).env("KUBECONFIG", config.path()), "");
+        assert!(ran.stderr.contains("line 5") && !ran.stderr.contains("hunter2"), "{}", ran.stderr);
+    }
+}

@@ -160,6 +160,29 @@ fn a_secret_that_holds_another_reaches_no_status_event_or_log() {
 }
 
 #[test]
+fn a_secret_is_masked_in_the_errors_of_reads_and_deletes_too() {
+    let rig = Rig::new();
+    rig.apply(
+        &json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "db"}, "stringData": {"k": "hunter2"}}),
+    );
+    let from = json!([{"key": "k", "secretKeyRef": {"name": "db", "key": "k"}}]);
+    let error = json!({"code": 3, "message": "bad value hunter2"});
+    for (name, call, effect) in [
+        ("a", "queuedResources.get", "error"),
+        ("b", "queuedResources.delete", "error"),
+        ("c", "queuedResources.delete", "operationError"),
+    ] {
+        rig.reach("Ready", name, json!({"node": {"metadataFrom": from}}));
+        rig.cloud.fault(call, None, json!({effect: error}));
+        rig.delete(QR, name);
+        let shown = rig.until(QR, name, "told of the error", |it| message(it).contains("bad value"));
+        let visible = format!("{shown}{:?}{}", rig.list("Event"), rig.log());
+        assert!(!visible.contains("hunter2"), "{visible}");
+        rig.cloud.clear_faults();
+    }
+}
+
+#[test]
 fn the_largest_script_the_longest_name_and_the_oddest_id_all_work() {
     let rig = Rig::new();
     let (name, script) = (format!("9.{}", "n".repeat(251)), "x".repeat(256 * 1024));

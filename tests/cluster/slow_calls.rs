@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use crate::{rig::*, sets::name};
 
-/// More than a namespace may have under way in a zone.
+/// More than a set may have under way in a zone.
 const CROWD: usize = 10;
 
 /// No call times out within a test, so whatever waits for one that hangs fails the test.
@@ -147,4 +147,11 @@ fn a_list_of_nodes_that_hangs_hides_no_preemption() {
     rig.cloud.fault("nodes.list", None, json!("hang"));
     rig.cloud.await_polls(2);
     assert_withdrawn_on_preemption(&rig, &child);
+}
+
+#[test]
+fn a_set_whose_calls_hang_holds_up_no_other_set_of_its_namespace() {
+    let rig = patient_rig();
+    hang(&rig, "queuedResources.get", || drop(rig.apply(&set("crowd", json!({"replicas": CROWD})))));
+    published_set(&rig);
 }

@@ -107,7 +107,9 @@ impl Awaitable for QueuedResourceSet {
         let current = self.status.as_ref().filter(|status| status.observed_generation == self.metadata.generation);
         let Some(status) = current else { return Prospect::Open };
         let has_failed = status.slots.iter().any(|slot| slot.stop.is_some() && slot.phase == Some(SetPhase::Degraded));
-        let is_updated = status.updated_replicas == status.replicas;
+        // An old TPU that Kubernetes does not let the set delete still runs.
+        let is_updated = status.updated_replicas == status.replicas
+            && status.conditions.get(STALLED).is_none_or(|it| it.reason != Reason::CannotChange);
         let update_has_failed = status.conditions.get(STALLED).is_some_and(|it| it.reason == Reason::UpdateFailed);
         match (goal, status.phase) {
             (Goal::Updated, Some(SetPhase::Ready)) if is_updated => Prospect::Reached,

@@ -241,7 +241,9 @@ impl ErrorKind {
             Self::NoCredentials => "Check the operator's Google credentials: Workload Identity, federation or a key.",
             Self::NoCapacity => "Try again later, or in another zone or tier.",
             Self::Preempted => "Google took the TPU back while it was being set up.",
-            Self::Invalid => "Correct the request: edit its set, or delete this object and apply it again.",
+            Self::Invalid => {
+                "Correct the request: edit its set, or if it has none, delete the QueuedResource and apply it again."
+            }
             Self::Failed => "If this repeats, give this text to Google's support.",
         }
     }

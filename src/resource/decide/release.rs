@@ -102,6 +102,8 @@ fn delete(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step
 fn refusal_to_report<'a>(inputs: &Inputs<'a>, remote: &RemoteResource) -> Option<&'a CloudError> {
     let error = inputs.memory.delete_refusal.as_ref()?;
     match error.kind {
+        // A forced delete of an ACTIVE request should work, and the TPU bills until it does.
+        ErrorKind::WrongState if remote.state() == RequestState::Active => Some(error),
         ErrorKind::WrongState | ErrorKind::Preempted | ErrorKind::NotFound => None,
         // A delete that ends back in FAILED each time looks well while it runs, so this report stays.
         ErrorKind::Failed => Some(error),

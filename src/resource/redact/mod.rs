@@ -28,9 +28,9 @@ pub fn redact(text: &str, current: &Result<SourcedValues, SourceError>, sent: Op
     mask(text, &quotes)
 }
 
-/// For a script's output. The wrapper has masked the values that it was sent, so a Secret that has changed or gone
-/// since is no reason to withhold it.
-pub fn redact_output(output: &str, current: &SourcedValues) -> String {
+/// For text that is worth showing even if a Secret has changed since, such as a script's output, which the wrapper has
+/// masked already.
+pub fn redact_secrets(output: &str, current: &SourcedValues) -> String {
     mask(output, &find_quotes(output, current.secrets(), SECRET_FRAGMENT))
 }
 
@@ -111,7 +111,7 @@ mod tests {
     fn assert_masked(secrets: &[&str], text: &str, expected: &str) {
         for order in [secrets.to_vec(), secrets.iter().rev().copied().collect()] {
             let values = SourcedValues::of(&order, &[]);
-            assert_eq!(redact_output(text, &values), expected);
+            assert_eq!(redact_secrets(text, &values), expected);
             let digest = values.secrets_digest();
             assert_eq!(redact(text, &Ok(values), digest.as_deref()), expected);
         }

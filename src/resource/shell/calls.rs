@@ -4,10 +4,13 @@ use std::{pin::pin, sync::Arc};
 
 use futures::future::{Either, select};
 use jiff::SignedDuration;
+use kube::ResourceExt;
 
-use super::{ResourceEnvironment, Shell};
+use super::{ResourceEnvironment, Shell, errors::mask_secrets};
 use crate::{
     admission::calls::CallKind,
+    api::SET_LABEL,
+    cloud::error::CloudError,
     kube::{error::KubeError, object_api::ObjectApi, runner::ReconcileSlot},
     resource::{
         decide::{Knowledge, decide_while_waiting},
@@ -33,8 +36,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             return true;
         }
         let (key, location) = (&self.key, &identity.target.location);
+        let set = self.object.labels().get(SET_LABEL).map(String::as_str);
         let (has_waited, has_slot) = self.environment.with_admission(|admission| {
-            (admission.calls.queued_for(key) == Some(kind), admission.calls.try_acquire(key, location, kind))
+            (admission.calls.queued_for(key) == Some(kind), admission.calls.try_acquire(key, set, location, kind))
         });
         if !has_slot {
             self.queued_for = Some(kind);
@@ -57,14 +61,18 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     }
 
     /// Waits for the call, and meanwhile follows the zone's list.
-    pub(super) async fn call<T>(&mut self, call: impl Future<Output = T>) -> T {
+    pub(super) async fn call<T>(&mut self, call: impl Future<Output = Result<T, CloudError>>) -> Result<T, CloudError> {
         let mut call = pin!(call);
-        loop {
+        let mut answer = loop {
             if let Either::Left((answer, _)) = select(call.as_mut(), pin!(self.environment.sleep(SLOW_CALL))).await {
-                return answer;
+                break answer;
             }
             self.show_loss().await;
+        };
+        if let Err(error) = &mut answer {
+            mask_secrets(self.environment, self.object, error).await;
         }
+        answer
     }
 
     /// A write that fails is tried again at the next look, and must not cost the answer to a call.

@@ -151,6 +151,10 @@ pub fn unassigned_adoption(inputs: &SetInputs, adoptions: &Adoptions) -> Option<
 fn renewal(inputs: &SetInputs, replica: &Replica) -> Option<String> {
     let candidate = candidate_children(replica).into_iter().min_by_key(|child| Reverse(child.progress()));
     let progress = match candidate {
+        Some(child) if child.waits_for_a_chip_quota() => format!(
+            "It waits for {} The old TPU's chips count too, so the quota needs room for both.",
+            child_and_cause(&child)
+        ),
         Some(child) => format!("It waits for {}", child_and_cause(&child)),
         None => refusal(inputs, replica)?,
     };

@@ -170,13 +170,14 @@ fn update_synced(inputs: &SetInputs, children: &[Arc<Child>], status: &mut SetSt
     status.conditions.set_false(SYNCED, (*reason).clone(), message, inputs.now);
 }
 
-/// The condition in which a child reports that Google cannot be read. One without a request has no `Synced`.
+/// The condition in which a child reports that Google cannot be read. One that has no request, or is being deleted,
+/// has no `Synced`.
 fn outage<'a>(inputs: &SetInputs, child: &'a Child, effects: &mut Effects) -> Option<&'a Condition> {
     if child.is_out_of_sync() {
         return child.status.conditions.get(SYNCED);
     }
     let condition = child.status.conditions.primary()?;
-    if child.progress() != Progress::Pending || condition.reason != Reason::CloudUnavailable {
+    if !(child.deleting || child.progress() == Progress::Pending) || condition.reason != Reason::CloudUnavailable {
         return None;
     }
     let lasting_at = after(condition.last_transition_time, inputs.policy.poll_interval * 3);

@@ -34,6 +34,7 @@ fn a_delete_is_sent_when_google_can_take_it_and_its_refusal_is_shown() {
     let refused = |now, kind| deleted(now).with(|it| it.memory.delete_refusal = Some(error(kind)));
     deleted("SUSPENDING").gives(Reason::Deleting, Next::Requeue);
     refused("PROVISIONING", ErrorKind::WrongState).gives(Reason::WaitingForProvisioning, DELETE);
+    refused("ACTIVE", ErrorKind::WrongState).gives(Reason::WrongState, DELETE);
     refused("ACTIVE", ErrorKind::Denied).gives(Reason::PermissionDenied, DELETE);
     refused("DELETING", ErrorKind::Denied).gives(Reason::Deleting, Next::Requeue);
     refused("DELETING", ErrorKind::Failed).gives(Reason::CloudUnavailable, Next::Requeue);
