@@ -22,21 +22,21 @@ class Safeguard(NamedTuple):
 SAFEGUARDS = [
     Safeguard(
         "intent before create",
-        156,
+        6,
         "src/resource/decide/acquire.rs",
         "status.intent = Some(inputs.identity.intent());\n    // A refusal",
         "if !REMOVED { status.intent = Some(inputs.identity.intent()); }\n// A refusal",
     ),
     Safeguard(
         "the uncached read",
-        16,
+        44,
         "src/resource/shell.rs",
         "environment.kube().confirm(self.object).await?;",
         "if !REMOVED { environment.kube().confirm(self.object).await?; }",
     ),
     Safeguard(
         "settle time",
-        404,
+        244,
         "src/resource/decide/settle.rs",
         "after(last_doubt, inputs.policy.settle_time)",
         "(if REMOVED { last_doubt } else { after(last_doubt, inputs.policy.settle_time) })",
@@ -51,21 +51,21 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the ownership check",
-        41,
+        4,
         "src/resource/decide/release.rs",
         "match ownership(inputs, status, remote) {",
         "match if REMOVED { Ownership::Ours } else { ownership(inputs, status, remote) } {",
     ),
     Safeguard(
         "one holder for each cloud ID",
-        49,
+        43,
         "src/admission/claims.rs",
         "find(|holder| *holder != asker)",
         "find(|holder| *holder != asker && !REMOVED)",
     ),
     Safeguard(
         "that an observer owns nothing",
-        755,
+        1096,
         "src/resource/decide/stage.rs",
         "Management::Observe => false,",
         "Management::Observe => REMOVED && status.name.is_some(),",
@@ -80,7 +80,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "recording a race's winner",
-        1,
+        3,
         "src/set/shell.rs",
         "if set.status.as_ref() != Some(&status) {",
         "if set.status.as_ref() != Some(&status)"
@@ -88,35 +88,35 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that a refusal affects only its child",
-        117,
+        205,
         "src/set/memory.rs",
         "_ if self.recent.contains_key(&(verb, serial))",
         "_ if (REMOVED && !refused.is_empty()) || self.recent.contains_key(&(verb, serial))",
     ),
     Safeguard(
         "cancelling an unwanted fallback",
-        241,
+        112,
         "src/set/decide/mod.rs",
         "fallback::cancel_unwanted(inputs, replica, effects);\n    // Before the limits",
         "if !REMOVED { fallback::cancel_unwanted(inputs, replica, effects); }\n// Before the limits",
     ),
     Safeguard(
         "searching for an earlier set's requests",
-        44,
+        45,
         "src/set/decide/rebuild.rs",
         "None => Some(BTreeSet::new()),",
         "None => (!REMOVED).then(BTreeSet::new),",
     ),
     Safeguard(
         "that a TPU serves until its successor is Ready",
-        100,
+        38,
         "src/set/decide/attempt.rs",
         "Some(_) => candidates.iter().find(|child| is_known",
         "Some(_) => candidates.iter().find(|child| (REMOVED && child.is_accepted()) || is_known",
     ),
     Safeguard(
         "a reading from after the timeout",
-        439,
+        9,
         "src/set/decide/timeout.rs",
         "    attempt.last_fallback_joined.is_some()\n",
         "(REMOVED && inputs.now >= after(inputs.policy.leader_since, inputs.policy.poll_interval * 3))"
@@ -131,7 +131,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "waiting to see whether a preemption killed the script",
-        354,
+        153,
         "src/resource/decide/run/failure.rs",
         "after(self.failure.seen_at, inputs.policy.settle_time)",
         "(if REMOVED { self.failure.seen_at.min(inputs.now) }"
@@ -139,21 +139,21 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that a replica which has succeeded stays stopped",
-        323,
+        318,
         "src/set/decide/stop.rs",
         "if replica.has_succeeded() {",
         "if !REMOVED && replica.has_succeeded() {",
     ),
     Safeguard(
         "counting the creates that an earlier leader may have sent",
-        1752,
+        242,
         "src/admission/quota/plan.rs",
         "self.matching(class).next().is_none() || self.has_count_of",
         "REMOVED || self.matching(class).next().is_none() || self.has_count_of",
     ),
     Safeguard(
         "deleting the set of a Job that has ended",
-        95,
+        110,
         "src/job/decide.rs",
         "view.job.as_ref().filter(|job| !workload::has_ended(job));",
         "view.job.as_ref().filter(|job| REMOVED || !workload::has_ended(job));",
