@@ -2,6 +2,8 @@
 
 use std::collections::HashMap;
 
+use jiff::Timestamp;
+
 use super::concurrency::ConcurrencyLimiter;
 use crate::{
     api::key::ObjectKey,
@@ -80,8 +82,8 @@ impl CallSlots {
         std::mem::take(&mut self.to_wake)
     }
 
-    pub(super) fn is_due(&self) -> bool {
-        !self.to_wake.is_empty()
+    pub(super) fn next_due(&self) -> Option<Timestamp> {
+        if self.to_wake.is_empty() { None } else { Some(Timestamp::UNIX_EPOCH) }
     }
 
     fn limiters_where(&mut self, test: impl Fn(CallKind) -> bool) -> impl Iterator<Item = &mut ConcurrencyLimiter> {

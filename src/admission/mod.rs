@@ -49,9 +49,8 @@ impl Admission {
 
     /// When [`Self::take_due`] may next name an object, or a survey is due, if nothing changes meanwhile.
     pub fn next_due(&self) -> Option<Timestamp> {
-        let calls = self.calls.is_due().then_some(Timestamp::UNIX_EPOCH);
         earliest([
-            calls,
+            self.calls.next_due(),
             self.readings.next_due(),
             self.quotas.next_due(),
             self.rate_limiter.next_due(),

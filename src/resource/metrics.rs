@@ -17,8 +17,9 @@ use crate::{
         run::RunState,
         status::{Phase, Status},
     },
-    cloud::{poller::ZonePollers, wire::RequestState},
+    cloud::poller::ZonePollers,
     metrics::{Labels, Metrics, phase_labels},
+    resource::shows_active,
 };
 
 pub struct UsageMetrics {
@@ -132,7 +133,7 @@ impl UsageMetrics {
     }
 
     fn chips(&self, object: &QueuedResource, status: &Status) -> Option<(Arc<ChipLabels>, u32)> {
-        if status.is_observer() || status.state.as_ref().map(RequestState::of) != Some(RequestState::Active) {
+        if status.is_observer() || !shows_active(status) {
             return None;
         }
         let (zone, accelerator) = (&status.intent.as_ref()?.zone, status.accelerator_type.as_ref()?);

@@ -16,3 +16,10 @@ mod redact;
 mod reports;
 pub mod shell;
 pub mod survey;
+
+use crate::{api::status::Status, cloud::wire::RequestState};
+
+/// Whether the request was ACTIVE when its state was last recorded.
+fn shows_active(status: &Status) -> bool {
+    status.state.as_ref().map(RequestState::of) == Some(RequestState::Active)
+}

@@ -13,6 +13,7 @@ use crate::{
     admission::readings::Reading,
     api::status::{NodeStatus, Status},
     cloud::{error::ErrorKind, wire::RequestState},
+    resource::shows_active,
 };
 
 pub fn of(inputs: &Inputs, status: &Status, quota: QuotaNews) -> Option<Reading> {
@@ -49,7 +50,7 @@ fn nodes_listed_at(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
 }
 
 fn is_active(status: &Status) -> bool {
-    status.active_time.is_some() && status.state.as_ref().map(RequestState::of) == Some(RequestState::Active)
+    status.active_time.is_some() && shows_active(status)
 }
 
 fn condition(node: &NodeStatus) -> (&str, Option<&str>, Option<&str>) {

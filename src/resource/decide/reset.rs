@@ -10,7 +10,8 @@ use super::{
 };
 use crate::{
     api::{RESET_ANNOTATION, SET_RESET_ANNOTATION, digest, status::Status, time::after},
-    cloud::{Mutation, wire::RequestState},
+    cloud::Mutation,
+    resource::shows_active,
 };
 
 const RESETS_REMEMBERED: usize = 64;
@@ -24,7 +25,7 @@ pub fn reset(inputs: &Inputs, status: &mut Status) -> Option<Step> {
     }
     // A value that was there before the TPU was, as after a restore, asks for nothing.
     let was_active = inputs.object.status.as_ref().is_some_and(|stored| stored.active_time.is_some());
-    let is_active = status.state.as_ref().map(RequestState::of) == Some(RequestState::Active);
+    let is_active = shows_active(status);
     if !(was_active && is_active && is_owner(inputs.object, status)) {
         record_seen(inputs, status);
         return None;

@@ -12,7 +12,7 @@ use crate::{
     },
     cloud::{
         ssh::gcloud_arguments,
-        wire::{RemoteNode, RequestState, is_usable},
+        wire::{RemoteNode, is_usable},
     },
     resource::{
         decide::{
@@ -22,6 +22,7 @@ use crate::{
             step::{Next, Step},
         },
         reports::WorkerFailure,
+        shows_active,
     },
 };
 
@@ -112,7 +113,7 @@ pub fn describe_unconfirmed(inputs: &Inputs, status: &Status) -> Option<String> 
 /// Until when the TPU of a failed run is kept for debugging, if it still is.
 pub fn kept_until(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
     let outcome = status.outcome.as_ref().filter(|outcome| outcome.reason == OutcomeReason::RunFailed)?;
-    let is_active = status.state.as_ref().map(RequestState::of) == Some(RequestState::Active);
+    let is_active = shows_active(status);
     end_of_keep(inputs, status, outcome.time)
         .filter(|time| is_active && !is_deleting(inputs.object) && *time > inputs.now)
 }

@@ -18,8 +18,8 @@ use crate::{
         status::{NodeStatus, OutcomeReason, Status},
         time::{after, earliest},
     },
-    cloud::{wire::RequestState, zone_cache::FAILURES_TO_REPORT},
-    resource::reports::SliceMemory,
+    cloud::zone_cache::FAILURES_TO_REPORT,
+    resource::{reports::SliceMemory, shows_active},
 };
 
 const POLLS_BETWEEN_READS: i32 = 2;
@@ -79,7 +79,7 @@ pub fn awaits_last_read(inputs: &Inputs, status: &Status) -> bool {
     if inputs.object.spec.run.is_none() || inputs.now < deadline {
         return false;
     }
-    let is_active = status.state.as_ref().map(RequestState::of) == Some(RequestState::Active);
+    let is_active = shows_active(status);
     let was_read = |node: &NodeStatus| {
         let slice = inputs.memory.run.slice(&node.name);
         slice.is_some_and(|it| it.has_succeeded() || (it.asked_at >= deadline && it.error.is_none()))
