@@ -25,11 +25,14 @@ pub struct IdInputs {
 }
 
 impl IdInputs {
-    /// The installation, the namespace, the request and any run. Not the UID, which a restore changes.
+    /// The installation, the namespace, the request, and any run or agent. Not the UID, which a restore changes.
     pub fn of(object: &QueuedResource, installation: &Installation) -> Self {
         let mut rest = vec![json!(object.spec.request)];
-        // Only when it is there, so that objects without it keep their IDs.
+        // Only when they are there, so that objects without them keep their IDs.
         rest.extend(object.spec.run.as_ref().map(|run| json!(run)));
+        if object.spec.agent == Some(true) {
+            rest.push(json!("agent"));
+        }
         let mut after_name = String::new();
         for mut value in rest {
             value.sort_all_objects();

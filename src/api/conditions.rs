@@ -14,6 +14,7 @@ pub const SUSPENDED: &str = "Suspended";
 pub const FINISHED: &str = "Finished";
 pub const PUBLISHED: &str = "Published";
 pub const SYNCED: &str = "Synced";
+pub const QUIET: &str = "Quiet";
 
 /// What a phase means to a tool that waits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

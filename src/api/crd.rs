@@ -4,7 +4,8 @@ use kube::CustomResourceExt;
 use serde_json::{Value, json};
 
 use super::{
-    quota::ChipQuota, resource::QueuedResource, rules, set::QueuedResourceSet, set_template::QueuedResourceSetTemplate,
+    quota::ChipQuota, resource::QueuedResource, rules, run::Run, set::QueuedResourceSet,
+    set_template::QueuedResourceSetTemplate,
 };
 
 /// Every CRD, as the API server stores it, so that applying one again shows no difference.
@@ -14,6 +15,7 @@ pub fn all() -> Vec<Value> {
         finish::<QueuedResourceSet>(rules::set),
         finish::<ChipQuota>(rules::quota),
         finish::<QueuedResourceSetTemplate>(rules::set_template),
+        finish::<Run>(rules::run),
     ]
 }
 

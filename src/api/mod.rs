@@ -1,5 +1,6 @@
 //! The Kubernetes kinds: types, conditions and validation rules. No I/O.
 
+pub mod assignment;
 pub mod chips;
 pub mod cloud_id;
 pub mod conditions;
@@ -10,6 +11,7 @@ pub mod key;
 pub mod lenient;
 pub mod names;
 pub mod node;
+pub mod pool;
 pub mod publish;
 pub mod quota;
 pub mod reason;
@@ -17,11 +19,14 @@ pub mod request;
 pub mod resource;
 mod rules;
 pub mod run;
+pub mod run_status;
+pub mod script;
 pub mod set;
 pub mod set_status;
 pub mod set_template;
 pub mod size;
 pub mod status;
+pub mod sweep;
 pub mod time;
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
@@ -32,6 +37,10 @@ pub const FINALIZER: &str = "tpuq.dev/release";
 /// On the children of a set: its name, and the replica's number.
 pub const SET_LABEL: &str = "tpuq.dev/set";
 pub const REPLICA_LABEL: &str = "tpuq.dev/replica";
+/// On the Runs of a sweep: its name.
+pub const SWEEP_LABEL: &str = "tpuq.dev/sweep";
+/// Each new value starts a finished Run again, or lets a pool try again what has stopped it.
+pub const RETRY_ANNOTATION: &str = "tpuq.dev/retry";
 /// Each new value reboots the VMs once.
 pub const RESET_ANNOTATION: &str = "tpuq.dev/reset";
 /// The same, as a set passes its own on to its children.
@@ -60,6 +69,11 @@ pub const CHILD_ANNOTATIONS: [&str; 7] = [
 /// Whether the object carries our finalizer.
 pub fn has_finalizer(object: &impl kube::ResourceExt) -> bool {
     object.finalizers().iter().any(|finalizer| finalizer == FINALIZER)
+}
+
+/// A digest of the object's request for a retry.
+pub fn retry_request(object: &impl kube::ResourceExt) -> Option<String> {
+    Some(digest(object.annotations().get(RETRY_ANNOTATION)?, 12))
 }
 
 pub fn is_deleting(object: &impl kube::Resource) -> bool {

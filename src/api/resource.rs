@@ -15,7 +15,7 @@ use super::{
     node::Node,
     publish::Publish,
     request::{Request, Tier},
-    run::Run,
+    script::Script,
     status::{Intent, OutcomeReason, Status},
     time::{DurationSpec, TimeSpec, after, earliest},
 };
@@ -68,7 +68,9 @@ pub struct QueuedResourceSpec {
     /// Where to publish the addresses. Editable.
     pub publish: Option<Box<Publish>>,
     /// A script to run on every worker. When it has ended, the TPU is given back.
-    pub run: Option<Box<Run>>,
+    pub run: Option<Box<Script>>,
+    /// True on the TPUs of a pool, which sets it: they boot tpuq's agent, and take Runs.
+    pub agent: Option<bool>,
     #[serde(flatten)]
     pub request: Request,
     #[serde(skip)]
@@ -104,8 +106,13 @@ impl QueuedResourceSpec {
     /// Whether work on the TPU may end by deleting it, as a start-up script can. An observer makes no claim on how
     /// the request should end, and a spec that cannot be read may hide a script.
     pub fn may_delete_itself(&self) -> bool {
-        let has_a_script = self.run.is_some() || self.request.node().is_some_and(Node::has_startup_script);
+        let has_a_script = self.has_agent() || self.request.node().is_some_and(Node::has_startup_script);
         has_a_script || self.management() == Management::Observe || self.unreadable.is_some()
+    }
+
+    /// Whether its VMs boot the program that runs scripts.
+    pub fn has_agent(&self) -> bool {
+        self.run.is_some() || self.agent == Some(true)
     }
 
     fn cannot_read(&self, field: &str) -> bool {

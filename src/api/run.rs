@@ -1,93 +1,89 @@
-//! A script that runs on every worker, and what is known of how it went.
+//! The `Run` kind.
 
-use jiff::Timestamp;
+use kube::{CustomResource, ResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{interned::Interned, node::KeyRef, time::DurationSpec};
+use super::{
+    REPLICA_LABEL,
+    lenient::{Unreadable, lenient},
+    run_status::{RunAttempt, RunPhase, RunStatus},
+    script::Script,
+    time::DurationSpec,
+};
 
-/// The most bytes of output that a report carries, and that status keeps.
-pub const LOG_TAIL_BYTES: usize = 2048;
-
+/// What to run, and on which pool. Only the fields that say so can be edited.
 #[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Run {
-    /// Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
-    #[schemars(length(max = 262_144))]
-    pub script: Option<Interned<String>>,
-    /// Take the script from a ConfigMap instead.
-    pub script_from: Option<ScriptSource>,
-    /// The script's variables. It also gets `HOME`, `TPUQ_NAMESPACE`, `TPUQ_NAME`, `TPUQ_SLICE` and `TPUQ_WORKER`,
-    /// and in a set `TPUQ_SET` and `TPUQ_REPLICA`.
-    #[schemars(length(max = 128))]
-    pub env: Option<Vec<Interned<Variable>>>,
-    /// Keep the TPU for this long after the script has failed, for debugging. By default it is given back at once.
-    pub keep_on_failure: Option<DurationSpec>,
+#[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[kube(
+    group = "tpuq.dev",
+    version = "v1alpha1",
+    kind = "Run",
+    doc = "A script that runs on every worker of one of a pool's TPUs, and again if the TPU is lost under it.",
+    namespaced,
+    status = "RunStatus",
+    category = "tpuq",
+    selectable = ".status.phase",
+    selectable = ".spec.pool",
+    printcolumn(name = "Phase", type_ = "string", json_path = ".status.phase"),
+    printcolumn(name = "Reason", type_ = "string", json_path = ".status.reason"),
+    printcolumn(name = "Pool", type_ = "string", json_path = ".spec.pool"),
+    printcolumn(name = "Attempts", type_ = "integer", json_path = ".status.attemptCount"),
+    printcolumn(name = "Exit", type_ = "integer", json_path = ".status.exitCode"),
+    printcolumn(name = "Age", type_ = "date", json_path = ".metadata.creationTimestamp"),
+    printcolumn(name = "Message", type_ = "string", json_path = ".status.message", priority = 1)
+)]
+#[serde(rename_all = "camelCase", remote = "Self")]
+pub struct RunSpec {
+    /// The QueuedResourceSet to run on. It needs pool, and must be in this namespace.
+    #[schemars(length(max = 63))]
+    pub pool: Option<String>,
+    #[serde(flatten)]
+    pub script: Script,
+    /// Set by a sweep, in place of a script: the ID of the entry that this Run is. It then runs its set's
+    /// template.spec.run, with the variables of env on top.
+    #[schemars(length(max = 32))]
+    pub entry: Option<String>,
+    /// How often it is run again after a failure; 0 by default. An interruption is no failure.
+    #[schemars(range(min = 0, max = 1000))]
+    pub retries: Option<i32>,
+    /// Among the Runs of its pool, the highest goes first, and then the oldest; 0 by default. Editable.
+    pub priority: Option<i32>,
+    /// True stops it for good. Editable.
+    pub cancel: Option<bool>,
+    /// Delete this object this long after it has finished. Never by default. Editable.
+    pub ttl_after_finished: Option<DurationSpec>,
+    #[serde(skip)]
+    pub unreadable: Option<Box<Unreadable>>,
 }
+lenient!(spec RunSpec);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct ScriptSource {
-    /// It is read when the request is made.
-    pub config_map_key_ref: KeyRef,
-}
+impl Run {
+    pub fn pool(&self) -> &str {
+        self.spec.pool.as_deref().unwrap_or_default()
+    }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct Variable {
-    /// Letters, digits and _.
-    #[schemars(length(max = 128))]
-    pub name: String,
-    /// Taken as it is: nothing in it is expanded. Empty by default.
-    #[schemars(length(max = 32_000))]
-    pub value: Option<String>,
-    /// Take the value from a ConfigMap or a Secret instead.
-    pub value_from: Option<VariableSource>,
-}
+    /// `None` until the operator has seen it.
+    pub fn phase(&self) -> Option<RunPhase> {
+        self.status.as_ref()?.phase
+    }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, PartialEq, Hash, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct VariableSource {
-    /// Take the value from a ConfigMap.
-    pub config_map_key_ref: Option<KeyRef>,
-    /// Take the value from a Secret. Whoever can read the TPU in Google Cloud can then read the value.
-    pub secret_key_ref: Option<KeyRef>,
-}
+    pub fn is_finished(&self) -> bool {
+        self.phase().is_some_and(RunPhase::is_final)
+    }
 
-#[skip_serializing_none]
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub struct RunStatus {
-    /// Unknown means that a worker is silent, or that the request ended before the result was read.
-    pub state: RunState,
-    /// Why it is in that state, if that needs saying.
-    pub message: Option<String>,
-    /// When the first worker started the script, by its own clock.
-    #[schemars(with = "Option<String>")]
-    pub start_time: Option<Timestamp>,
-    /// When the last worker succeeded or the first one failed, by its own clock.
-    #[schemars(with = "Option<String>")]
-    pub end_time: Option<Timestamp>,
-    /// The exit code of the worker that failed first.
-    pub exit_code: Option<i32>,
-    /// The number of that worker's slice.
-    pub slice: Option<i32>,
-    /// Its number within the slice.
-    pub worker: Option<i32>,
-    /// The last 2 kB of its output, with values from Secrets masked.
-    pub log_tail: Option<String>,
-}
+    pub fn is_cancelled(&self) -> bool {
+        self.spec.cancel == Some(true)
+    }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-pub enum RunState {
-    #[default]
-    Starting,
-    Running,
-    Succeeded,
-    Failed,
-    Unknown,
+    /// Its number in its sweep.
+    pub fn number(&self) -> Option<u32> {
+        self.labels().get(REPLICA_LABEL)?.parse().ok()
+    }
+
+    /// The attempt that may still be running on a TPU.
+    pub fn open_attempt(&self) -> Option<&RunAttempt> {
+        self.status.as_ref()?.attempts.last().filter(|attempt| attempt.holds_tpu)
+    }
 }

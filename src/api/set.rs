@@ -12,9 +12,10 @@ use super::{
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
     node::Node,
+    pool::Pool,
     publish::Publish,
     request::{Request, TierFields},
-    run::Run,
+    script::Script,
     set_status::{ReplicaStatus, SetStatus},
     status::OutcomeReason,
     time::{DurationSpec, TimeSpec},
@@ -58,13 +59,21 @@ use super::{
 #[serde(rename_all = "camelCase", remote = "Self")]
 pub struct QueuedResourceSetSpec {
     /// How many to keep; 1 by default. Scaling down drops those that hold nothing first, and on-demand ones before cheaper ones.
+    /// With pool, the most that it holds. With template.spec.run, how many runs there are.
     #[schemars(range(min = 0, max = 1000))]
     pub replicas: Option<i32>,
-    /// Variables for template.spec.run, in place of replicas: replica N has entry N. Editing an entry restarts its
-    /// replica only if that has failed or not begun.
+    /// Hold as many TPUs as there is work for, and run one Run after another on each.
+    pub pool: Option<Box<Pool>>,
+    /// Variables for template.spec.run, in place of replicas: one Run for each entry. An entry is known by its values, so
+    /// an edit cancels the old run and starts a new one.
     #[schemars(length(max = 1000))]
     pub parameters: Option<Vec<Parameters>>,
-    /// The most replicas that hold or seek a TPU at once, lowest number first. All by default.
+    /// The values of more variables. There is one Run for each combination and each entry of parameters, 10,000 at most.
+    pub matrix: Option<Matrix>,
+    /// Start no more runs once this many have failed. No limit by default.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub max_failures: Option<i32>,
+    /// The most replicas that hold or seek a TPU at once, lowest number first. All by default, and 1,000 at most.
     #[schemars(range(min = 1, max = 1000))]
     pub parallelism: Option<i32>,
     /// Among the requests of this namespace that wait for quota, the highest goes first; 0 by default.
@@ -86,7 +95,8 @@ pub struct QueuedResourceSetSpec {
     pub wait: Option<Wait>,
     /// When a replica asks again.
     pub requeue: Option<RequeuePolicy>,
-    /// Give a replica's TPU back once it has been ACTIVE for this long, summed over its attempts.
+    /// Give a replica's TPU back once it has been ACTIVE for this long, summed over its attempts. With
+    /// template.spec.run, this is the time of each run.
     pub max_active_duration: Option<DurationSpec>,
     /// Give everything back at this time, queued or running.
     pub active_until: Option<TimeSpec>,
@@ -103,6 +113,8 @@ lenient!(spec QueuedResourceSetSpec);
 
 /// The values of variables, by name.
 pub type Parameters = BTreeMap<String, String>;
+/// The values that each variable takes in turn.
+pub type Matrix = BTreeMap<String, Vec<String>>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
@@ -145,8 +157,8 @@ pub struct TemplateSpec {
     pub project: Option<Project>,
     /// Refused here: each request of a set gets an ID of its own.
     pub queued_resource_id: Option<CloudId>,
-    /// A script to run on every worker. A replica is done when it has succeeded.
-    pub run: Option<Box<Run>>,
+    /// A script to run on every worker. The set makes a Run of it for each replica or entry.
+    pub run: Option<Box<Script>>,
     #[serde(flatten)]
     pub request: Request,
 }
@@ -190,10 +202,10 @@ pub struct RequeuePolicy {
     /// The outcomes that start a new attempt: by default Preempted, NoCapacity and Failed.
     #[schemars(length(max = 7))]
     pub when: Option<Vec<OutcomeReason>>,
-    /// The most requeues of each replica. No limit by default.
+    /// The most requeues of each replica, or in a pool or a sweep of each Run. No limit by default.
     #[schemars(range(min = 0, max = 1_000_000_000))]
     pub limit: Option<i64>,
-    /// How often a replica is run again after its script has failed; 0 by default. These do not count against limit.
+    /// How often each run of a sweep is repeated after its script has failed; 0 by default. These do not count against limit.
     #[schemars(range(min = 0, max = 1000))]
     pub run_failures: Option<i32>,
     /// Replace a slice that has been ACTIVE but not Ready for this long. Never by default.
@@ -249,6 +261,11 @@ impl QueuedResourceSetSpec {
 
     pub fn has_run(&self) -> bool {
         self.template.spec.run.is_some()
+    }
+
+    /// Whether its TPUs take Runs: its own, or those that name it.
+    pub fn takes_runs(&self) -> bool {
+        self.has_run() || self.pool.is_some()
     }
 
     pub fn is_suspended(&self) -> bool {

@@ -10,8 +10,10 @@ use serde_with::skip_serializing_none;
 use super::{
     conditions::{Conditions, Summary},
     lenient::{UnknownFields, Unreadable, lenient},
+    pool::PoolStatus,
     reason::Reason,
     status::Outcome,
+    sweep::SweepStatus,
 };
 
 /// What the operator last saw and decided. Only the operator writes it.
@@ -31,18 +33,22 @@ pub struct SetStatus {
     /// run any more, however they went.
     #[serde(default, skip_serializing_if = "Conditions::is_empty")]
     pub conditions: Conditions,
-    /// How many replicas there are.
+    /// How many replicas there are. With a run, how many Runs.
     pub replicas: Option<i32>,
-    /// How many of them are Ready.
+    /// How many TPUs are Ready.
     pub ready_replicas: Option<i32>,
     /// How many of them have no request from an older template.
     pub updated_replicas: Option<i32>,
     /// How many of them are served by an on-demand fallback.
     pub fallback_replicas: Option<i32>,
-    /// With a run, how many of them have succeeded.
+    /// With a run, how many of its Runs have succeeded.
     pub succeeded: Option<i32>,
-    /// With a run, how many of them have stopped without success.
+    /// With a run, how many of its Runs have failed or were cancelled.
     pub failed: Option<i32>,
+    /// With pool or a run, the Runs that are not finished, and what keeps them from a TPU.
+    pub pool: Option<Box<PoolStatus>>,
+    /// With a run, what the set remembers of its entries.
+    pub sweep: Option<Box<SweepStatus>>,
     /// All requeues in the set's life.
     pub requeues: Option<i64>,
     /// The label selector of the set's QueuedResources.
@@ -56,7 +62,7 @@ pub struct SetStatus {
     /// The entries of spec.adopt that have been given to a replica.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub adoptions: Vec<AdoptionStatus>,
-    /// One for each replica.
+    /// One for each replica. With pool or a run, one for each TPU that is held or sought.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slots: Vec<ReplicaStatus>,
     #[serde(skip)]
@@ -171,6 +177,8 @@ pub struct ReplicaStatus {
     pub parameters: Option<String>,
     /// The serial of the QueuedResource that won. It is written before any loser is deleted.
     pub winner: Option<i64>,
+    /// The zone in which it last won. After a preemption it asks there at once too.
+    pub last_zone: Option<String>,
     /// The requests that compete to serve it. Beside a winner, they compete to replace that.
     pub race: Option<Race>,
     /// Its attempts that have failed in a row, which lengthen the back-off.

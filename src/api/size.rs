@@ -14,8 +14,10 @@ const ANNOTATIONS_LIMIT: usize = 256 * 1024;
 /// Only ever in the cache: how many bytes of other annotations the stored object has.
 const DROPPED_ANNOTATION: &str = "tpuq.dev/dropped-bytes";
 
+/// As the API server stores it, which writes each of `<`, `>` and `&` as six bytes.
 pub fn json_size(value: &impl Serialize) -> usize {
-    serde_json::to_vec(value).map_or(0, |bytes| bytes.len())
+    let bytes = serde_json::to_vec(value).unwrap_or_default();
+    bytes.len() + 5 * bytes.iter().filter(|byte| b"<>&".contains(byte)).count()
 }
 
 /// In bytes.

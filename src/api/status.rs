@@ -6,13 +6,14 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 use super::{
+    assignment::{AgentStatus, Assignment, WorkerOutput},
     conditions::{Conditions, Summary},
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
     reason::Reason,
     request::{RunDuration, Tier},
     resource::Management,
-    run::RunStatus,
+    script::ScriptStatus,
 };
 
 /// What the operator last saw. Only the operator writes it.
@@ -63,7 +64,13 @@ pub struct Status {
     #[schemars(with = "Option<String>")]
     pub active_time: Option<Timestamp>,
     /// How spec.run is going, from when the request is ACTIVE.
-    pub run: Option<Box<RunStatus>>,
+    pub run: Option<Box<ScriptStatus>>,
+    /// What the agents on its VMs have done so far.
+    pub agent: Option<Box<AgentStatus>>,
+    /// The last script that it was given. It is stored before it is sent.
+    pub assignment: Option<Box<Assignment>>,
+    /// The end of that script's output, once it has ended. After a failure, that of each worker.
+    pub outputs: Option<Vec<WorkerOutput>>,
     /// How the request ended. Written once, and final.
     pub outcome: Option<Outcome>,
     /// When a new leader that deletes the request began to lead. It tells the old one that a delete may be on its way.

@@ -5,7 +5,7 @@ use crate::api::{
     event::Event,
     reason::Reason,
     resource::Management,
-    run::RunState,
+    script::ScriptState,
     status::{NodeStatus, Phase, Status},
 };
 
@@ -61,9 +61,9 @@ fn for_run(old: &Status, new: &Status) -> Option<Event> {
         return None;
     }
     match run.state {
-        RunState::Running => Some(Event::normal(Reason::RunStarted, "The script is running.")),
-        RunState::Unknown => Some(Event::warning(Reason::RunUnknown, run.message.as_ref()?)),
-        RunState::Starting | RunState::Succeeded | RunState::Failed => None,
+        ScriptState::Running => Some(Event::normal(Reason::RunStarted, "The script is running.")),
+        ScriptState::Unknown => Some(Event::warning(Reason::RunUnknown, run.message.as_ref()?)),
+        ScriptState::Starting | ScriptState::Succeeded | ScriptState::Failed => None,
     }
 }
 

@@ -11,7 +11,7 @@ use crate::{
         REPLICA_LABEL, SET_LABEL, digest,
         node::{KeyRef, LONGEST_METADATA},
         resource::QueuedResource,
-        run::{Run, Variable},
+        script::{Script, Variable},
     },
     cloud::run::WrapperInput,
     kube::{client::KubeClient, error::KubeError},
@@ -124,7 +124,7 @@ struct SourceReader<'a> {
 }
 
 impl SourceReader<'_> {
-    async fn read_run(&mut self, object: &QueuedResource, run: &Run) -> Result<WrapperInput, SourceError> {
+    async fn read_run(&mut self, object: &QueuedResource, run: &Script) -> Result<WrapperInput, SourceError> {
         let sourced = object.spec.request.node().into_iter().flat_map(|node| node.metadata_from.iter().flatten());
         let mut input = WrapperInput {
             script: self.read_script(run).await?,
@@ -145,7 +145,7 @@ impl SourceReader<'_> {
         Ok(input)
     }
 
-    async fn read_script(&mut self, run: &Run) -> Result<String, SourceError> {
+    async fn read_script(&mut self, run: &Script) -> Result<String, SourceError> {
         let text = match &run.script_from {
             Some(source) => self.read("run.scriptFrom", KeySource::ConfigMap(&source.config_map_key_ref)).await?,
             None => run.script.as_deref().cloned().unwrap_or_default(),

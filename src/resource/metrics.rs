@@ -14,7 +14,7 @@ use crate::{
         key::ObjectKey,
         names::Installation,
         resource::{Management, QueuedResource},
-        run::RunState,
+        script::ScriptState,
         status::{Phase, Status},
     },
     cloud::poller::ZonePollers,
@@ -79,7 +79,8 @@ impl UsageMetrics {
             waiting: status.active_time.is_none() && wait_is_seen,
             never_ready: !status.has_been_ready() && object.spec.management() == Management::Create,
             unsynced: status.outcome.is_none() && status.conditions.is_false(SYNCED),
-            silent: status.outcome.is_none() && status.run.as_ref().is_some_and(|run| run.state == RunState::Unknown),
+            silent: status.outcome.is_none()
+                && status.run.as_ref().is_some_and(|run| run.state == ScriptState::Unknown),
             ended: status.outcome.is_some(),
             unreleased: status.outcome.is_some()
                 && status.release_time.is_none()

@@ -17,7 +17,7 @@ use crate::api::{
     node::Node,
     request::{ProvisioningModel, Tier, TierFields},
     resource::{Management, QueuedResource, QueuedResourceSpec},
-    run::{Run, Variable},
+    script::{Script, Variable},
     set::{Parameters, Placement, QueuedResourceSet, QueuedResourceSetSpec},
 };
 
@@ -158,7 +158,7 @@ impl NewChild {
 }
 
 /// A parameter replaces a variable of the same name, which is then its default.
-fn add_parameters(run: &mut Run, entry: &Parameters) {
+fn add_parameters(run: &mut Script, entry: &Parameters) {
     let env = run.env.get_or_insert_default();
     env.retain(|variable| !entry.contains_key(&variable.name));
     for (name, value) in entry {

@@ -4,7 +4,7 @@
 use serde_json::json;
 
 use crate::{
-    api::{run::LOG_TAIL_BYTES, time::DurationSpec},
+    api::{script::LOG_TAIL_BYTES, time::DurationSpec},
     cloud::run::report::{GuestAttributes, log_tail},
     import,
 };

@@ -12,7 +12,7 @@ use crate::{
     api::{
         is_deleting,
         resource::QueuedResource,
-        run::RunState,
+        script::ScriptState,
         set::QueuedResourceSet,
         set_status::{ReplicaStatus, SetStatus},
         status::{OutcomeReason, Status},
@@ -35,13 +35,13 @@ impl World {
         let run = status.run.as_deref().cloned().unwrap_or_default();
         let is_true = match status.outcome.as_ref().map(|outcome| outcome.reason) {
             Some(OutcomeReason::Succeeded) => {
-                run.state == RunState::Succeeded && truth == Some(EmulatedResult::Succeeded)
+                run.state == ScriptState::Succeeded && truth == Some(EmulatedResult::Succeeded)
             }
             Some(OutcomeReason::RunFailed) => {
                 let code = run.exit_code.and_then(|code| code.try_into().ok());
-                run.state == RunState::Failed && truth.is_some() && truth == code.map(EmulatedResult::Failed)
+                run.state == ScriptState::Failed && truth.is_some() && truth == code.map(EmulatedResult::Failed)
             }
-            _ => status.run.is_none() || run.state == RunState::Unknown,
+            _ => status.run.is_none() || run.state == ScriptState::Unknown,
         };
         self.require(is_true, || format!("no lie: the run of {} is {run:?}, and was {truth:?}", object.name_any()));
     }

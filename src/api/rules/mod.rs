@@ -3,11 +3,14 @@
 //! No rule of a request lists zones, accelerators or runtimes, and none compares a time with the present: an old
 //! manifest must apply again.
 
+mod pool;
 mod quota;
 mod run;
+mod script;
 mod set;
 
 pub use quota::quota;
+pub use run::run;
 use schemars::{Schema, json_schema};
 use serde_json::{Value, json};
 pub use set::{set, set_template};
@@ -100,6 +103,7 @@ pub fn resource(root: &mut Value) {
     limit_rules(spec);
     add_rule(spec, "", rule_at(".zone", "has(self.zone)", "name the zone to ask in, such as \"zone: us-east5-b\""));
     management_rules(spec);
+    script::agent_rules(spec);
     let size = format!("has(self.tpu) ? self.tpu.nodeSpec.map(s, {}).sum() : 0", metadata_size("s.node"));
     add_rule(spec, "", rule_at(".tpu", format!("({size}) <= {MOST_CHARACTERS}"), TOO_LARGE));
 
@@ -116,6 +120,7 @@ pub fn resource(root: &mut Value) {
     immutability_rules(
         spec,
         &["management", "deletionPolicy", "maxActiveDuration", "activeUntil", "publish", "priority"],
+        "Google cannot change a request; undo this edit, rename the object, or use a QueuedResourceSet",
     );
 }
 
@@ -138,8 +143,8 @@ fn management_rules(spec: &mut Value) {
         format!("!({NAMES_A_TIER} || has(self.tpu) || has(self.queueingPolicy) || has(self.runDuration))");
     let fix = "Adopt and Observe take the request as it is; leave out tpu, the tier, queueingPolicy and runDuration";
     add_rule(spec, "", rule_at(".management", if_existing(&has_no_request), fix));
-    let fix = "a script can only be given to a new request, as its start-up script; leave out run, or management";
-    add_rule(spec, "", rule_at(".run", if_existing("!has(self.run)"), fix));
+    let fix = "only a new request boots the agent that runs scripts; leave out run and agent, or management";
+    add_rule(spec, "", rule_at(".run", if_existing("!has(self.run) && !has(self.agent)"), fix));
 
     let observer_never_deletes = format!(
         "{mode} != 'Observe' || !(has(self.maxActiveDuration) || has(self.activeUntil) \
@@ -160,7 +165,7 @@ fn management_rules(spec: &mut Value) {
 
 /// One rule for each field, on the spec: a rule on the field itself does not run when the field is
 /// added or removed, which would let spot become on-demand.
-fn immutability_rules(spec: &mut Value, editable: &[&str]) {
+fn immutability_rules(spec: &mut Value, editable: &[&str], fix: &str) {
     let properties = spec["properties"].as_object().cloned().unwrap_or_default();
     for field in properties.keys() {
         if editable.contains(&field.as_str()) {
@@ -169,7 +174,6 @@ fn immutability_rules(spec: &mut Value, editable: &[&str]) {
         let same = format!(
             "has(self.{field}) == has(oldSelf.{field}) && (!has(self.{field}) || self.{field} == oldSelf.{field})"
         );
-        let fix = "Google cannot change a request; undo this edit, rename the object, or use a QueuedResourceSet";
         add_rule(spec, "", rule_at(&format!(".{field}"), same, fix));
     }
 }
@@ -181,7 +185,7 @@ fn limit_rules(spec: &mut Value) {
 
 fn request_rules(spec: &mut Value) {
     tier_rules(spec);
-    run::run_rules(spec);
+    script::script_rules(spec);
     add_rule(spec, "", scheduling_agrees());
     let policies = ["validUntilDuration", "validUntilTime", "validAfterDuration", "validAfterTime", "validInterval"];
     let fix = "set one queueing policy; for both a start and an end, write validInterval: {startTime, endTime}";

@@ -4,13 +4,15 @@ use serde_json::{Value, json};
 
 use super::{
     CHOOSE_A_TIER, MOST_CHARACTERS, NAMES_A_TIER, TOO_LARGE, add_rule, limit_rules, metadata_size, node_rules,
-    publish_rules, request_rules, rule, rule_at,
-    run::{run_size, sweep_rules},
-    schema_at, tier_rules, values_size,
+    pool::{pool_rules, sweep_rules},
+    publish_rules, request_rules, rule, rule_at, schema_at,
+    script::run_size,
+    tier_rules, values_size,
 };
 
-/// A CEL expression for how many replicas there are.
-const COUNT: &str = "(has(self.parameters) ? size(self.parameters) : self.replicas)";
+/// A CEL expression for the most TPUs that the set may come to hold.
+const COUNT: &str = "(has(self.matrix) ? (has(self.parallelism) ? self.parallelism : 1000) \
+    : has(self.parameters) ? size(self.parameters) : self.replicas)";
 const HAS_RUN: &str = "has(self.template.spec.run)";
 const RETURNS: &str = "(has(self.wait) && has(self.wait.returnAfter))";
 const SURGES: &str =
@@ -26,6 +28,7 @@ pub fn set(root: &mut Value) {
     publish_rules(schema_at(spec, "publish"));
     template_rules(schema_at(spec, "template"));
     placement_rules(spec);
+    pool_rules(spec);
     sweep_rules(spec);
     exclusive_resource_rules(spec);
     adopt_rules(spec);
@@ -48,7 +51,9 @@ pub fn set_template(root: &mut Value) {
     let spec = schema_at(root, "spec");
     let fix = "the Job's Pods do the work; leave this out, or use a QueuedResourceSet";
     forbid(spec, "template.spec.run", fix);
-    forbid(spec, "parameters", fix);
+    for field in ["parameters", "matrix", "maxFailures", "pool"] {
+        forbid(spec, field, fix);
+    }
     forbid(spec, "adopt", "only one Job could have the request; leave this out, or use a QueuedResourceSet");
     forbid(spec, "suspend", "each set follows its Job; leave this out, and suspend the Job or the CronJob");
 }
@@ -68,6 +73,9 @@ fn size() -> String {
         ),
         run_size("self.template.spec.run"),
         "(has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0)".into(),
+        // Status remembers each of up to 10,000 runs.
+        "(has(self.matrix) ? 300000 + self.matrix.map(k, self.matrix[k].map(v, size(v)).sum()).sum() : 0)".into(),
+        "(has(self.pool) && has(self.pool.setup) ? size(self.pool.setup) : 0)".into(),
         "(has(self.adopt) ? 400 * size(self.adopt) : 0)".into(),
         format!("400 * {COUNT}"),
     ]

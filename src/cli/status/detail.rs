@@ -14,7 +14,7 @@ use crate::{
     api::{
         request::Tier,
         resource::QueuedResource,
-        run::{Run, RunState},
+        script::{Script, ScriptState},
         set::{Parameters, QueuedResourceSet},
         set_status::ReplicaStatus,
     },
@@ -43,7 +43,7 @@ pub struct ReplicaRow {
     pub accelerator_type: Option<String>,
     pub tier: Option<Tier>,
     pub requeues: i64,
-    pub run: Option<RunState>,
+    pub run: Option<ScriptState>,
     pub exit_code: Option<i32>,
     /// Those that it was started with, even if its entry has been edited since.
     pub parameters: Option<Parameters>,
@@ -88,7 +88,7 @@ impl Detail {
 
 /// The child's variables that are not the template's.
 fn earlier_parameters(set: &QueuedResourceSet, child: &QueuedResource) -> Parameters {
-    let variables = |run: Option<&Run>| run.and_then(|run| run.env.clone()).unwrap_or_default();
+    let variables = |run: Option<&Script>| run.and_then(|run| run.env.clone()).unwrap_or_default();
     let shared = variables(set.spec.template.spec.run.as_deref());
     let own = variables(child.spec.run.as_deref()).into_iter().filter(|variable| !shared.contains(variable));
     own.filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?))).collect()

@@ -12,7 +12,7 @@ use crate::{
         quota::ChipQuota,
         reason::Reason,
         resource::QueuedResource,
-        run::RunState,
+        script::ScriptState,
         set::QueuedResourceSet,
         status::{OutcomeReason, Phase},
     },
@@ -95,7 +95,7 @@ pub fn of_resource(object: &QueuedResource, now: Timestamp) -> Option<Concern> {
 
 fn of_seen_resource(object: &QueuedResource) -> Option<Concern> {
     let status = object.status.as_ref()?;
-    if let Some(run) = status.run.as_ref().filter(|run| run.state == RunState::Unknown && !status.has_ended()) {
+    if let Some(run) = status.run.as_ref().filter(|run| run.state == ScriptState::Unknown && !status.has_ended()) {
         return Some(Concern::new("qr", object, &Reason::RunUnknown, run.message.as_deref()?));
     }
     let is_stuck = |condition: &&Condition| match status.phase {

@@ -4,7 +4,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use crate::{api::run::LOG_TAIL_BYTES, text::plain_text};
+use crate::{api::script::LOG_TAIL_BYTES, text::plain_text};
 
 pub const NAMESPACE: &str = "tpuq";
 const KEY: &str = "report";

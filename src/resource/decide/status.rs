@@ -14,7 +14,7 @@ use crate::{
         conditions::{SYNCED, Summary},
         reason::Reason,
         resource::QueuedResourceSpec,
-        run::RunState,
+        script::ScriptState,
         status::{Outcome, Phase, Status},
         time::whole_seconds,
     },
@@ -74,9 +74,9 @@ pub fn record_outcome(inputs: &Inputs, status: &mut Status, verdict: Verdict) ->
     show_outcome(&inputs.object.spec, status, &outcome, inputs.now);
     status.outcome = Some(outcome);
     if let Some(run) = &mut status.run
-        && !matches!(run.state, RunState::Succeeded | RunState::Failed)
+        && !matches!(run.state, ScriptState::Succeeded | ScriptState::Failed)
     {
-        run.state = RunState::Unknown;
+        run.state = ScriptState::Unknown;
         run.message = Some("The request ended before the script had a result.".into());
     }
     status.conditions.remove(SYNCED);

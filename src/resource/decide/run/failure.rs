@@ -6,7 +6,7 @@ use super::start_time;
 use crate::{
     api::{
         is_deleting,
-        run::{RunState, RunStatus},
+        script::{ScriptState, ScriptStatus},
         status::{NodeStatus, OutcomeReason, Status},
         time::{after, earliest, whole_seconds},
     },
@@ -84,8 +84,8 @@ pub fn confirm(inputs: &Inputs, status: &mut Status) -> Option<Step> {
             return None;
         }
     }
-    let run = RunStatus {
-        state: RunState::Failed,
+    let run = ScriptStatus {
+        state: ScriptState::Failed,
         message: None,
         start_time: start_time(inputs, status),
         end_time: Some(first.failure.exit.time),

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     api::{
-        run::{RunState, RunStatus},
+        script::{ScriptState, ScriptStatus},
         status::{NodeStatus, OutcomeReason, Status},
         time::{after, earliest},
     },
@@ -46,11 +46,11 @@ pub fn record_success(inputs: &Inputs, status: &mut Status) -> Option<Step> {
     if succeeded == 0 || succeeded < inputs.object.spec.request.slices()? {
         return None;
     }
-    status.run = Some(Box::new(RunStatus {
-        state: RunState::Succeeded,
+    status.run = Some(Box::new(ScriptStatus {
+        state: ScriptState::Succeeded,
         start_time: start_time(inputs, status),
         end_time: slices().filter_map(SliceMemory::end_time).max(),
-        ..RunStatus::default()
+        ..ScriptStatus::default()
     }));
     let message = "The script has succeeded on every worker, and the TPU is given back.";
     Some(record_outcome(inputs, status, Verdict::new(OutcomeReason::Succeeded, message)))
@@ -148,7 +148,7 @@ fn start_time(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
 /// Says whether the script has started, and whether a worker has failed or fallen silent.
 fn update_progress(inputs: &Inputs, status: &mut Status) {
     let start_time = start_time(inputs, status);
-    let going = if start_time.is_some() { RunState::Running } else { RunState::Starting };
+    let going = if start_time.is_some() { ScriptState::Running } else { ScriptState::Starting };
     let has_read = |node: &NodeStatus| inputs.memory.run.slice(&node.name).is_some_and(|it| !it.workers.is_empty());
     let has_read_all = !status.nodes.is_empty() && status.nodes.iter().all(has_read);
     let shown = status.run.as_deref().cloned().unwrap_or_default();
@@ -157,12 +157,12 @@ fn update_progress(inputs: &Inputs, status: &mut Status) {
         (going, Some(message))
     } else if let Some(message) = silence::describe(inputs, status) {
         // A silence is written once, however its cause varies.
-        (RunState::Unknown, if shown.state == RunState::Unknown { shown.message } else { Some(message) })
-    } else if has_read_all || shown.state == RunState::Starting {
+        (ScriptState::Unknown, if shown.state == ScriptState::Unknown { shown.message } else { Some(message) })
+    } else if has_read_all || shown.state == ScriptState::Starting {
         (going, None)
     } else {
         // As after a restart. Nothing has been learnt that could correct what is shown.
         (shown.state, shown.message)
     };
-    status.run = Some(Box::new(RunStatus { state, message, start_time, ..RunStatus::default() }));
+    status.run = Some(Box::new(ScriptStatus { state, message, start_time, ..ScriptStatus::default() }));
 }

@@ -2,7 +2,7 @@
 
 use super::*;
 use crate::{
-    api::run::{RunState, RunStatus},
+    api::script::{ScriptState, ScriptStatus},
     resource::reports::SliceRead,
 };
 
@@ -30,7 +30,7 @@ impl Case {
         self.heard(seconds, Ok(reports(seconds, Some(1)))).heard(0, Ok(reports(seconds, Some(1))))
     }
 
-    fn run(&self) -> RunStatus {
+    fn run(&self) -> ScriptStatus {
         *self.decide().status.run.unwrap()
     }
 }
@@ -70,25 +70,25 @@ fn silence_is_ninety_polls_without_a_new_report_whatever_the_clock_of_the_vm_say
     let unchanged_since = |seconds, written| {
         Case::running().heard(seconds, Ok(reports(written, None))).heard(0, Ok(reports(written, None))).run().state
     };
-    assert_eq!(unchanged_since(-899, -899), RunState::Running);
-    assert_eq!(unchanged_since(-900, -900), RunState::Unknown);
-    assert_eq!(unchanged_since(-900, 86_400), RunState::Unknown);
+    assert_eq!(unchanged_since(-899, -899), ScriptState::Running);
+    assert_eq!(unchanged_since(-900, -900), ScriptState::Unknown);
+    assert_eq!(unchanged_since(-900, 86_400), ScriptState::Unknown);
     let far_behind = Case::running().heard(-60, Ok(reports(-3000, None))).heard(0, Ok(reports(-2940, None)));
-    assert_eq!(far_behind.run().state, RunState::Running);
+    assert_eq!(far_behind.run().state, ScriptState::Running);
 }
 
 #[test]
 fn silence_names_its_likely_cause_and_keeps_the_tpu() {
     for (result, cause) in [(Ok(json!([])), "disableGuestAttributesAccess"), (Err(error(ErrorKind::Denied)), "said")] {
         let run = Case::running().heard(0, result).gives(Reason::Ready, Next::Requeue).run.unwrap();
-        assert_eq!(run.state, RunState::Unknown);
+        assert_eq!(run.state, ScriptState::Unknown);
         assert!(run.message.as_ref().unwrap().contains(cause), "{run:?}");
     }
 }
 
 #[test]
 fn a_new_leader_whose_reads_fail_leaves_the_state_as_it_was() {
-    for state in [RunState::Running, RunState::Unknown] {
+    for state in [ScriptState::Running, ScriptState::Unknown] {
         let case =
             Case::running().status(&json!({"run": {"state": state}})).with(|it| it.policy.leader_since = at(-10));
         assert_eq!(case.heard(0, Err(error(ErrorKind::Unavailable))).run().state, state);

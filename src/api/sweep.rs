@@ -1,0 +1,62 @@
+//! What a set with a run remembers of its entries.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_with::skip_serializing_none;
+
+pub const MOST_RUNS: usize = 10_000;
+
+#[skip_serializing_none]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "camelCase", default)]
+pub struct SweepStatus {
+    /// For each entry: its ID, its number, and once it has succeeded the digest of the script that it ran.
+    #[schemars(with = "Vec<String>")]
+    pub entries: Vec<EntryRecord>,
+    /// No entry has had this number or a higher one.
+    pub next_number: u32,
+    /// A digest of the script and its variables, as last read.
+    pub script_digest: Option<String>,
+    /// How many of the runs that have succeeded had an earlier script.
+    pub earlier_script: i32,
+    /// How many of the failed runs were cancelled.
+    pub cancelled: i32,
+    /// A digest of the last value of the annotation tpuq.dev/retry.
+    pub seen_retry: Option<String>,
+}
+
+/// Stored as one short string, since the whole list is part of every write of the set.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct EntryRecord {
+    pub id: String,
+    pub number: u32,
+    pub succeeded_with: Option<String>,
+}
+
+impl From<EntryRecord> for String {
+    fn from(EntryRecord { id, number, succeeded_with }: EntryRecord) -> Self {
+        match succeeded_with {
+            Some(digest) => format!("{id} {number} {digest}"),
+            None => format!("{id} {number}"),
+        }
+    }
+}
+
+impl TryFrom<String> for EntryRecord {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        let mut words = text.split(' ');
+        let id = words.next().unwrap_or_default().into();
+        let number =
+            words.next().and_then(|word| word.parse().ok()).ok_or_else(|| format!("{text:?} has no number"))?;
+        Ok(Self { id, number, succeeded_with: words.next().map(Into::into) })
+    }
+}
+
+impl SweepStatus {
+    pub fn entry(&self, id: &str) -> Option<&EntryRecord> {
+        self.entries.iter().find(|entry| entry.id == id)
+    }
+}
