@@ -11,12 +11,13 @@ use super::{auth::SCOPE, http::client_for};
 use crate::api::names::Project;
 
 /// What the operator needs in each project.
-const TPU_PERMISSIONS: [&str; 7] = [
+const TPU_PERMISSIONS: [&str; 8] = [
     "tpu.nodes.create",
     "tpu.nodes.get",
     "tpu.nodes.list",
     "tpu.nodes.delete",
     "tpu.nodes.reset",
+    "tpu.nodes.update",
     "tpu.operations.get",
     "tpu.acceleratortypes.list",
 ];

@@ -20,17 +20,17 @@ metadata:
     {{- include "tpuq.labels" . | nindent 4 }}
 rules:
   - apiGroups: [tpuq.dev]
-    resources: [queuedresources]
+    resources: [queuedresources, runs]
     verbs: [get, list, watch, patch, create, delete]
   - apiGroups: [tpuq.dev]
     resources: [queuedresourcesets]
     verbs: [get, list, watch]
   - apiGroups: [tpuq.dev]
-    resources: [queuedresources/status, queuedresourcesets/status]
+    resources: [queuedresources/status, queuedresourcesets/status, runs/status]
     verbs: [patch]
   # Lets a set's children hold up its foreground deletion.
   - apiGroups: [tpuq.dev]
-    resources: [queuedresourcesets/finalizers]
+    resources: [queuedresourcesets/finalizers, runs/finalizers]
     verbs: [update]
   - apiGroups: [events.k8s.io]
     resources: [events]

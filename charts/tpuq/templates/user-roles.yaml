@@ -10,7 +10,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-{{ $role }}: {{ quote $.Values.rbac.aggregate }}
 rules:
   - apiGroups: [tpuq.dev]
-    resources: [queuedresources, queuedresourcesets, queuedresourcesets/scale, queuedresourcesettemplates]
+    resources: [queuedresources, queuedresourcesets, queuedresourcesets/scale, queuedresourcesettemplates, runs]
     verbs: {{ toJson $verbs }}
   - apiGroups: [tpuq.dev]
     resources: [chipquotas]

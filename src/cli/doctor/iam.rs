@@ -69,7 +69,9 @@ impl Doctor {
     async fn check_permissions(&self, client: &PermissionClient) -> Finding {
         let project = &self.scope.project;
         match client.missing_in_project(project).await {
-            Ok(missing) if missing.is_empty() => Passed(format!("TPUs can be created, reset and deleted in {project}")),
+            Ok(missing) if missing.is_empty() => {
+                Passed(format!("TPUs can be created, updated, reset and deleted in {project}"))
+            }
             Ok(missing) => Failed(format!(
                 "This account lacks {} in {project}.\nGrant it roles/tpu.admin there.",
                 missing.join(", ")
