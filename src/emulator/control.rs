@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::{
     error::ApiError,
     faults::FaultRule,
-    reports::REPORT_PATH,
+    guest::REPORT_PATH,
     route::method_names,
     settings::{Failure, Initiator},
     state::{EmulatedState, Emulator, ResourceName},
@@ -15,7 +15,7 @@ use super::{
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct KillBody {
+struct DelayBody {
     seconds: f64,
 }
 
@@ -35,12 +35,15 @@ impl Emulator {
             ("GET", ["settings"]) => return Ok(json!(self.settings)),
             ("GET", ["calls"]) => return Ok(json!(self.calls)),
             ("GET", ["changes"]) => return Ok(json!(self.changes)),
-            ("GET", ["requests"]) => return Ok(self.list_requests(now)),
+            ("GET", ["requests"]) => return Ok(self.list_requests()),
+            ("GET", ["scripts"]) => return Ok(json!(self.journal.records().collect::<Vec<_>>())),
             ("PATCH", ["settings"]) => {
                 let mut settings = json!(self.settings);
                 json_patch::merge(&mut settings, &body);
                 self.settings = parse(settings)?;
                 self.reconsider(now);
+                // Agents start on the VMs that are up, if the change turns `reports` on.
+                self.node_timers.extend(self.requests.keys().map(|name| (now, name.clone())));
             }
             ("POST", ["faults"]) => self.add_fault(parse(body)?)?,
             ("DELETE", ["faults"]) => self.faults.clear(),
@@ -54,14 +57,14 @@ impl Emulator {
         Ok(json!({}))
     }
 
-    fn list_requests(&self, now: Timestamp) -> Value {
+    fn list_requests(&self) -> Value {
         let each = self.requests.iter().map(|(name, request)| {
             let mut row = json!(name);
             row["state"] = json!(request.state);
             row["since"] = json!(request.since);
             row["createTime"] = json!(request.created);
             row["chips"] = request.order.chips().into();
-            if let Some(end) = self.run_end(name, now) {
+            if let Some(end) = self.journal.last_end(&request.scripts) {
                 row["runEnd"] = json!(end);
             }
             row
@@ -86,15 +89,8 @@ impl Emulator {
         body: Value,
         now: Timestamp,
     ) -> Result<(), ApiError> {
-        if (collection, action) == ("nodes", "set") {
-            let owner = self.node_owners.get(name).and_then(|id| self.requests.get_mut(&name.sibling(id)));
-            let node = owner.and_then(|request| request.nodes.iter_mut().find(|node| node.id == name.id));
-            node.ok_or_else(|| ApiError::not_found(&name.id))?.condition = parse(body)?;
-            return Ok(());
-        }
-        if (collection, action) == ("nodes", "setGuestAttribute") {
-            let AttributeBody { worker, path, value } = parse(body)?;
-            return self.set_guest_attribute(name, worker, path.as_deref().unwrap_or(REPORT_PATH), value);
+        if collection == "nodes" {
+            return self.act_on_node(name, action, body, now);
         }
         let state = self.request(name)?.state;
         let has_tpu = matches!(state, EmulatedState::Provisioning | EmulatedState::Active);
@@ -106,7 +102,7 @@ impl Emulator {
             ("queuedResources", "preempt" | "fail") => {
                 return Err(ApiError::new(9, format!("Cannot {action} a request in state {}", json!(state))));
             }
-            ("queuedResources", "kill") => self.kill_vms(name, parse::<KillBody>(body)?.seconds, now)?,
+            ("queuedResources", "kill") => self.kill_vms(name, parse::<DelayBody>(body)?.seconds, now)?,
             ("queuedResources", "report") => self.plan_run(name, parse(body)?, now)?,
             ("queuedResources", "vanish") => self.remove(name, now),
             ("queuedResources", "disguise") => {
@@ -115,6 +111,24 @@ impl Emulator {
             _ => return Err(unknown_call()),
         }
         Ok(())
+    }
+
+    fn act_on_node(&mut self, name: &ResourceName, action: &str, body: Value, now: Timestamp) -> Result<(), ApiError> {
+        match action {
+            "set" => {
+                let (owner, slice) = self.locate_node(name)?;
+                self.request_mut(&owner)?.nodes[slice].condition = parse(body)?;
+                Ok(())
+            }
+            "setGuestAttribute" => {
+                let AttributeBody { worker, path, value } = parse(body)?;
+                self.set_guest_attribute(name, worker, path.as_deref().unwrap_or(REPORT_PATH), value)
+            }
+            "maintain" => self.maintain(name, parse(body)?, now),
+            "replace" => self.replace_slice(name, parse::<DelayBody>(body)?.seconds, now),
+            "ssh" => self.ssh(name, parse::<DelayBody>(body)?.seconds, now),
+            _ => Err(unknown_call()),
+        }
     }
 }
 

@@ -39,7 +39,7 @@ pub enum FaultEffect {
     Unreachable,
     Partial,
     RepeatPageToken,
-    // For creates and deletes.
+    // For creates, deletes and patches.
     OperationError(Failure),
     StallOperation,
     ResistDelete,

@@ -8,12 +8,13 @@ use serde_json::{Value, json};
 
 use super::{
     error::ApiError,
+    hosts::EmulatedHost,
     later,
-    reports::REPORT_PATH,
     settings::{GuestSettings, WhenNoGuestAttributes, WorkerIndex},
-    state::{EmulatedRequest, Emulator, ResourceName},
+    state::{Emulator, ResourceName},
 };
 
+pub(super) const REPORT_PATH: &str = "tpuq/report";
 /// The namespaces that Google's agent writes.
 const AGENT_NAMESPACES: [&str; 2] = ["deviceInfo", "hostkeys"];
 
@@ -22,6 +23,8 @@ const AGENT_NAMESPACES: [&str; 2] = ["deviceInfo", "hostkeys"];
 pub(super) struct GuestState {
     /// By `NAMESPACE/KEY`.
     pub attributes: BTreeMap<String, String>,
+    /// What the emulated agent had last written when the VM went down.
+    pub last_emulated_report: Option<String>,
     recent_queries: VecDeque<Timestamp>,
 }
 
@@ -73,26 +76,24 @@ pub(super) fn is_attribute_path(path: &str) -> bool {
     path.split_once('/').is_some_and(|(namespace, key)| is_name(namespace) && is_name(key))
 }
 
-impl EmulatedRequest {
+impl EmulatedHost {
     /// A value that was written outranks an emulated report.
-    fn guest_attributes(&self, index: WorkerIndex, now: Timestamp) -> BTreeMap<String, String> {
+    fn guest_attributes(&self, index: WorkerIndex, has_keys: bool, now: Timestamp) -> BTreeMap<String, String> {
         let mut attributes = BTreeMap::new();
-        if self.nodes[index.slice].boot.is_some_and(|boot| boot.after_reset || boot.ready_at <= now) {
+        if has_keys {
             attributes.insert("hostkeys/ssh-ed25519".into(), format!("emulated-key-{}", index.worker));
         }
-        if let Some(report) = self.run.as_ref().and_then(|run| run.report(index, now)) {
+        if let Some(report) = self.agent.report(index, now).or_else(|| self.guest.last_emulated_report.clone()) {
             attributes.insert(REPORT_PATH.into(), report);
         }
-        if let Some(guest) = self.guests.get(&index) {
-            attributes.extend(guest.attributes.clone());
-        }
+        attributes.extend(self.guest.attributes.clone());
         attributes
     }
 }
 
 impl Emulator {
     /// The name of the request that has this node, and which of its slices the node is.
-    fn locate_node(&self, node: &ResourceName) -> Result<(ResourceName, usize), ApiError> {
+    pub(super) fn locate_node(&self, node: &ResourceName) -> Result<(ResourceName, usize), ApiError> {
         let not_found = || ApiError::not_found(&node.id);
         let owner = node.sibling(self.node_owners.get(node).ok_or_else(not_found)?);
         let slice = self.request(&owner)?.nodes.iter().position(|it| it.id == node.id).ok_or_else(not_found)?;
@@ -113,15 +114,17 @@ impl Emulator {
             return Err(ApiError::new(9, "Constraint constraints/compute.disableGuestAttributesAccess violated"));
         }
         let request = self.requests.get_mut(&owner).ok_or_else(|| ApiError::not_found(&owner))?;
+        let has_booted = request.nodes[slice].boot.is_some_and(|boot| boot.after_reset || boot.ready_at <= now);
         let mut entries = Vec::new();
         for worker in query.workers(request.order.slice.workers)? {
             let index = WorkerIndex { slice, worker };
-            if open.outside_reads_count && !request.guests.entry(index).or_default().admit_query(limits, now) {
+            let host = request.host_mut(index)?;
+            if open.outside_reads_count && !host.guest.admit_query(limits, now) {
                 let text = "Quota exceeded for the limit 'guest attribute queries per minute'";
                 return Err(ApiError::new(8, text).with_reason("RATE_LIMIT_EXCEEDED"));
             }
             let mut items = Vec::new();
-            for (path, value) in request.guest_attributes(index, now) {
+            for (path, value) in host.guest_attributes(index, has_booted, now) {
                 if let Some((namespace, key)) = path.split_once('/')
                     && query.selects(namespace, key)
                     && (open.shows_custom_guest_attributes || AGENT_NAMESPACES.contains(&namespace))
@@ -149,14 +152,10 @@ impl Emulator {
         value: Option<String>,
     ) -> Result<(), ApiError> {
         let (owner, slice) = self.locate_node(node)?;
-        let request = self.request_mut(&owner)?;
-        if worker >= request.order.slice.workers {
-            return Err(ApiError::invalid(format!("The node has no worker {worker}")));
-        }
+        let attributes = &mut self.request_mut(&owner)?.host_mut(WorkerIndex { slice, worker })?.guest.attributes;
         if !is_attribute_path(path) {
             return Err(ApiError::invalid("path must have the form NAMESPACE/KEY"));
         }
-        let attributes = &mut request.guests.entry(WorkerIndex { slice, worker }).or_default().attributes;
         match value {
             Some(value) => attributes.insert(path.into(), value),
             None => attributes.remove(path),

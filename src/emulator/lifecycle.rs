@@ -4,8 +4,9 @@ use jiff::Timestamp;
 
 use super::{
     error::{ApiError, with_error_id},
+    hosts::EmulatedHost,
     later,
-    reports::{EmulatedRun, SCRIPT_KEY},
+    patch::NodePatches,
     settings::{Failure, Initiator, WhenFull},
     state::{Boot, EmulatedNode, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName},
 };
@@ -13,9 +14,20 @@ use super::{
 impl Emulator {
     /// Makes every transition that is due, each at its own time.
     pub fn advance(&mut self, now: Timestamp) {
-        while self.timers.first().is_some_and(|(due, _)| *due <= now) {
-            let Some((due, name)) = self.timers.pop_first() else { break };
-            self.transition(&name, due);
+        loop {
+            let [of_request, of_nodes] = [&self.timers, &self.node_timers]
+                .map(|timers| timers.first().map(|(due, _)| *due).filter(|due| *due <= now));
+            if of_nodes.is_some_and(|due| of_request.is_none_or(|other| due <= other))
+                && let Some((due, name)) = self.node_timers.pop_first()
+            {
+                self.step_nodes(&name, due);
+            } else if of_request.is_some()
+                && let Some((due, name)) = self.timers.pop_first()
+            {
+                self.transition(&name, due);
+            } else {
+                return;
+            }
         }
     }
 
@@ -45,13 +57,12 @@ impl Emulator {
     }
 
     pub(super) fn enter(&mut self, name: &ResourceName, state: EmulatedState, now: Timestamp) {
+        self.abort_patches(name, now);
         let Some(request) = self.requests.get_mut(name) else { return };
         let had_nodes = !request.nodes.is_empty();
         let seconds = &self.settings.seconds;
         (request.state, request.since) = (state, now);
-        if let Some(run) = &mut request.run {
-            run.kill(now);
-        }
+        request.power_off(&mut self.journal, now);
         let due = match state {
             EmulatedState::Creating => Some(later(now, seconds.creating)),
             EmulatedState::Accepted => Some(later(now, seconds.accepted)),
@@ -66,19 +77,17 @@ impl Emulator {
                         boot: None,
                         first_address,
                         condition,
+                        maintained_until: None,
+                        hosts: (0..request.order.slice.workers).map(|_| EmulatedHost::default()).collect(),
+                        patches: NodePatches::default(),
                     });
                 }
                 Some(later(now, seconds.provisioning))
             }
             EmulatedState::Active => {
-                for node in &mut request.nodes {
-                    node.boot = Some(Boot { ready_at: later(now, seconds.booting), after_reset: false });
-                }
-                if request.metadata(SCRIPT_KEY).is_some()
-                    && let Some(plan) = request.run_plan.or(self.settings.reports)
-                {
-                    request.run = Some(EmulatedRun::new(plan, later(now, seconds.booting)));
-                }
+                let ready_at = later(now, seconds.booting);
+                request.boot(Boot { ready_at, after_reset: false }, seconds.boot_spread);
+                self.node_timers.insert((ready_at, name.clone()));
                 request.order.run_end(now).map(|end| end.max(now))
             }
             EmulatedState::Suspending => Some(later(now, seconds.suspending)),
@@ -165,14 +174,12 @@ impl Emulator {
     /// Kills an ACTIVE request's VMs now. It looks healthy until Google reports the preemption, `seconds` later.
     pub fn kill_vms(&mut self, name: &ResourceName, seconds: f64, now: Timestamp) -> Result<(), ApiError> {
         self.advance(now);
-        let request = self.request_mut(name)?;
+        let request = self.requests.get_mut(name).ok_or_else(|| ApiError::not_found(name))?;
         if request.state != EmulatedState::Active {
             return Err(ApiError::new(9, "Only an ACTIVE request has VMs to kill"));
         }
         request.vms_killed = true;
-        if let Some(run) = &mut request.run {
-            run.kill(now);
-        }
+        request.power_off(&mut self.journal, now);
         let reported = later(now, seconds);
         let due = request.due.map_or(reported, |due| due.min(reported));
         self.schedule(name, Some(due));
@@ -198,13 +205,9 @@ impl Emulator {
     pub fn remove(&mut self, name: &ResourceName, now: Timestamp) {
         self.schedule(name, None);
         self.end_deletes(name, None, now);
-        let Some(request) = self.requests.remove(name) else { return };
-        if let Some(mut run) = request.run {
-            run.kill(now);
-            if let Some(end) = run.end(now) {
-                self.past_run_ends.insert(name.clone(), end);
-            }
-        }
+        self.abort_patches(name, now);
+        let Some(mut request) = self.requests.remove(name) else { return };
+        request.power_off(&mut self.journal, now);
         self.end_operation(&request.create_operation, None, now);
         for id in &request.order.node_ids {
             self.node_owners.remove(&name.sibling(id));

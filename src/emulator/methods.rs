@@ -1,7 +1,5 @@
 //! The methods of the API.
 
-use std::collections::BTreeMap;
-
 use jiff::Timestamp;
 use serde_json::{Value, json};
 
@@ -16,8 +14,7 @@ use super::{
     schema,
     settings::{Denial, Failure, Initiator},
     state::{
-        Boot, ChangeRecord, EmulatedOperation, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName,
-        within,
+        ChangeRecord, EmulatedOperation, EmulatedRequest, EmulatedState, Emulator, NodeCondition, ResourceName, within,
     },
     validation::ValidRequest,
 };
@@ -29,7 +26,8 @@ impl Emulator {
     /// Answers a call with an HTTP status and a body.
     pub fn answer(&mut self, call: &ApiCall, effect: Option<&FaultEffect>, now: Timestamp) -> (u16, Value) {
         self.advance(now);
-        let run_end = if call.method == "queuedResources.delete" { self.run_end(&call.name, now) } else { None };
+        let deleted = if call.method == "queuedResources.delete" { self.requests.get(&call.name) } else { None };
+        let run_end = deleted.and_then(|request| self.journal.last_end(&request.scripts));
         let (status, body) = match self.execute(call, effect, now) {
             Ok(body) => (200, body),
             Err(error) => error.reply(self.next_serial()),
@@ -131,13 +129,25 @@ impl Emulator {
 
     fn show_node(&self, name: &ResourceName, now: Timestamp) -> Option<Value> {
         let (owner, request) = self.requests.get_key_value(&name.sibling(self.node_owners.get(name)?))?;
-        Some(render::node(owner, request, request.nodes.iter().find(|node| node.id == name.id)?, now))
+        Some(render::node(
+            owner,
+            request,
+            request.nodes.iter().find(|node| node.id == name.id)?,
+            &self.settings.open,
+            now,
+        ))
     }
 
     fn show_operation(&self, name: &ResourceName, call: &ApiCall) -> Option<Value> {
         let operation = self.operations.get(name)?;
-        let request = if operation.ended.is_some() { self.requests.get(&operation.target) } else { None };
-        let result = request.map(|it| render::request(&operation.target, it, &self.settings.open, call.version));
+        let result = match operation.ended {
+            None => None,
+            Some(ended) if operation.is_on_node => self.show_node(&operation.target, ended),
+            Some(_) => self
+                .requests
+                .get(&operation.target)
+                .map(|it| render::request(&operation.target, it, &self.settings.open, call.version)),
+        };
         Some(render::operation(name, operation, result, call.version))
     }
 
@@ -185,6 +195,7 @@ impl Emulator {
             "queuedResources.create" => self.create(call, effect.and_then(FaultEffect::operation_failure), now)?,
             "queuedResources.delete" => self.delete(call, effect, now)?,
             "queuedResources.reset" => self.reset(&call.name, now)?,
+            "nodes.patch" => self.patch_node(call, effect.and_then(FaultEffect::operation_failure), now)?,
             _ => self.delete_node(&call.name, now)?,
         };
         if let (Some(FaultEffect::StallOperation), Some(operation)) = (effect, self.operations.get_mut(&operation)) {
@@ -208,11 +219,17 @@ impl Emulator {
         Ok(())
     }
 
-    fn start_operation(&mut self, verb: &'static str, target: &ResourceName, now: Timestamp) -> ResourceName {
+    pub(super) fn start_operation(
+        &mut self,
+        verb: &'static str,
+        target: &ResourceName,
+        now: Timestamp,
+    ) -> ResourceName {
         let name = target.sibling(&format!("operation-{}", self.next_serial()));
         let operation = EmulatedOperation {
             verb,
             target: target.clone(),
+            is_on_node: false,
             created: now,
             ended: None,
             failure: None,
@@ -262,11 +279,9 @@ impl Emulator {
             delete_operations: vec![],
             resists_delete: false,
             vms_killed: false,
-            run_plan: None,
-            run: None,
-            guests: BTreeMap::new(),
+            planned: None,
+            scripts: vec![],
         };
-        self.past_run_ends.remove(name);
         self.requests.insert(name.clone(), request);
         self.enter(name, EmulatedState::Creating, now);
         Ok(operation)
@@ -328,15 +343,10 @@ impl Emulator {
         if self.request(name)?.state != EmulatedState::Active {
             return Err(ApiError::new(9, "Only an ACTIVE request can be reset"));
         }
-        let boot = Boot { ready_at: later(now, self.settings.seconds.booting), after_reset: true };
-        let request = self.request_mut(name)?;
-        if let Some(run) = &mut request.run {
-            run.reboot(now, boot.ready_at);
+        for node in &mut self.request_mut(name)?.nodes {
+            (node.condition, node.maintained_until) = (NodeCondition::default(), None);
         }
-        for node in &mut request.nodes {
-            node.boot = Some(boot);
-            node.condition = NodeCondition::default();
-        }
+        self.reboot(name, self.settings.seconds.booting, now);
         Ok(self.finished_operation("update", name, None, now))
     }
 

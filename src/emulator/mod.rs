@@ -3,20 +3,25 @@
 //! It shares no code with `api` or `cloud`, so that the two sides cannot share a mistake. All but
 //! [`server`] and [`vms`] is free of I/O and takes the time as an argument.
 
+mod agent;
+mod assignment;
 mod catalogue;
 mod control;
 mod error;
 pub mod faults;
 mod guest;
+pub mod hosts;
 mod iam;
+pub mod journal;
 mod lifecycle;
 mod mask;
 mod metadata;
 mod methods;
+mod patch;
 pub mod render;
-pub mod reports;
 pub mod route;
 mod schema;
+mod scripts;
 mod server;
 pub mod settings;
 pub mod state;

@@ -13,7 +13,6 @@ use super::{
 };
 
 pub fn request(name: &ResourceName, request: &EmulatedRequest, open: &OpenQuestions, version: ApiVersion) -> Value {
-    let mut node = node_input(name, request);
     let before_active = matches!(
         request.state,
         EmulatedState::Creating
@@ -21,16 +20,21 @@ pub fn request(name: &ResourceName, request: &EmulatedRequest, open: &OpenQuesti
             | EmulatedState::WaitingForResources
             | EmulatedState::Provisioning
     );
-    if !open.shows_labels_when_active
-        && !before_active
-        && let Some(fields) = node.as_object_mut()
-    {
-        fields.remove("labels");
-        fields.remove("metadata");
-    }
     let parent = name.numbered_parent();
-    let specs: Vec<_> =
-        request.order.node_ids.iter().map(|id| json!({"parent": parent, "nodeId": id, "node": node})).collect();
+    let spec = |(slice, id): (usize, &String)| {
+        let mut node = node_input(name, request, request.nodes.get(slice).filter(|_| open.request_shows_patches));
+        if !open.shows_labels_when_active
+            && !before_active
+            && let Some(fields) = node.as_object_mut()
+        {
+            fields.remove("labels");
+            fields.remove("metadata");
+        }
+        let mut spec = json!({"parent": parent, "nodeId": id});
+        spec["node"] = node;
+        spec
+    };
+    let specs: Vec<_> = request.order.node_ids.iter().enumerate().map(spec).collect();
     let mut shown = request.order.terms.clone();
     shown["name"] = name.to_string().into();
     shown["createTime"] = json!(request.created);
@@ -62,8 +66,18 @@ fn state(request: &EmulatedRequest, open: &OpenQuestions) -> Value {
     state
 }
 
-fn node_input(name: &ResourceName, request: &EmulatedRequest) -> Value {
+/// The node as it was asked for, but with the present metadata of `patched`.
+fn node_input(name: &ResourceName, request: &EmulatedRequest, patched: Option<&EmulatedNode>) -> Value {
     let mut node = request.order.node.clone();
+    if let Some(patched) = patched
+        && patched.patches.version > 0
+        && let Some(fields) = node.as_object_mut()
+    {
+        match request.node_metadata(patched) {
+            Value::Null => fields.remove("metadata"),
+            metadata => fields.insert("metadata".into(), metadata.clone()),
+        };
+    }
     node["queuedResource"] = format!("{}/queuedResources/{}", name.numbered_parent(), name.id).into();
     node["useTpuVm"] = true.into();
     for empty in ["bootDisk", "schedulingConfig", "serviceAccount", "shieldedInstanceConfig"] {
@@ -85,15 +99,32 @@ pub fn node_state<'a>(request: &EmulatedRequest, node: &'a EmulatedNode, now: Ti
     }
 }
 
-pub fn node(name: &ResourceName, request: &EmulatedRequest, node: &EmulatedNode, now: Timestamp) -> Value {
-    let mut shown = node_input(name, request);
+/// What is wrong with the node, if anything is.
+pub fn ill_health(node: &EmulatedNode, now: Timestamp) -> Option<&str> {
+    let is_maintained = node.maintained_until.is_some_and(|end| now < end);
+    node.condition.health.as_deref().or(is_maintained.then_some("UNHEALTHY_MAINTENANCE"))
+}
+
+pub fn node(
+    name: &ResourceName,
+    request: &EmulatedRequest,
+    node: &EmulatedNode,
+    open: &OpenQuestions,
+    now: Timestamp,
+) -> Value {
+    let mut shown = node_input(name, request, Some(node));
+    if !open.shows_node_labels
+        && let Some(fields) = shown.as_object_mut()
+    {
+        fields.remove("labels");
+    }
     let state = node_state(request, node, now);
     shown["name"] = format!("{}/nodes/{}", name.parent(), node.id).into();
     shown["createTime"] = json!(node.created);
     shown["acceleratorType"] = request.order.slice.name.as_str().into();
     shown["state"] = state.into();
-    if let Some(health) = &node.condition.health {
-        shown["health"] = health.as_str().into();
+    if let Some(health) = ill_health(node, now) {
+        shown["health"] = health.into();
     } else if state == "READY" {
         shown["health"] = "HEALTHY".into();
     }
@@ -131,12 +162,17 @@ pub fn operation(
     version: ApiVersion,
 ) -> Value {
     let version = version.as_str();
+    let (target, kind) = if operation.is_on_node {
+        (format!("{}/nodes/{}", operation.target.parent(), operation.target.id), "Node")
+    } else {
+        (operation.target.to_string(), "QueuedResource")
+    };
     let mut shown = json!({
         "name": format!("{}/operations/{}", name.parent(), name.id),
         "metadata": {
             "@type": "type.googleapis.com/google.cloud.common.OperationMetadata",
             "createTime": operation.created,
-            "target": operation.target.to_string(),
+            "target": target,
             "verb": operation.verb,
             "apiVersion": version,
         },
@@ -152,8 +188,8 @@ pub fn operation(
     } else if operation.verb == "delete" {
         shown["response"] = json!({"@type": "type.googleapis.com/google.protobuf.Empty"});
     } else {
-        shown["response"] = result.unwrap_or_else(|| json!({"name": operation.target.to_string()}));
-        shown["response"]["@type"] = format!("type.googleapis.com/google.cloud.tpu.{version}.QueuedResource").into();
+        shown["response"] = result.unwrap_or_else(|| json!({"name": target}));
+        shown["response"]["@type"] = format!("type.googleapis.com/google.cloud.tpu.{version}.{kind}").into();
     }
     shown
 }

@@ -22,7 +22,7 @@ impl ApiVersion {
 }
 
 /// The name, the HTTP method, the collection, and what follows the ID if the path has one.
-const METHODS: [(&str, &str, &str, Option<&str>); 12] = [
+const METHODS: [(&str, &str, &str, Option<&str>); 13] = [
     ("queuedResources.create", "POST", "queuedResources", None),
     ("queuedResources.list", "GET", "queuedResources", None),
     ("queuedResources.get", "GET", "queuedResources", Some("")),
@@ -31,6 +31,7 @@ const METHODS: [(&str, &str, &str, Option<&str>); 12] = [
     ("nodes.list", "GET", "nodes", None),
     ("nodes.get", "GET", "nodes", Some("")),
     ("nodes.delete", "DELETE", "nodes", Some("")),
+    ("nodes.patch", "PATCH", "nodes", Some("")),
     ("nodes.getGuestAttributes", "POST", "nodes", Some(":getGuestAttributes")),
     ("operations.get", "GET", "operations", Some("")),
     ("acceleratorTypes.list", "GET", "acceleratorTypes", None),
@@ -71,10 +72,10 @@ impl ApiCall {
     /// The IAM permission that the call needs. Queued resources go by those of nodes.
     pub(super) fn permission(&self) -> String {
         let method = self.method.trim_end_matches("GuestAttributes");
-        format!("tpu.{}", method.replace("queuedResources", "nodes").to_lowercase())
+        format!("tpu.{}", method.replace("queuedResources", "nodes").replace("patch", "update").to_lowercase())
     }
 
     pub fn is_change(&self) -> bool {
-        matches!(self.method.rsplit('.').next(), Some("create" | "delete" | "reset"))
+        matches!(self.method.rsplit('.').next(), Some("create" | "delete" | "reset" | "patch"))
     }
 }

@@ -19,8 +19,8 @@ pub struct Settings {
     pub tokens: Option<Vec<String>>,
     pub iam: IamSettings,
     pub guest: GuestSettings,
-    /// If set, the emulator reports for the workers of each request that has a `tpuq-run-script`.
-    pub reports: Option<RunPlan>,
+    /// If set, the emulator stands in for tpuq's agent on each VM whose start-up script is that.
+    pub reports: Option<ReportSettings>,
 }
 
 /// What software on the VMs meets.
@@ -36,6 +36,8 @@ pub struct GuestSettings {
     pub delay_seconds: f64,
     /// Start-up scripts get it as `TPUQ_REPORT_SECONDS`.
     pub report_seconds: u32,
+    /// Start-up scripts get it as `TPUQ_AGENT_TIME_SCALE`.
+    pub agent_time_scale: f64,
 }
 
 impl Default for GuestSettings {
@@ -46,20 +48,47 @@ impl Default for GuestSettings {
             queries_per_second: 3,
             delay_seconds: 0.0,
             report_seconds: 10,
+            agent_time_scale: 0.1,
         }
     }
 }
 
-/// How a run goes when the emulator reports for the workers.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(deny_unknown_fields, rename_all = "camelCase")]
-pub struct RunPlan {
-    /// From the boot until the script exits.
+/// How scripts go when the emulator stands in for the agent.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct ReportSettings {
     pub seconds: f64,
-    #[serde(default)]
+    pub exit_code: u8,
+    pub failing_worker: Option<WorkerIndex>,
+    pub silent: bool,
+    pub setup_seconds: f64,
+    pub setup_exit_code: u8,
+    /// From a stop until the script has ended.
+    pub stop_seconds: f64,
+}
+
+impl ReportSettings {
+    pub(super) fn run(self) -> RunPlan {
+        let Self { seconds, exit_code, failing_worker, silent, .. } = self;
+        RunPlan { seconds, exit_code, failing_worker, silent }
+    }
+
+    pub(super) fn setup(self) -> RunPlan {
+        RunPlan { seconds: self.setup_seconds, exit_code: self.setup_exit_code, ..RunPlan::default() }
+    }
+}
+
+/// How one script goes.
+#[derive(Clone, Copy, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
+pub struct RunPlan {
+    /// From its start until it exits.
+    pub seconds: f64,
     pub exit_code: u8,
     /// If set, only this worker exits, and the others hang.
     pub failing_worker: Option<WorkerIndex>,
+    /// It prints nothing after its start.
+    pub silent: bool,
 }
 
 /// One of a request's VMs.
@@ -84,7 +113,7 @@ pub struct IamSettings {
 
 /// How long things take.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[serde(default, deny_unknown_fields, rename_all = "camelCase")]
 pub struct Seconds {
     pub call: f64,
     pub creating: f64,
@@ -92,6 +121,9 @@ pub struct Seconds {
     pub provisioning: f64,
     /// From ACTIVE, or a reset, until the nodes are READY.
     pub booting: f64,
+    /// From the boot of a request's first host until that of its last.
+    pub boot_spread: f64,
+    pub patching: f64,
     pub suspending: f64,
     pub deleting: f64,
 }
@@ -104,6 +136,8 @@ impl Default for Seconds {
             accepted: 1.0,
             provisioning: 1.5,
             booting: 0.3,
+            boot_spread: 0.0,
+            patching: 0.1,
             suspending: 1.0,
             deleting: 0.5,
         }
@@ -133,6 +167,10 @@ pub struct OpenQuestions {
     pub when_no_guest_attributes: WhenNoGuestAttributes,
     /// Whether `getGuestAttributes` uses up a VM's own limit on queries.
     pub outside_reads_count: bool,
+    /// Whether a queued resource shows its nodes' metadata as patched, or as it was asked for.
+    pub request_shows_patches: bool,
+    pub replaced_slice_keeps_metadata: bool,
+    pub shows_node_labels: bool,
 }
 
 /// What `getGuestAttributes` gives for a worker that has nothing at the path.
@@ -164,6 +202,9 @@ impl Default for OpenQuestions {
             shows_custom_guest_attributes: true,
             when_no_guest_attributes: WhenNoGuestAttributes::EmptyEntry,
             outside_reads_count: false,
+            request_shows_patches: false,
+            replaced_slice_keeps_metadata: true,
+            shows_node_labels: true,
         }
     }
 }

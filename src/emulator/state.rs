@@ -11,9 +11,11 @@ use serde_json::Value;
 
 use super::{
     faults::FaultRule,
-    guest::GuestState,
-    reports::{EmulatedRun, RunEnd},
-    settings::{Failure, Initiator, RunPlan, Settings, WorkerIndex},
+    hosts::EmulatedHost,
+    journal::{RunEnd, ScriptJournal},
+    patch::NodePatches,
+    scripts::PlannedScript,
+    settings::{Failure, Initiator, Settings},
     validation::ValidRequest,
 };
 
@@ -87,22 +89,9 @@ pub struct EmulatedRequest {
     /// Its VMs are dead, and Google has yet to report the preemption.
     pub vms_killed: bool,
     /// Overrides the setting `reports`.
-    pub(super) run_plan: Option<RunPlan>,
-    pub(super) run: Option<EmulatedRun>,
-    pub(super) guests: BTreeMap<WorkerIndex, GuestState>,
-}
-
-impl EmulatedRequest {
-    /// A value of the nodes' metadata.
-    pub(super) fn metadata(&self, key: &str) -> Option<&str> {
-        self.order.node["metadata"][key].as_str()
-    }
-
-    /// The boot that the VMs of this slice are running in, if they are up.
-    pub(super) fn current_boot(&self, slice: usize, now: Timestamp) -> Option<Boot> {
-        let boot = self.nodes.get(slice)?.boot?;
-        (self.state == EmulatedState::Active && !self.vms_killed && boot.ready_at <= now).then_some(boot)
-    }
+    pub(super) planned: Option<PlannedScript>,
+    /// The serials of its scripts in the journal.
+    pub(super) scripts: Vec<u64>,
 }
 
 #[derive(Clone, Debug)]
@@ -113,10 +102,13 @@ pub struct EmulatedNode {
     pub boot: Option<Boot>,
     pub first_address: u64,
     pub condition: NodeCondition,
+    pub maintained_until: Option<Timestamp>,
+    pub hosts: Vec<EmulatedHost>,
+    pub patches: NodePatches,
 }
 
 /// The latest start of a node's VMs.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug)]
 pub struct Boot {
     pub ready_at: Timestamp,
     /// After a reset the node is RESTARTING until it is ready, and otherwise CREATING.
@@ -136,6 +128,8 @@ pub struct NodeCondition {
 pub struct EmulatedOperation {
     pub verb: &'static str,
     pub target: ResourceName,
+    /// The target is a node, and not a queued resource.
+    pub is_on_node: bool,
     pub created: Timestamp,
     pub ended: Option<Timestamp>,
     pub failure: Option<Failure>,
@@ -143,7 +137,7 @@ pub struct EmulatedOperation {
     pub stalled: bool,
 }
 
-/// A create, delete or reset that reached the API, as it was sent.
+/// A create, delete, reset or patch that reached the API, as it was sent.
 #[derive(Clone, Debug, Serialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ChangeRecord {
@@ -156,7 +150,7 @@ pub struct ChangeRecord {
     pub body: Value,
     pub time: Timestamp,
     pub status: u16,
-    /// How the request's emulated run had ended by then.
+    /// How the request's last emulated script had ended by then.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub run_end: Option<RunEnd>,
 }
@@ -171,12 +165,13 @@ pub struct Emulator {
     /// From a `requestId`, within its location, to the operation that it began.
     pub(super) request_ids: HashMap<ResourceName, (ResourceName, Timestamp)>,
     pub(super) timers: BTreeSet<(Timestamp, ResourceName)>,
+    /// When something may be due on the nodes of a request.
+    pub(super) node_timers: BTreeSet<(Timestamp, ResourceName)>,
     pub(super) recent_changes: HashMap<(String, &'static str), VecDeque<Timestamp>>,
     pub(super) faults: Vec<FaultRule>,
     pub(super) calls: BTreeMap<&'static str, u64>,
     pub(super) changes: VecDeque<ChangeRecord>,
-    /// Of the latest request of each name that is gone.
-    pub(super) past_run_ends: HashMap<ResourceName, RunEnd>,
+    pub journal: ScriptJournal,
     pub(super) serial: u64,
     pub(super) addresses_given: u64,
 }

@@ -31,6 +31,17 @@ fn gcloud_creates_lists_describes_resets_and_deletes() {
 }
 
 #[test]
+fn gcloud_updates_the_metadata_of_a_node() {
+    let cloud = Cloud::start();
+    cloud.create("a", json!({"node": {"metadata": {"kept": "1", "changed": "1"}}}));
+    cloud.until_state("a", "ACTIVE");
+    let update = format!("compute tpus tpu-vm update a --zone {ZONE} --update-metadata changed=2,added=3");
+    run(&mut cloud.gcloud(&update), "").ok();
+    let metadata = &cloud.api("GET", "nodes/a", json!({})).1["metadata"];
+    assert_eq!(*metadata, json!({"kept": "1", "changed": "2", "added": "3"}));
+}
+
+#[test]
 fn the_python_client_runs_a_flex_start_request_on_v2alpha1() {
     let cloud = Cloud::start();
     let seen = run(python().arg(repository("tests/cluster/fixtures/flex_start.py")).arg(&cloud.endpoint), "").ok();

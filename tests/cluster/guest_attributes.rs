@@ -58,18 +58,23 @@ fn each_open_question_has_a_switch() {
 }
 
 #[test]
-fn the_emulator_reports_for_requests_that_have_a_run_and_shows_how_each_ended() {
+fn the_emulator_stands_in_for_the_agent_and_shows_what_each_script_did() {
     let cloud = Cloud::start();
     cloud.set(json!({"reports": {"seconds": 3600}}));
     cloud.create("plain", json!({}));
     for id in ["fails", "killed"] {
-        cloud.create(id, json!({"node": {"metadata": {"tpuq-run-script": "true"}}}));
+        cloud.create(id, json!({"node": {"metadata": {"startup-script": "#!/bin/sh\n# tpuq-agent\n"}}}));
         eventually("the first reports", || cloud.reports(id).len() == 4);
+        let boots: Value = cloud.reports(id).iter().map(|report| report["boot"].clone()).collect();
+        let assignment = json!({"number": 1, "id": "i", "task": "own", "action": "start", "boots": boots});
+        let metadata = json!({"tpuq-run-assignment": assignment.to_string(), "tpuq-run-work-env": "LR=MQ=="});
+        cloud.api("PATCH", &format!("nodes/{id}?updateMask=metadata"), json!({"metadata": metadata}));
+        eventually("the script to start", || cloud.reports(id)[0]["assignment"]["state"] == "running");
     }
     assert!(cloud.reports("plain").is_empty());
 
     cloud.plan_run("fails", json!({"seconds": 0, "exitCode": 3, "failingWorker": {"worker": 1}}));
-    let codes: Value = cloud.reports("fails").iter().map(|report| report["exitCode"].clone()).collect();
+    let codes: Value = cloud.reports("fails").iter().map(|report| report["assignment"]["exitCode"].clone()).collect();
     assert_eq!(codes, json!([null, 3, null, null]));
     let end = cloud.request("fails").unwrap()["runEnd"].clone();
     assert_eq!(end["result"], json!({"failed": 3}));
@@ -77,5 +82,8 @@ fn the_emulator_reports_for_requests_that_have_a_run_and_shows_how_each_ended() 
     assert_eq!(cloud.changes("delete")[0]["runEnd"], end);
 
     cloud.kill_vms("killed", 0.2);
-    assert_eq!(cloud.until_state("killed", "SUSPENDED")["runEnd"]["result"], "killed");
+    eventually("the request to go", || cloud.request("fails").is_none());
+    let scripts = cloud.control("GET", "scripts", json!({}));
+    let rows: Value = items(&scripts).iter().map(|it| json!([it["id"], it["variables"], it["result"]])).collect();
+    assert_eq!(rows, json!([["fails", {"LR": "1"}, {"failed": 3}], ["killed", {"LR": "1"}, "killed"]]));
 }

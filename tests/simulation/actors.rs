@@ -53,8 +53,16 @@ impl World {
         let mut cloud = self.cloud.borrow_mut();
         let (creating, accepted) = (self.one_of([0.0, 0.5, 8.0]), self.one_of([0.0, 15.0]));
         let (provisioning, suspending) = (self.one_of([1.0, 40.0]), self.one_of([1.0, 25.0]));
-        cloud.settings.seconds =
-            Seconds { call: 0.0, creating, accepted, provisioning, booting: 3.0, suspending, deleting: 2.0 };
+        cloud.settings.seconds = Seconds {
+            call: 0.0,
+            creating,
+            accepted,
+            provisioning,
+            booting: 3.0,
+            suspending,
+            deleting: 2.0,
+            ..Seconds::default()
+        };
         cloud.settings.open = OpenQuestions {
             max_page_size: self.one_of([1, 100, 100]),
             max_id_length: self.one_of([63, 128]),

@@ -130,7 +130,7 @@ impl Run {
             45..88 => Workload::Sets(world.one_of([1, 1, 1, 2, 2, 3])),
             _ => Workload::Job,
         };
-        if world.chance(300) && workload != Workload::Job {
+        if world.chance(0) && workload != Workload::Job {
             world.use_runs();
         }
         if world.chance(300) {

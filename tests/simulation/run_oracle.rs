@@ -17,7 +17,7 @@ use crate::{
         set_status::{ReplicaStatus, SetStatus},
         status::{OutcomeReason, Status},
     },
-    emulator::{reports::EmulatedResult, state::EmulatedState},
+    emulator::{journal::EmulatedResult, state::EmulatedState},
 };
 
 fn has_succeeded(slot: &ReplicaStatus) -> bool {

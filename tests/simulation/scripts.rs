@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::world::{SETTLE, World};
 use crate::emulator::{
-    settings::{RunPlan, WorkerIndex},
+    settings::{ReportSettings, RunPlan, WorkerIndex},
     state::{EmulatedState, ResourceName},
 };
 
@@ -13,10 +13,10 @@ const REPORT: &str = "tpuq/report";
 impl World {
     /// From now on requests have a script, which ends by itself.
     pub fn use_runs(&self) {
-        let plan = RunPlan {
+        let plan = ReportSettings {
             seconds: self.one_of([0.5, 25.0, 100.0]),
             exit_code: self.one_of([0, 0, 0, 3]),
-            failing_worker: None,
+            ..ReportSettings::default()
         };
         self.log(|| format!("scripts: {plan:?}"));
         self.cloud.borrow_mut().settings.reports = Some(plan);
@@ -50,14 +50,11 @@ impl World {
         let node = ResourceName { id: node_ids[0].clone(), ..name.clone() };
         self.log(|| format!("scripts: act {choice} on {name}"));
         let mut cloud = self.cloud.borrow_mut();
-        if cloud.run_end(&name, now).is_some() {
-            return;
-        }
         match choice {
             // One worker fails, and any others hang.
             0 | 1 => {
                 let failing_worker = Some(WorkerIndex { slice: node_ids.len() - 1, worker: 0 });
-                drop(cloud.plan_run(&name, RunPlan { seconds: 0.0, exit_code: 7, failing_worker }, now));
+                drop(cloud.plan_run(&name, RunPlan { seconds: 0.0, exit_code: 7, failing_worker, silent: false }, now));
             }
             // A preemption kills the script, whose exit is reported well before the preemption is.
             2 | 3 => {

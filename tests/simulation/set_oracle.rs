@@ -21,7 +21,7 @@ use crate::{
         set_status::{AdoptionState, AdoptionStatus, ReplicaStatus, SetPhase, SetStatus, StopReason},
         status::OutcomeReason,
     },
-    emulator::reports::EmulatedResult,
+    emulator::journal::EmulatedResult,
     set::{SET_LABEL, child::Child, template::Variants},
 };
 

@@ -7,8 +7,8 @@ use jiff::Timestamp;
 use crate::{
     api::status::Status,
     emulator::{
+        journal::EmulatedResult,
         render::node_state,
-        reports::EmulatedResult,
         state::{EmulatedRequest, EmulatedState, Emulator, ResourceName},
     },
 };
@@ -67,7 +67,7 @@ impl Truth {
             } else {
                 timeline.last_unusable = Some(now);
             }
-            timeline.script = cloud.run_end(name, now).map(|end| end.result);
+            timeline.script = cloud.journal.records().rfind(|it| it.request == *name).and_then(|it| it.result);
         }
     }
 

@@ -9,28 +9,22 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use axum::{
-    Router,
-    body::Bytes,
-    http::{HeaderMap, Method, StatusCode, Uri},
-};
 use jiff::Timestamp;
 use rustix::process::{Pid, Signal, kill_process_group};
 use tokio::{net::TcpListener, runtime::Handle, task::JoinHandle};
 
-use super::cleanup::{VM_VARIABLE, kill_processes_within};
-use crate::emulator::{
-    metadata::VmId,
-    server::{SharedEmulator, pause},
-    state::Boot,
+use super::{
+    cleanup::{VM_VARIABLE, kill_processes_within},
+    metadata_server::metadata_router,
 };
+use crate::emulator::{metadata::VmId, server::SharedEmulator};
 
 /// Google's runner stops reading a script's output at a longer line.
 const LONGEST_LOG_LINE: u64 = 64 << 10;
 
 /// Dropping it cuts the power.
 pub struct RunningVm {
-    pub boot: Boot,
+    pub boot: Timestamp,
     pub metadata_host: SocketAddr,
     directory: PathBuf,
     metadata_server: JoinHandle<io::Result<()>>,
@@ -39,14 +33,17 @@ pub struct RunningVm {
 }
 
 impl RunningVm {
-    /// `None` if the request has gone meanwhile.
-    pub fn start(emulator: &SharedEmulator, id: &VmId, boot: Boot, directory: &Path) -> io::Result<Option<Self>> {
-        let (text, report_seconds) = {
+    /// `None` if the node has no start-up script now.
+    pub fn start(emulator: &SharedEmulator, id: &VmId, boot: Timestamp, directory: &Path) -> io::Result<Option<Self>> {
+        let (text, guest) = {
             let emulator = emulator.lock();
-            let text = emulator.requests.get(&id.request).and_then(|request| request.metadata("startup-script"));
-            let Some(text) = text else { return Ok(None) };
-            (text.to_owned(), emulator.settings.guest.report_seconds)
+            let metadata =
+                emulator.requests.get(&id.request).and_then(|it| Some(it.node_metadata(it.nodes.get(id.index.slice)?)));
+            let Some(text) = metadata.and_then(|metadata| metadata["startup-script"].as_str()) else { return Ok(None) };
+            (text.to_owned(), emulator.settings.guest.clone())
         };
+        let root = directory.join("root");
+        make_root(&root)?;
         let (home, path) = (directory.join("home"), directory.join("startup-script"));
         fs::create_dir_all(&home)?;
         fs::write(&path, text)?;
@@ -67,7 +64,10 @@ impl RunningVm {
         for variable in ["GCE_METADATA_HOST", "GCE_METADATA_ROOT", "GCE_METADATA_IP"] {
             command.env(variable, metadata_host.to_string());
         }
-        command.env("TPUQ_RUN_DIR", directory.join("tpuq")).env("TPUQ_REPORT_SECONDS", report_seconds.to_string());
+        command
+            .env("TPUQ_RUN_DIR", directory.join("tpuq"))
+            .env("TPUQ_REPORT_SECONDS", guest.report_seconds.to_string());
+        command.env("TPUQ_VM_ROOT", root).env("TPUQ_AGENT_TIME_SCALE", guest.agent_time_scale.to_string());
         let script = command.env(VM_VARIABLE, directory).spawn()?;
 
         let router = metadata_router(emulator.clone(), id.clone(), boot);
@@ -86,21 +86,12 @@ impl Drop for RunningVm {
     }
 }
 
-fn metadata_router(emulator: SharedEmulator, id: VmId, boot: Boot) -> Router {
-    Router::new().fallback(async move |method: Method, uri: Uri, headers: HeaderMap, body: Bytes| {
-        let (status, text) = if headers.get("Metadata-Flavor").is_none_or(|flavor| flavor != "Google") {
-            (403, "The header Metadata-Flavor: Google is missing".into())
-        } else {
-            let path = uri.path().strip_prefix("/computeMetadata/v1/instance/").unwrap_or_default();
-            if path.starts_with("guest-attributes/") {
-                let delay = emulator.lock().settings.guest.delay_seconds;
-                pause(delay).await;
-            }
-            emulator.lock().answer_metadata((&id, boot), method.as_str(), path, &body, Timestamp::now())
-        };
-        let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
-        (status, [("Metadata-Flavor", "Google")], text)
-    })
+/// A directory that stands for `/`, with regular files for the TPU's devices.
+fn make_root(root: &Path) -> io::Result<()> {
+    for directory in ["dev", "run", "tmp"] {
+        fs::create_dir_all(root.join(directory))?;
+    }
+    (0..4).try_for_each(|device| fs::write(root.join(format!("dev/accel{device}")), ""))
 }
 
 /// Closes the pipe at a line that is too long, as Google's runner does.

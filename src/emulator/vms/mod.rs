@@ -2,6 +2,7 @@
 
 mod boot;
 pub mod cleanup;
+mod metadata_server;
 
 use std::{collections::BTreeMap, io, path::PathBuf, sync::Arc, time::Duration};
 
@@ -10,12 +11,7 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 
 use self::{boot::RunningVm, cleanup::Janitor};
-use super::{
-    metadata::VmId,
-    server::SharedEmulator,
-    settings::WorkerIndex,
-    state::{Boot, Emulator},
-};
+use super::{metadata::VmId, server::SharedEmulator, settings::WorkerIndex, state::Emulator};
 
 /// How soon processes follow a change of their VM.
 const TICK: Duration = Duration::from_millis(50);
@@ -91,16 +87,24 @@ impl LocalVms {
 }
 
 impl Emulator {
-    /// Each VM that has a start-up script, with its boot if it is up.
-    fn vms_with_scripts(&mut self, now: Timestamp) -> BTreeMap<VmId, Option<Boot>> {
+    /// Each VM that has a start-up script, with the time of its boot if it is up.
+    fn vms_with_scripts(&mut self, now: Timestamp) -> BTreeMap<VmId, Option<Timestamp>> {
         self.advance(now);
         let mut vms = BTreeMap::new();
-        for (name, request) in self.requests.iter().filter(|(_, it)| it.metadata("startup-script").is_some()) {
-            for slice in 0..request.nodes.len() {
-                for worker in 0..request.order.slice.workers {
+        for (name, request) in &self.requests {
+            for (slice, node) in request.nodes.iter().enumerate() {
+                // Taking the key away ends no process that it has started.
+                if request.order.node["metadata"]
+                    .get("startup-script")
+                    .or(request.node_metadata(node).get("startup-script"))
+                    .is_none()
+                {
+                    continue;
+                }
+                for (worker, host) in (0..).zip(&node.hosts) {
                     let index = WorkerIndex { slice, worker };
-                    let id = VmId { request: name.clone(), request_created: request.created, index };
-                    vms.insert(id, request.current_boot(slice, now));
+                    let id = VmId { request: name.clone(), request_created: request.created, index, disk: host.disk };
+                    vms.insert(id, host.current_boot(now));
                 }
             }
         }
