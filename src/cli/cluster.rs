@@ -7,10 +7,10 @@ use clap::Args;
 
 use super::namespace;
 use crate::{
-    api::{set::QueuedResourceSet, set_status::ReplicaStatus},
+    api::{resource::QueuedResource, run_status::RunAttempt, set::QueuedResourceSet, set_status::ReplicaStatus},
     kube::{
         client::{Kind, KubeClient},
-        error::KubeError,
+        error::{KubeError, if_found},
     },
 };
 
@@ -59,8 +59,8 @@ impl ClusterFlags {
         if self.all_namespaces {
             bail!("{object} cannot be looked up in all namespaces; name its namespace with -n");
         }
-        if replica.is_some() && matches!(object, ObjectName::Resource(_)) {
-            bail!("--replica is for a set; write qrset/NAME, or leave it out");
+        if replica.is_some() && matches!(object, ObjectName::Resource(_) | ObjectName::Run(_)) {
+            bail!("--replica is for a set or a sweep; write qrset/NAME or sweep/NAME, or leave it out");
         }
         Ok(())
     }
@@ -74,6 +74,13 @@ impl Connection {
         }
     }
 
+    /// `None` if it is gone.
+    pub async fn tpu_of(&self, attempt: &RunAttempt) -> Result<Option<QueuedResource>> {
+        let read = if_found(self.kube.get::<QueuedResource>(&self.namespace, &attempt.tpu).await);
+        let tpu = read.with_context(|| format!("cannot read the QueuedResource {}", attempt.tpu))?;
+        Ok(tpu.filter(|tpu| tpu.metadata.uid.as_ref() == Some(&attempt.tpu_uid)))
+    }
+
     pub fn not_found<K: Kind>(&self, name: &str) -> anyhow::Error {
         anyhow::anyhow!("there is no {} {name} in the namespace {}; see --namespace", K::kind(&()), self.namespace)
     }
@@ -83,21 +90,31 @@ impl Connection {
 pub enum ObjectName {
     Resource(String),
     Set(String),
+    Run(String),
+    /// All Runs with this value of the label `tpuq.dev/sweep`.
+    Sweep(String),
 }
 
 impl FromStr for ObjectName {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let fix = "write qrset/NAME or qr/NAME";
+        let fix = "write run/NAME, sweep/NAME, qrset/NAME or qr/NAME";
         let (kind, name) = text.split_once('/').ok_or(fix)?;
-        if name.is_empty() || !name.chars().all(|c| matches!(c, 'a'..='z' | '0'..='9' | '-' | '.')) {
+        // A label's value can have more characters than a name.
+        let is_legal = |c: char| match c {
+            'A'..='Z' | '_' => kind.to_lowercase().starts_with("sweep"),
+            _ => matches!(c, 'a'..='z' | '0'..='9' | '-' | '.'),
+        };
+        if name.is_empty() || !name.chars().all(is_legal) {
             return Err(fix);
         }
         // kubectl takes these spellings, and prints the longest.
         match kind.to_lowercase().trim_end_matches(".tpuq.dev").trim_end_matches('s') {
             "qr" | "queuedresource" => Ok(Self::Resource(name.into())),
             "qrset" | "queuedresourceset" => Ok(Self::Set(name.into())),
+            "run" => Ok(Self::Run(name.into())),
+            "sweep" => Ok(Self::Sweep(name.into())),
             _ => Err(fix),
         }
     }
@@ -108,6 +125,8 @@ impl fmt::Display for ObjectName {
         match self {
             Self::Resource(name) => write!(f, "qr/{name}"),
             Self::Set(name) => write!(f, "qrset/{name}"),
+            Self::Run(name) => write!(f, "run/{name}"),
+            Self::Sweep(name) => write!(f, "sweep/{name}"),
         }
     }
 }

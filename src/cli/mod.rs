@@ -1,7 +1,9 @@
 //! The command line. Logs go to stderr, and results to stdout.
 
+mod cancel;
 mod cluster;
 mod doctor;
+mod edit;
 mod google;
 mod import;
 mod logging;
@@ -9,7 +11,9 @@ mod logs;
 mod mirror;
 mod orphans;
 mod output;
+mod retry;
 mod run;
+mod runs;
 mod screen;
 mod ssh;
 mod status;
@@ -51,19 +55,23 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
-    /// Show chips, waits, quotas, sets and what needs attention; or each replica of one set
-    #[command(after_help = "Examples:\n  tpuq status -A --watch\n  tpuq status qrset/sweep")]
+    /// Show chips, waits, quotas, sets, Runs and what needs attention; or the details of one object or sweep
+    #[command(after_help = "Examples:\n  tpuq status -A --watch\n  tpuq status run/train\n  tpuq status sweep/lr")]
     Status(Box<status::ShowStatus>),
     /// Wait until an object is ready or has succeeded. Ends at once, with the code 4, when that can no longer come
-    #[command(
-        after_help = "Examples:\n  tpuq wait qr/trainer && notify-send ready\n  tpuq wait qrset/sweep --timeout 2d"
-    )]
+    #[command(after_help = "Examples:\n  tpuq wait qr/trainer && notify-send ready\n  tpuq wait sweep/lr --timeout 2d")]
     Wait(Box<wait::WaitFor>),
     /// Run gcloud's SSH on an object's TPU
     #[command(
-        after_help = "Examples:\n  tpuq ssh qr/trainer\n  tpuq ssh qrset/sweep --replica 3 -- --worker all --command uptime"
+        after_help = "Examples:\n  tpuq ssh run/train\n  tpuq ssh sweep/lr --replica 3 -- --worker all --command uptime"
     )]
     Ssh(Box<ssh::Ssh>),
+    /// Stop a Run for good, or each of a sweep that has not finished
+    #[command(after_help = "Examples:\n  tpuq cancel run/train\n  tpuq cancel sweep/lr")]
+    Cancel(Box<cancel::CancelRuns>),
+    /// Start again the Runs that have failed or were cancelled, or let a pool that has stopped buying try again
+    #[command(after_help = "Examples:\n  tpuq retry run/train\n  tpuq retry sweep/lr --all\n  tpuq retry qrset/lab")]
+    Retry(Box<retry::RetryRuns>),
     /// Run the operator
     #[command(after_help = "Example:\n  tpuq run --installation-id research-prod --project ml-research")]
     Run(Box<run::RunArgs>),
@@ -85,8 +93,10 @@ enum Command {
   tpuq import gcloud --set -- gcloud compute tpus queued-resources create ..."
     )]
     Import(import::Import),
-    /// Print the end of a run's output: from the VM while it runs, and from status after a failure
-    #[command(after_help = "Examples:\n  tpuq logs qrset/sweep --replica 3\n  tpuq logs qr/trainer --worker 2")]
+    /// Print the end of a script's output: from the VMs while it runs, and from status once it has ended
+    #[command(
+        after_help = "Examples:\n  tpuq logs run/train --attempt 1 --worker all\n  tpuq logs sweep/lr --replica 3"
+    )]
     Logs(Box<logs::Logs>),
     /// List this installation's requests that have no object, and dead ones that hold quota. Changes nothing
     #[command(after_help = "Example:\n  tpuq orphans --installation-id research-prod --project ml-research")]
@@ -145,6 +155,8 @@ async fn execute(command: Command) -> anyhow::Result<Exit> {
         Command::Status(args) => return args.run().await,
         Command::Wait(args) => return args.run().await,
         Command::Ssh(args) => return args.run().await,
+        Command::Cancel(args) => return args.run().await,
+        Command::Retry(args) => return args.run().await,
         Command::Run(args) => args.run().await?,
         Command::Crds => output::print(&output::yaml_documents(&api::crd::all())?)?,
         Command::Emulator(args) => return args.run().await,

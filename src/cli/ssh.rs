@@ -4,24 +4,26 @@ use std::{ffi::OsString, os::unix::process::CommandExt, process::Command};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
     Exit,
-    cluster::{ClusterFlags, ObjectName, current_child, replicas},
+    cluster::{ClusterFlags, Connection, ObjectName, current_child, replicas},
     output,
+    runs::SweepWatch,
 };
 use crate::{
-    api::{resource::QueuedResource, set::QueuedResourceSet},
+    api::{resource::QueuedResource, run::Run, set::QueuedResourceSet},
     cloud::ssh::{TUNNEL_FLAG, gcloud_arguments},
 };
 
 #[derive(Args)]
 pub struct Ssh {
-    /// qrset/NAME or qr/NAME
+    /// run/NAME, sweep/NAME, qrset/NAME or qr/NAME
     #[arg(value_name = "KIND/NAME")]
     object: ObjectName,
-    /// The replica of a set that has several
+    /// The replica of a set that has several, or the run of a sweep
     #[arg(long, value_name = "N")]
     replica: Option<u16>,
     /// The slice of a multislice request
@@ -42,11 +44,8 @@ impl Ssh {
             return Ok(output::fail(&error, Exit::BadInput));
         }
         let cluster = self.cluster.connect().await?;
-        let name = match &self.object {
-            ObjectName::Resource(name) => name.clone(),
-            ObjectName::Set(name) => self.choose_child(&cluster.get(name).await?)?,
-        };
-        let object: QueuedResource = cluster.get(&name).await?;
+        let object = self.choose_tpu(&cluster).await?;
+        let name = object.name_any();
         let nodes = node_ids(&object);
         let (Some(intent), false) = (object.intent(), nodes.is_empty()) else {
             let why = object.status.as_ref().and_then(|status| status.message.as_deref()).unwrap_or_default();
@@ -57,6 +56,35 @@ impl Ssh {
         let arguments = gcloud_arguments(node, &intent.project, &intent.zone, tunnels);
         let error = Command::new("gcloud").args(arguments).args(own_arguments).exec();
         Err(error).context("cannot run gcloud; install the Google Cloud CLI, and put it on PATH")
+    }
+
+    async fn choose_tpu(&self, cluster: &Connection) -> Result<QueuedResource> {
+        match &self.object {
+            ObjectName::Resource(name) => cluster.get(name).await,
+            ObjectName::Run(name) => tpu_of_run(cluster, &cluster.get(name).await?).await,
+            ObjectName::Sweep(name) => self.choose_in_sweep(cluster, name).await,
+            ObjectName::Set(name) => {
+                let set: QueuedResourceSet = cluster.get(name).await?;
+                if set.spec.has_run() {
+                    self.choose_in_sweep(cluster, name).await
+                } else {
+                    cluster.get(&self.choose_child(&set)?).await
+                }
+            }
+        }
+    }
+
+    async fn choose_in_sweep(&self, cluster: &Connection, name: &str) -> Result<QueuedResource> {
+        let sweep = SweepWatch::load(cluster, name).await?.objects();
+        let run = match (self.replica, sweep.runs.as_slice()) {
+            (Some(number), _) => sweep.numbered(number)?,
+            (None, [only]) => only,
+            (None, runs) => bail!(
+                "the sweep has {} Runs; name one from `tpuq status sweep/{name}`, or choose one with --replica",
+                runs.len()
+            ),
+        };
+        tpu_of_run(cluster, run).await
     }
 
     fn choose_child(&self, set: &QueuedResourceSet) -> Result<String> {
@@ -71,6 +99,16 @@ impl Ssh {
         );
         slots.first().and_then(|slot| slot.current.clone()).with_context(|| format!("qrset/{name} has no TPU"))
     }
+}
+
+/// The TPU that it runs on, or that is kept for it. Any other may be running someone else's Run by now.
+async fn tpu_of_run(cluster: &Connection, run: &Run) -> Result<QueuedResource> {
+    let (name, status) = (run.name_any(), run.status.clone().unwrap_or_default());
+    let is_kept = status.kept_until.is_some_and(|until| until > Timestamp::now());
+    let Some(attempt) = status.attempts.last().filter(|attempt| attempt.holds_tpu || is_kept) else {
+        bail!("run/{name} has no TPU. {}", status.message.unwrap_or_default());
+    };
+    cluster.tpu_of(attempt).await?.with_context(|| format!("the TPU of run/{name}, qr/{}, is gone", attempt.tpu))
 }
 
 /// Whether to tunnel, and the user's arguments without the flag for that. Those after another `--` are for ssh itself.

@@ -1,4 +1,4 @@
-//! The report on one object, with a row for each replica. Its JSON is public.
+//! The report on a request, a set or a sweep, with a row for each TPU and each Run. Its JSON is public.
 
 use std::{collections::HashMap, sync::Arc};
 
@@ -9,26 +9,29 @@ use serde::Serialize;
 use super::{
     fleet::SetRow,
     problems::{self, Concern},
+    run_problems,
+    runs::{RunRow, SweepRow},
+    source::ClusterObjects,
 };
 use crate::{
     api::{
-        request::Tier,
-        resource::QueuedResource,
-        script::{Script, ScriptState},
-        set::{Parameters, QueuedResourceSet},
-        set_status::ReplicaStatus,
+        assignment::Task, request::Tier, resource::QueuedResource, script::ScriptState, set::QueuedResourceSet,
+        set_status::ReplicaStatus, status::Status,
     },
-    cli::cluster::replicas,
+    cli::{cluster::replicas, runs::SweepObjects},
 };
 
-#[derive(Serialize)]
+#[derive(Default, Serialize)]
 pub struct Detail {
     pub namespace: String,
     pub object: String,
     pub message: Option<String>,
-    /// `None` for a `QueuedResource`.
     pub set: Option<SetRow>,
+    /// Only for a sweep that no set makes.
+    pub sweep: Option<SweepRow>,
+    /// The TPUs.
     pub replicas: Vec<ReplicaRow>,
+    pub runs: Vec<RunRow>,
     pub problems: Vec<Concern>,
 }
 
@@ -45,31 +48,47 @@ pub struct ReplicaRow {
     pub requeues: i64,
     pub run: Option<ScriptState>,
     pub exit_code: Option<i32>,
-    /// Those that it was started with, even if its entry has been edited since.
-    pub parameters: Option<Parameters>,
+    /// In a pool: `run/NAME`, `setup` or `idle`.
+    pub work: Option<String>,
     pub message: Option<String>,
 }
 
 impl Detail {
-    pub fn of_set(set: &Arc<QueuedResourceSet>, children: &[Arc<QueuedResource>], now: Timestamp) -> Self {
-        let by_name: HashMap<_, _> = children.iter().map(|child| (child.name_any(), child)).collect();
+    pub fn of_set(set: &Arc<QueuedResourceSet>, objects: &ClusterObjects, now: Timestamp) -> Self {
+        let name = set.name_any();
+        let by_name: HashMap<_, _> = objects.resources.iter().map(|child| (child.name_any(), child)).collect();
         let row = |slot: &ReplicaStatus| {
             let child = slot.current.as_ref().and_then(|name| by_name.get(name));
             let row = child.map_or_else(|| ReplicaRow::without_a_request(slot), |child| ReplicaRow::of(child));
-            let parameters = if slot.parameters == set.spec.entry_digest(slot.replica) {
-                set.spec.entry(slot.replica).cloned()
-            } else {
-                child.map(|child| earlier_parameters(set, child))
-            };
-            ReplicaRow { replica: slot.replica, requeues: slot.requeues, parameters, ..row }
+            ReplicaRow { replica: slot.replica, requeues: slot.requeues, ..row }
+        };
+        let (rows, runs) = if set.spec.has_run() {
+            let sweep = SweepObjects::new(&name, Some(set.clone()), objects.runs.clone());
+            (RunRow::of_sweep(&sweep), sweep.runs)
+        } else {
+            let runs: Vec<_> = objects.runs.iter().filter(|run| run.pool() == name).cloned().collect();
+            (RunRow::of_each(runs.iter()), runs)
         };
         Self {
             namespace: set.namespace().unwrap_or_default(),
-            object: format!("qrset/{}", set.name_any()),
+            object: format!("qrset/{name}"),
             message: set.status.as_ref().and_then(|status| status.message.clone()),
             set: Some(SetRow::of(set)),
+            sweep: None,
             replicas: replicas(set).iter().map(row).collect(),
-            problems: problems::of_all(std::slice::from_ref(set), children, now),
+            runs: rows,
+            problems: problems::of_all(std::slice::from_ref(set), &objects.resources, &runs, now),
+        }
+    }
+
+    pub fn of_bare_sweep(namespace: &str, sweep: &SweepObjects, now: Timestamp) -> Self {
+        Self {
+            namespace: namespace.into(),
+            object: format!("sweep/{}", sweep.name),
+            sweep: Some(SweepRow::of(namespace, &sweep.name, &sweep.runs)),
+            runs: RunRow::of_sweep(sweep),
+            problems: run_problems::of_all(&sweep.runs, now),
+            ..Self::default()
         }
     }
 
@@ -79,19 +98,22 @@ impl Detail {
             namespace: object.namespace().unwrap_or_default(),
             object: format!("qr/{}", object.name_any()),
             message: row.message.clone(),
-            set: None,
             replicas: vec![row],
             problems: problems::of_resource(object, now).into_iter().collect(),
+            ..Self::default()
         }
     }
 }
 
-/// The child's variables that are not the template's.
-fn earlier_parameters(set: &QueuedResourceSet, child: &QueuedResource) -> Parameters {
-    let variables = |run: Option<&Script>| run.and_then(|run| run.env.clone()).unwrap_or_default();
-    let shared = variables(set.spec.template.spec.run.as_deref());
-    let own = variables(child.spec.run.as_deref()).into_iter().filter(|variable| !shared.contains(variable));
-    own.filter_map(|variable| Some((variable.name.clone(), variable.value.clone()?))).collect()
+fn work(status: &Status) -> Option<String> {
+    let Some(assignment) = status.assignment.as_ref().filter(|assignment| !assignment.is_clear()) else {
+        return status.agent.as_ref().is_some_and(|agent| agent.idle).then(|| "idle".into());
+    };
+    match assignment.task {
+        Task::Setup => Some("setup".into()),
+        Task::Run => Some(format!("run/{}", assignment.run.as_ref()?)),
+        Task::Own => None,
+    }
 }
 
 impl ReplicaRow {
@@ -103,6 +125,7 @@ impl ReplicaRow {
             zone: object.spec.zone.as_ref().map(ToString::to_string),
             accelerator_type: object.accelerator(),
             tier: object.tier(),
+            work: work(&status),
             run: status.run.as_ref().map(|run| run.state),
             exit_code: status.run.and_then(|run| run.exit_code),
             message: status.message,

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{
     problems::{self, Concern},
+    runs::{RunRow, SweepRow},
     source::ClusterObjects,
 };
 use crate::{
@@ -22,6 +23,7 @@ use crate::{
         set_status::SetPhase,
         status::Status,
     },
+    cli::runs::sweep_name,
 };
 
 #[derive(Serialize)]
@@ -33,6 +35,10 @@ pub struct Fleet {
     pub longest_wait: Option<LongestWait>,
     pub quotas: Vec<QuotaRow>,
     pub sets: Vec<SetRow>,
+    /// The sweeps that no set makes.
+    pub sweeps: Vec<SweepRow>,
+    /// The Runs that are in no sweep.
+    pub runs: Vec<RunRow>,
     pub problems: Vec<Concern>,
 }
 
@@ -77,6 +83,9 @@ pub struct SetRow {
     /// Both only with a run.
     pub succeeded: Option<u32>,
     pub failed: Option<u32>,
+    /// Runs; both only in a pool or with a run.
+    pub pending: Option<u32>,
+    pub running: Option<u32>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,7 +100,7 @@ impl Fleet {
         let quotas: Vec<_> = objects.quotas.iter().map(AsRef::as_ref).filter(|quota| applies(quota)).collect();
         let mut sets: Vec<_> = objects.sets.iter().map(|set| SetRow::of(set)).collect();
         sets.sort_by_key(|set| matches!(set.phase, Some(SetPhase::Completed | SetPhase::Suspended)));
-        let mut problems = problems::of_all(&objects.sets, &objects.resources, now);
+        let mut problems = problems::of_all(&objects.sets, &objects.resources, &objects.runs, now);
         problems.extend(quotas.iter().filter_map(|quota| problems::of_quota(quota)));
         Self {
             namespace: namespace.map(Into::into),
@@ -99,9 +108,23 @@ impl Fleet {
             longest_wait: longest_wait(objects),
             quotas: quotas.into_iter().map(QuotaRow::of).collect(),
             sets,
+            sweeps: bare_sweeps(objects),
+            runs: RunRow::of_each(objects.runs.iter().filter(|run| sweep_name(run).is_none())),
             problems,
         }
     }
+}
+
+fn bare_sweeps(objects: &ClusterObjects) -> Vec<SweepRow> {
+    let mut sweeps: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for run in objects.runs.iter().filter(|run| run.spec.entry.is_none()) {
+        if let Some(name) = sweep_name(run) {
+            sweeps.entry((run.namespace().unwrap_or_default(), name)).or_default().push(run.clone());
+        }
+    }
+    let mut rows: Vec<_> = sweeps.iter().map(|((namespace, name), runs)| SweepRow::of(namespace, name, runs)).collect();
+    rows.sort_by_key(|row| row.pending + row.running == 0);
+    rows
 }
 
 /// A TPU is held, and may bill, until it is confirmed gone. One that is only observed is someone else's.
@@ -187,6 +210,8 @@ impl SetRow {
             outdated: u32::try_from(status.slots.len()).unwrap_or_default().saturating_sub(up_to_date),
             succeeded: status.succeeded.map(i32::unsigned_abs),
             failed: status.failed.map(i32::unsigned_abs),
+            pending: status.pool.as_ref().map(|pool| pool.pending.unsigned_abs()),
+            running: status.pool.as_ref().map(|pool| pool.running.unsigned_abs()),
         }
     }
 }

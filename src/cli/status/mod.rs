@@ -4,6 +4,9 @@ mod detail;
 mod fleet;
 mod problems;
 mod render;
+mod render_runs;
+mod run_problems;
+mod runs;
 mod source;
 
 use std::time::Duration;
@@ -13,20 +16,21 @@ use clap::{Args, ValueEnum};
 use jiff::Timestamp;
 use serde::Serialize;
 
-use self::{detail::Detail, fleet::Fleet, source::Source};
+use self::{detail::Detail, fleet::Fleet, runs::RunDetail, source::Source};
 use super::{
     Exit,
     cluster::{ClusterFlags, Connection, ObjectName},
     output,
+    runs::{SweepObjects, no_such_sweep},
     screen::Screen,
 };
-use crate::api::{resource::QueuedResource, set::QueuedResourceSet};
+use crate::api::{resource::QueuedResource, run::Run, set::QueuedResourceSet};
 
 const REFRESH: Duration = Duration::from_secs(1);
 
 #[derive(Args)]
 pub struct ShowStatus {
-    /// qrset/NAME or qr/NAME, for a line on each replica [default: the whole namespace]
+    /// run/NAME, sweep/NAME, qrset/NAME or qr/NAME, for its details [default: the whole namespace]
     #[arg(value_name = "KIND/NAME")]
     object: Option<ObjectName>,
     /// Keep the screen current, or print again after each change
@@ -50,6 +54,7 @@ enum StatusFormat {
 enum StatusReport {
     Fleet(Fleet),
     Detail(Detail),
+    Run(RunDetail),
 }
 
 impl ShowStatus {
@@ -96,7 +101,19 @@ impl ShowStatus {
             None => StatusReport::Fleet(Fleet::of(&objects, namespace, Timestamp::now())),
             Some(ObjectName::Set(name)) => {
                 let set = objects.sets.first().ok_or_else(|| cluster.not_found::<QueuedResourceSet>(name))?;
-                StatusReport::Detail(Detail::of_set(set, &objects.resources, Timestamp::now()))
+                StatusReport::Detail(Detail::of_set(set, &objects, Timestamp::now()))
+            }
+            Some(ObjectName::Sweep(name)) => {
+                let sweep = SweepObjects::new(name, objects.sets.first().cloned(), objects.runs.clone());
+                StatusReport::Detail(match &sweep.set {
+                    Some(set) => Detail::of_set(set, &objects, Timestamp::now()),
+                    None if sweep.exists() => Detail::of_bare_sweep(&cluster.namespace, &sweep, Timestamp::now()),
+                    None => return Err(no_such_sweep(cluster, name)),
+                })
+            }
+            Some(ObjectName::Run(name)) => {
+                let run = objects.runs.first().ok_or_else(|| cluster.not_found::<Run>(name))?;
+                StatusReport::Run(RunDetail::of(run, Timestamp::now()))
             }
             Some(ObjectName::Resource(name)) => {
                 let object = objects.resources.first().ok_or_else(|| cluster.not_found::<QueuedResource>(name))?;

@@ -6,15 +6,18 @@ use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 use serde::Serialize;
 
+use super::run_problems;
 use crate::{
     api::{
+        assignment::Task,
         conditions::{Condition, Conditions, PUBLISHED, STALLED, SYNCED},
         quota::ChipQuota,
         reason::Reason,
         resource::QueuedResource,
+        run::Run,
         script::ScriptState,
         set::QueuedResourceSet,
-        status::{OutcomeReason, Phase},
+        status::Phase,
     },
     set::child::set_name,
 };
@@ -32,18 +35,23 @@ pub struct Concern {
 }
 
 impl Concern {
-    fn new(kind: &str, object: &impl ResourceExt, reason: &impl ToString, message: &str) -> Self {
+    pub fn new(kind: &str, object: &impl ResourceExt, reason: &impl ToString, message: &str) -> Self {
         let (namespace, object) = (object.namespace(), format!("{kind}/{}", object.name_any()));
         Self { namespace, object, reason: reason.to_string(), message: message.into() }
     }
 
-    fn with_advice(self, advice: &str) -> Self {
+    pub fn with_advice(self, advice: &str) -> Self {
         Self { message: format!("{} {advice}", self.message), ..self }
     }
 }
 
 /// At most one for each set, so that a set of a thousand does not hide the others.
-pub fn of_all(sets: &[Arc<QueuedResourceSet>], resources: &[Arc<QueuedResource>], now: Timestamp) -> Vec<Concern> {
+pub fn of_all(
+    sets: &[Arc<QueuedResourceSet>],
+    resources: &[Arc<QueuedResource>],
+    runs: &[Arc<Run>],
+    now: Timestamp,
+) -> Vec<Concern> {
     let mut by_set: BTreeMap<_, _> =
         sets.iter().map(|set| ((set.namespace(), set.name_any()), of_set(set, now))).collect();
     let mut of_others = Vec::new();
@@ -54,7 +62,7 @@ pub fn of_all(sets: &[Arc<QueuedResourceSet>], resources: &[Arc<QueuedResource>]
             None => of_others.extend(of_resource(object, now)),
         }
     }
-    by_set.into_values().flatten().chain(of_others).collect()
+    by_set.into_values().flatten().chain(of_others).chain(run_problems::of_all(runs, now)).collect()
 }
 
 fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Concern> {
@@ -62,22 +70,8 @@ fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Concern> {
         return if_long_unseen("qrset", set, now);
     };
     let unhealthy = status.conditions.primary().filter(|condition| condition.reason == Reason::Unhealthy);
-    let Some(condition) = alarming(&status.conditions).or(unhealthy) else {
-        return Some(Concern::new("qrset", set, &"EditedTooLate", &set.spec.explain_unrun_entry(status)?));
-    };
-    let problem = Concern::new("qrset", set, &condition.reason, &condition.message);
-    let failed_run = status.slots.iter().find(|slot| {
-        slot.stop.is_some() && slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::RunFailed)
-    });
-    match failed_run.and_then(|slot| slot.current.as_ref()) {
-        Some(record) if condition.reason == Reason::RunFailed => {
-            let namespace = set.namespace().unwrap_or_default();
-            Some(problem.with_advice(&format!(
-                "See `tpuq logs -n {namespace} qr/{record}`. To run it again, edit its script or parameters, or delete qr/{record}."
-            )))
-        }
-        _ => Some(problem),
-    }
+    let condition = alarming(&status.conditions).or(unhealthy)?;
+    Some(Concern::new("qrset", set, &condition.reason, &condition.message))
 }
 
 /// How a child ended is its set's to judge.
@@ -97,6 +91,12 @@ fn of_seen_resource(object: &QueuedResource) -> Option<Concern> {
     let status = object.status.as_ref()?;
     if let Some(run) = status.run.as_ref().filter(|run| run.state == ScriptState::Unknown && !status.has_ended()) {
         return Some(Concern::new("qr", object, &Reason::RunUnknown, run.message.as_deref()?));
+    }
+    // A Run shows the warnings of its own attempts.
+    let unfinished =
+        status.assignment.as_ref().filter(|it| it.task != Task::Run && !it.is_clear() && !status.has_ended());
+    if let Some(warning) = unfinished.and_then(|assignment| assignment.warning.as_ref()) {
+        return Some(Concern::new("qr", object, &warning.reason, &warning.message));
     }
     let is_stuck = |condition: &&Condition| match status.phase {
         Some(Phase::Unhealthy) => condition.reason != Reason::Rebooting,
@@ -123,7 +123,7 @@ fn alarming(conditions: &Conditions) -> Option<&Condition> {
     if_false(SYNCED).or(conditions.get(STALLED)).or(if_false(PUBLISHED))
 }
 
-fn if_long_unseen(kind: &str, object: &impl ResourceExt, now: Timestamp) -> Option<Concern> {
+pub fn if_long_unseen(kind: &str, object: &impl ResourceExt, now: Timestamp) -> Option<Concern> {
     let is_overdue = now.duration_since(object.creation_timestamp()?.0) > LONGEST_UNSEEN;
     let message = "No operator has seen it. Check that tpuq is running, and that it serves this namespace.";
     is_overdue.then(|| Concern::new(kind, object, &"Unseen", message))

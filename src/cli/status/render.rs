@@ -10,6 +10,8 @@ use super::{
     detail::{Detail, ReplicaRow},
     fleet::{ChipRow, Fleet, QuotaRow, SetRow},
     problems::Concern,
+    render_runs::{fleet_row, run_detail, runs_table},
+    runs::SweepRow,
 };
 use crate::{
     api::conditions::clip,
@@ -21,8 +23,9 @@ use crate::{
 
 /// In each part of the fleet's report, so that it stays one screen.
 const MOST_ROWS: usize = 8;
-const WIDEST_LIST: usize = 60;
-const PLAIN: Style = Style::new();
+pub const WIDEST_LIST: usize = 60;
+pub const UNSEEN: &str = "The operator has not seen it yet.";
+pub const PLAIN: Style = Style::new();
 const GOOD: Style = AnsiColor::Green.on_default();
 const COSTLY: Style = AnsiColor::Yellow.on_default();
 const BAD: Style = AnsiColor::Red.on_default();
@@ -30,7 +33,8 @@ const BAD: Style = AnsiColor::Red.on_default();
 pub fn report(screen: &mut Screen, report: &StatusReport, now: Timestamp) {
     match report {
         StatusReport::Fleet(it) => fleet(screen, it, now),
-        StatusReport::Detail(it) => detail(screen, it),
+        StatusReport::Detail(it) => detail(screen, it, now),
+        StatusReport::Run(it) => run_detail(screen, it, now),
     }
 }
 
@@ -56,29 +60,48 @@ fn fleet(screen: &mut Screen, fleet: &Fleet, now: Timestamp) {
         let phase = word(set.phase);
         (set_style(set), [name(&set.namespace, &set.object), phase, progress, counts])
     });
+    abridged_table(screen, ["SWEEP", "PROGRESS", "RUNS"], &fleet.sweeps, |sweep| {
+        let (progress, counts) = sweep_progress(sweep);
+        (if sweep.failed > 0 { BAD } else { PLAIN }, [name(&sweep.namespace, &sweep.object), progress, counts])
+    });
+    abridged_table(screen, ["RUN", "PHASE", "POOL", "ATTEMPTS", "EXIT", "TIME"], &fleet.runs, |run| {
+        fleet_row(name(&run.namespace, run.object.as_deref().unwrap_or_default()), run, now)
+    });
     problems(screen, &fleet.problems, |problem| match &problem.namespace {
         Some(namespace) => name(namespace, &problem.object),
         None => problem.object.clone(),
     });
 }
 
-fn detail(screen: &mut Screen, detail: &Detail) {
-    match &detail.set {
-        Some(set) => {
-            let (progress, counts) = progress(set);
-            screen.heading(&format!("{}   {}   {progress}   {counts}", detail.object, word(set.phase)));
-        }
-        None => screen.heading(&detail.object),
+fn detail(screen: &mut Screen, detail: &Detail, now: Timestamp) {
+    if let Some(set) = &detail.set {
+        let (progress, counts) = progress(set);
+        screen.heading(&format!("{}   {}   {progress}   {counts}", detail.object, word(set.phase)));
+    } else if let Some(sweep) = &detail.sweep {
+        let (progress, counts) = sweep_progress(sweep);
+        screen.heading(&format!("{}   {progress}   {counts}", detail.object));
+    } else {
+        screen.heading(&detail.object);
     }
-    if detail.problems.is_empty() {
-        screen.paragraph(PLAIN, detail.message.as_deref().unwrap_or("The operator has not seen it yet."));
+    if detail.problems.is_empty() && detail.sweep.is_none() {
+        screen.paragraph(PLAIN, detail.message.as_deref().unwrap_or(UNSEEN));
     }
-    let header = ["REPLICA", "PHASE", "RESOURCE", "ZONE", "TYPE", "TIER", "REQUEUES", "RUN", "PARAMETERS"];
-    screen.table(header, detail.replicas.iter().map(replica_row).collect());
+    runs_table(screen, &detail.runs, now);
+    let header = ["REPLICA", "PHASE", "RESOURCE", "ZONE", "TYPE", "TIER", "REQUEUES", "RUN"];
+    if detail.set.as_ref().is_some_and(|set| set.succeeded.is_some()) {
+        // In a sweep, a replica is a run, and its TPUs' own numbers mean nothing to a user.
+        abridged_table(screen, header, &detail.replicas, |row| {
+            let (style, mut cells) = replica_row(row);
+            cells[0].clear();
+            (style, cells)
+        });
+    } else {
+        screen.table(header, detail.replicas.iter().map(replica_row).collect());
+    }
     problems(screen, &detail.problems, |problem| problem.object.clone());
 }
 
-fn problems(screen: &mut Screen, problems: &[Concern], name: impl Fn(&Concern) -> String) {
+pub fn problems(screen: &mut Screen, problems: &[Concern], name: impl Fn(&Concern) -> String) {
     screen.blank_line();
     if problems.is_empty() {
         return screen.paragraph(GOOD, "Nothing needs attention.");
@@ -124,22 +147,29 @@ fn quota_row(quota: &QuotaRow) -> (Style, [String; 6]) {
 /// A bar, and the counts behind it. A sweep's bar fills as its runs end, and any other as its replicas become ready.
 fn progress(set: &SetRow) -> (String, String) {
     let (all, ready) = (set.replicas, set.ready);
-    let (done, mut counts) = match set.succeeded.zip(set.failed) {
-        Some((succeeded, failed)) => (succeeded + failed, vec![format!("{succeeded} of {all} succeeded")]),
-        None => (ready, vec![format!("{ready} of {all} ready")]),
+    let (done, lead) = match set.succeeded.zip(set.failed) {
+        Some((succeeded, failed)) => (succeeded + failed, format!("{succeeded} of {all} succeeded")),
+        None => (ready, format!("{ready} of {all} ready")),
     };
-    let running = if set.succeeded.is_some() { ready } else { 0 };
-    for (count, what) in [
+    let counts = [
         (set.failed.unwrap_or_default(), "failed"),
-        (running, "running"),
+        (set.running.unwrap_or_default(), "running"),
+        (set.pending.unwrap_or_default(), "pending"),
         (set.fallbacks, "on the on-demand fallback"),
         (set.outdated, "out of date"),
-    ] {
-        if count > 0 {
-            counts.push(format!("{count} {what}"));
-        }
-    }
-    (bar(done.into(), all.into()), counts.join(", "))
+    ];
+    (bar(done.into(), all.into()), with_counts(lead, &counts))
+}
+
+fn sweep_progress(sweep: &SweepRow) -> (String, String) {
+    let lead = format!("{} of {} succeeded", sweep.succeeded, sweep.runs);
+    let counts = [(sweep.failed, "failed"), (sweep.running, "running"), (sweep.pending, "pending")];
+    (bar((sweep.succeeded + sweep.failed).into(), sweep.runs.into()), with_counts(lead, &counts))
+}
+
+fn with_counts(lead: String, counts: &[(u32, &str)]) -> String {
+    let others = counts.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}"));
+    std::iter::once(lead).chain(others).collect::<Vec<_>>().join(", ")
 }
 
 fn set_style(set: &SetRow) -> Style {
@@ -150,7 +180,7 @@ fn set_style(set: &SetRow) -> Style {
     }
 }
 
-fn phase_style(phase: &str) -> Style {
+pub fn phase_style(phase: &str) -> Style {
     match phase {
         "Ready" | "Succeeded" | "Completed" => GOOD,
         "Degraded" | "Blocked" | "Unhealthy" | "RunFailed" | "Rejected" | "Failed" | "Expired" => BAD,
@@ -158,10 +188,9 @@ fn phase_style(phase: &str) -> Style {
     }
 }
 
-fn replica_row(row: &ReplicaRow) -> (Style, [String; 9]) {
+fn replica_row(row: &ReplicaRow) -> (Style, [String; 8]) {
     let text = |value: &Option<String>| value.clone().unwrap_or_default();
     let run = row.exit_code.map_or_else(|| word(row.run), |code| format!("exit {code}"));
-    let parameters: Vec<_> = row.parameters.iter().flatten().map(|(name, value)| format!("{name}={value}")).collect();
     let cells = [
         row.replica.to_string(),
         text(&row.phase),
@@ -170,13 +199,12 @@ fn replica_row(row: &ReplicaRow) -> (Style, [String; 9]) {
         text(&row.accelerator_type),
         word(row.tier),
         row.requeues.to_string(),
-        run,
-        clip(&parameters.join(" "), WIDEST_LIST),
+        row.work.clone().unwrap_or(run),
     ];
     (phase_style(&cells[1]), cells)
 }
 
 /// The name of an enum's value, as in status.
-fn word(value: Option<impl Debug>) -> String {
+pub fn word(value: Option<impl Debug>) -> String {
     value.map(|value| format!("{value:?}")).unwrap_or_default()
 }

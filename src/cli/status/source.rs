@@ -8,11 +8,12 @@ use serde::de::DeserializeOwned;
 use tokio::time::Instant;
 
 use crate::{
-    api::{SET_LABEL, quota::ChipQuota, resource::QueuedResource, set::QueuedResourceSet},
+    api::{SET_LABEL, quota::ChipQuota, resource::QueuedResource, run::Run, set::QueuedResourceSet},
     cli::{
         cluster::ObjectName,
         mirror::{Mirror, named},
         output,
+        runs::in_sweep,
     },
     kube::client::KubeClient,
 };
@@ -20,8 +21,10 @@ use crate::{
 /// A watch that is back says nothing until something changes, and one that is not fails again within this time.
 const OUTAGE_SHOWN_FOR: Duration = Duration::from_secs(10);
 
+#[derive(Default)]
 pub struct Source {
-    resources: Mirror<QueuedResource>,
+    resources: Option<Mirror<QueuedResource>>,
+    runs: Option<Mirror<Run>>,
     sets: Option<Mirror<QueuedResourceSet>>,
     quotas: Option<Mirror<ChipQuota>>,
     last_error: Option<(Instant, String)>,
@@ -30,28 +33,36 @@ pub struct Source {
 pub struct ClusterObjects {
     pub resources: Vec<Arc<QueuedResource>>,
     pub sets: Vec<Arc<QueuedResourceSet>>,
+    pub runs: Vec<Arc<Run>>,
     pub quotas: Vec<Arc<ChipQuota>>,
 }
 
 impl Source {
     pub async fn load(kube: &KubeClient, namespace: Option<&str>, object: Option<&ObjectName>) -> Result<Self> {
-        let (resources, sets) = match object {
-            None => (Config::default(), Some(Config::default())),
-            Some(ObjectName::Resource(name)) => (named(name), None),
-            Some(ObjectName::Set(name)) => {
-                (Config::default().labels(&format!("{SET_LABEL}={name}")), Some(named(name)))
+        let mut source = Self::default();
+        match object {
+            None => {
+                source.resources = Some(Mirror::load(kube.scoped(namespace), Config::default()).await?);
+                source.sets = Some(Mirror::load(kube.scoped(namespace), Config::default()).await?);
+                source.runs = optional("Runs", Mirror::load(kube.scoped(namespace), Config::default()).await);
+                source.quotas =
+                    optional("quotas", Mirror::load(Api::all(kube.client.clone()), Config::default()).await);
             }
-        };
-        let resources = Mirror::load(kube.scoped(namespace), resources).await?;
-        let mut source = Self { resources, sets: None, quotas: None, last_error: None };
-        if let Some(config) = sets {
-            source.sets = Some(Mirror::load(kube.scoped(namespace), config).await?);
-        }
-        // Rights in a namespace do not reach quotas, and the rest is worth showing without them.
-        if object.is_none() {
-            match Mirror::load(Api::all(kube.client.clone()), Config::default()).await {
-                Ok(quotas) => source.quotas = Some(quotas),
-                Err(error) => output::note(format_args!("note: quotas are left out: {error}")),
+            Some(ObjectName::Resource(name)) => {
+                source.resources = Some(Mirror::load(kube.scoped(namespace), named(name)).await?);
+            }
+            Some(ObjectName::Run(name)) => source.runs = Some(Mirror::load(kube.scoped(namespace), named(name)).await?),
+            Some(object @ (ObjectName::Set(name) | ObjectName::Sweep(name))) => {
+                let children = Config::default().labels(&format!("{SET_LABEL}={name}"));
+                source.resources = Some(Mirror::load(kube.scoped(namespace), children).await?);
+                source.sets = Some(Mirror::load(kube.scoped(namespace), named(name)).await?);
+                let set = source.objects().sets.pop();
+                if matches!(object, ObjectName::Sweep(_)) || set.as_ref().is_some_and(|set| set.spec.has_run()) {
+                    source.runs = Some(Mirror::load(kube.scoped(namespace), in_sweep(name)).await?);
+                } else if set.is_some_and(|set| set.spec.takes_runs()) {
+                    // Kubernetes 1.30 cannot select them by spec.pool.
+                    source.runs = Some(Mirror::load(kube.scoped(namespace), Config::default()).await?);
+                }
             }
         }
         Ok(source)
@@ -59,7 +70,8 @@ impl Source {
 
     pub fn objects(&self) -> ClusterObjects {
         ClusterObjects {
-            resources: self.resources.objects(),
+            resources: self.resources.as_ref().map(Mirror::objects).unwrap_or_default(),
+            runs: self.runs.as_ref().map(Mirror::objects).unwrap_or_default(),
             sets: self.sets.as_ref().map(Mirror::objects).unwrap_or_default(),
             quotas: self.quotas.as_ref().map(Mirror::objects).unwrap_or_default(),
         }
@@ -74,7 +86,8 @@ impl Source {
                 () = tokio::time::sleep_until(end) => break,
                 result = changed(self.quotas.as_mut()) => result,
                 result = changed(self.sets.as_mut()) => result,
-                result = self.resources.changed() => result,
+                result = changed(self.runs.as_mut()) => result,
+                result = changed(self.resources.as_mut()) => result,
             };
             if let Err(error) = result {
                 self.last_error = Some((Instant::now(), format!("warning: this may be out of date: {error}")));
@@ -83,6 +96,11 @@ impl Source {
         self.last_error.take_if(|(time, _)| time.elapsed() > OUTAGE_SHOWN_FOR);
         self.last_error.as_ref().map(|(_, warning)| warning.clone())
     }
+}
+
+/// A role may not reach every kind, and the rest is worth showing without it.
+fn optional<T>(what: &str, loaded: Result<T>) -> Option<T> {
+    loaded.inspect_err(|error| output::note(format_args!("note: {what} are left out: {error}"))).ok()
 }
 
 async fn changed<K>(mirror: Option<&mut Mirror<K>>) -> Result<()>

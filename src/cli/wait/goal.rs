@@ -14,6 +14,7 @@ use crate::{
         set_status::SetPhase,
         status::Phase,
     },
+    cli::runs::current_set_status,
     kube::client::Kind,
 };
 
@@ -49,12 +50,24 @@ impl fmt::Display for Goal {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Prospect {
     Reached,
     /// This includes what is blocked or suspended, which goes on by itself once the cause is gone.
     Open,
     Lost,
+}
+
+pub struct Outlook {
+    pub prospect: Prospect,
+    pub summary: String,
+    pub counts: Option<(u64, u64)>,
+}
+
+impl Outlook {
+    pub fn lost(summary: String) -> Self {
+        Self { prospect: Prospect::Lost, summary, counts: None }
+    }
 }
 
 pub trait Awaitable: Kind {
@@ -64,6 +77,10 @@ pub trait Awaitable: Kind {
     fn summary(&self) -> String;
     /// How many of how many replicas have reached the goal.
     fn counts(&self, goal: Goal) -> Option<(u64, u64)>;
+
+    fn outlook(&self, goal: Goal) -> Outlook {
+        Outlook { prospect: self.prospect(goal), summary: self.summary(), counts: self.counts(goal) }
+    }
 }
 
 impl Awaitable for QueuedResource {
@@ -103,12 +120,11 @@ impl Awaitable for QueuedResourceSet {
         if is_deleting(self) {
             return Prospect::Lost;
         }
-        // Right after an edit, status still describes the set as it was.
-        let current = self.status.as_ref().filter(|status| status.observed_generation == self.metadata.generation);
-        let Some(status) = current else { return Prospect::Open };
-        let has_failed = status.slots.iter().any(|slot| slot.stop.is_some() && slot.phase == Some(SetPhase::Degraded));
+        let Some(status) = current_set_status(self) else { return Prospect::Open };
+        let has_failed = status.failed > Some(0)
+            || status.slots.iter().any(|slot| slot.stop.is_some() && slot.phase == Some(SetPhase::Degraded));
         // An old TPU that Kubernetes does not let the set delete still runs.
-        let is_updated = status.updated_replicas == status.replicas
+        let is_updated = status.updated_replicas == status.slots.len().try_into().ok()
             && status.conditions.get(STALLED).is_none_or(|it| it.reason != Reason::CannotChange);
         let update_has_failed = status.conditions.get(STALLED).is_some_and(|it| it.reason == Reason::UpdateFailed);
         match (goal, status.phase) {
@@ -126,6 +142,9 @@ impl Awaitable for QueuedResourceSet {
 
     fn counts(&self, goal: Goal) -> Option<(u64, u64)> {
         let status = self.status.as_ref()?;
+        if goal == Goal::Finished && self.spec.has_run() {
+            return Some((status.succeeded?.try_into().ok()?, status.replicas?.try_into().ok()?));
+        }
         let in_phase = |phase| status.slots.iter().filter(|slot| slot.phase == Some(phase)).count();
         let done = match goal {
             Goal::Ready => in_phase(SetPhase::Ready),
@@ -136,7 +155,7 @@ impl Awaitable for QueuedResourceSet {
     }
 }
 
-fn summary(object: &impl Kind, shown: Option<(impl fmt::Debug, &str)>) -> String {
+pub fn summary(object: &impl Kind, shown: Option<(impl fmt::Debug, &str)>) -> String {
     match shown {
         _ if is_deleting(object) => "It is being deleted.".into(),
         Some((phase, message)) => format!("{phase:?}: {message}"),

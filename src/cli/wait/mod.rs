@@ -1,29 +1,34 @@
 //! `tpuq wait`: ends as soon as an object has reached a goal, or no longer can.
 
 mod goal;
+mod runs;
 
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 use kube::ResourceExt;
 
-use self::goal::{Awaitable, Goal, Prospect};
+use self::{
+    goal::{Awaitable, Goal, Outlook, Prospect},
+    runs::SweepJudge,
+};
 use super::{
     Exit,
     cluster::{ClusterFlags, Connection, ObjectName},
     mirror::{Mirror, named},
     output,
+    runs::SweepWatch,
 };
-use crate::api::{resource::QueuedResource, set::QueuedResourceSet, time::DurationSpec};
+use crate::api::{resource::QueuedResource, run::Run, set::QueuedResourceSet, time::DurationSpec};
 
 #[derive(Args)]
 pub struct WaitFor {
-    /// qrset/NAME or qr/NAME
+    /// run/NAME, sweep/NAME, qrset/NAME or qr/NAME
     #[arg(value_name = "KIND/NAME")]
     object: ObjectName,
-    /// What to wait for [default: finished if it has a run, and otherwise ready]
+    /// What to wait for [default: finished if it is or has a run, and otherwise ready]
     #[arg(long = "for", value_name = "GOAL")]
     goal: Option<Goal>,
     /// Give up after this long, such as 90s or 2d [default: never]
@@ -33,35 +38,100 @@ pub struct WaitFor {
     cluster: ClusterFlags,
 }
 
+/// What is waited for, as it changes.
+trait Followed {
+    fn outlook(&mut self) -> Outlook;
+    async fn changed(&mut self) -> Result<()>;
+}
+
+struct FollowedObject<K: Awaitable> {
+    mirror: Mirror<K>,
+    uid: Option<String>,
+    goal: Goal,
+}
+
+impl<K: Awaitable> Followed for FollowedObject<K> {
+    fn outlook(&mut self) -> Outlook {
+        match self.mirror.objects().pop() {
+            Some(object) if object.uid() == self.uid => object.outlook(self.goal),
+            _ => Outlook::lost("It was deleted.".into()),
+        }
+    }
+
+    async fn changed(&mut self) -> Result<()> {
+        self.mirror.changed().await
+    }
+}
+
+struct FollowedSweep {
+    watch: SweepWatch,
+    judge: SweepJudge,
+}
+
+impl Followed for FollowedSweep {
+    fn outlook(&mut self) -> Outlook {
+        self.judge.outlook(&self.watch.objects())
+    }
+
+    async fn changed(&mut self) -> Result<()> {
+        self.watch.changed().await
+    }
+}
+
 impl WaitFor {
     pub async fn run(self) -> Result<Exit> {
         if let Err(error) = self.cluster.check(&self.object, None) {
             return Ok(output::fail(&error, Exit::BadInput));
         }
+        let may_finish = self.goal.is_none_or(|goal| goal == Goal::Finished);
+        if !may_finish && matches!(self.object, ObjectName::Run(_) | ObjectName::Sweep(_)) {
+            return Ok(output::fail(&anyhow!("{} can only be finished; leave --for out", self.object), Exit::BadInput));
+        }
         let cluster = self.cluster.connect().await?;
         match &self.object {
             ObjectName::Resource(name) => self.wait_for::<QueuedResource>(&cluster, name).await,
-            ObjectName::Set(name) => self.wait_for::<QueuedResourceSet>(&cluster, name).await,
+            ObjectName::Run(name) => self.wait_for::<Run>(&cluster, name).await,
+            ObjectName::Sweep(name) => self.wait_for_sweep(&cluster, name).await,
+            ObjectName::Set(name) => {
+                let spec = cluster.get::<QueuedResourceSet>(name).await?.spec;
+                if spec.has_run() && may_finish {
+                    self.wait_for_sweep(&cluster, name).await
+                } else if spec.pool.is_some() && self.goal == Some(Goal::Finished) {
+                    let error =
+                        anyhow!("qrset/{name} is a pool, which never finishes; wait for a run/NAME or sweep/NAME");
+                    Ok(output::fail(&error, Exit::GoalLost))
+                } else {
+                    self.wait_for::<QueuedResourceSet>(&cluster, name).await
+                }
+            }
         }
     }
 
     async fn wait_for<K: Awaitable>(&self, cluster: &Connection, name: &str) -> Result<Exit> {
-        let mut mirror = Mirror::<K>::load(cluster.kube.api(&cluster.namespace), named(name)).await?;
+        let mirror = Mirror::<K>::load(cluster.kube.api(&cluster.namespace), named(name)).await?;
         let first = mirror.objects().pop().ok_or_else(|| cluster.not_found::<K>(name))?;
         let goal = self.goal.unwrap_or(if first.has_run() { Goal::Finished } else { Goal::Ready });
+        self.follow(FollowedObject { mirror, uid: first.uid(), goal }, goal).await
+    }
+
+    async fn wait_for_sweep(&self, cluster: &Connection, name: &str) -> Result<Exit> {
+        let watch = SweepWatch::load(cluster, name).await?;
+        let judge = SweepJudge::new(&watch.objects());
+        self.follow(FollowedSweep { watch, judge }, Goal::Finished).await
+    }
+
+    async fn follow(&self, mut followed: impl Followed, goal: Goal) -> Result<Exit> {
         let timeout = self.timeout.as_ref().map_or(Duration::MAX, |timeout| timeout.get().unsigned_abs());
         let mut progress = ProgressReport::new()?;
 
         let follow = async {
             loop {
-                let Some(object) = mirror.objects().pop().filter(|object| object.uid() == first.uid()) else {
-                    return (Prospect::Lost, "It was deleted.".into());
-                };
-                match object.prospect(goal) {
-                    Prospect::Open => progress.show(&object.summary(), object.counts(goal)),
-                    decided => return (decided, object.summary()),
+                let Outlook { prospect, summary, counts } = followed.outlook();
+                if prospect != Prospect::Open {
+                    return (prospect, summary);
                 }
-                while let Err(error) = mirror.changed().await {
+                progress.show(&summary, counts);
+                while let Err(error) = followed.changed().await {
                     progress.show(&format!("{error}. Trying again."), None);
                 }
             }

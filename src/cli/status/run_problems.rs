@@ -1,0 +1,50 @@
+//! Runs that need a person.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use jiff::Timestamp;
+use kube::ResourceExt;
+
+use super::problems::{Concern, if_long_unseen};
+use crate::{
+    api::{
+        conditions::{QUIET, STALLED},
+        run::Run,
+        run_status::RunPhase,
+    },
+    cli::runs::sweep_name,
+};
+
+/// A Run that was cancelled is Stalled too, but a person has decided that already.
+pub fn of_run(run: &Run, now: Timestamp) -> Option<Concern> {
+    let (Some(status), Some(phase)) = (&run.status, run.phase()) else { return if_long_unseen("run", run, now) };
+    let condition = status.conditions.get(STALLED).or(status.conditions.get(QUIET))?;
+    let problem = Concern::new("run", run, &condition.reason, &condition.message);
+    let target = format!("-n {} {}", run.namespace().unwrap_or_default(), problem.object);
+    match phase {
+        RunPhase::Cancelled | RunPhase::Succeeded => None,
+        RunPhase::Failed if !status.attempts.is_empty() => {
+            Some(problem.with_advice(&format!("See `tpuq logs {target}`.")))
+        }
+        RunPhase::Failed | RunPhase::Pending | RunPhase::Running => Some(problem),
+    }
+}
+
+/// One for each reason in a sweep, and among the Runs that wait for one pool, so that a thousand do not hide the others.
+pub fn of_all(runs: &[Arc<Run>], now: Timestamp) -> Vec<Concern> {
+    let mut groups: BTreeMap<_, (Concern, usize)> = BTreeMap::new();
+    for run in runs {
+        let Some(problem) = of_run(run, now) else { continue };
+        let group = match (sweep_name(run), run.phase()) {
+            (Some(sweep), _) => format!("sweep/{sweep}"),
+            (None, Some(RunPhase::Pending) | None) => format!("qrset/{}", run.pool()),
+            (None, Some(_)) => problem.object.clone(),
+        };
+        groups.entry((run.namespace(), group, problem.reason.clone())).or_insert((problem, 0)).1 += 1;
+    }
+    let sum_up = |((_, group, _), (first, count)): (_, (Concern, usize))| match count {
+        1 => first,
+        _ => first.with_advice(&format!("{count} Runs of {group} have this reason.")),
+    };
+    groups.into_iter().map(sum_up).collect()
+}

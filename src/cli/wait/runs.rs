@@ -1,0 +1,112 @@
+//! Whether a Run or a sweep has succeeded, still can, or never will by itself.
+
+use std::collections::BTreeMap;
+
+use kube::ResourceExt;
+
+use super::goal::{Awaitable, Goal, Outlook, Prospect, summary};
+use crate::{
+    api::{
+        conditions::FINISHED, is_deleting, run::Run, run_status::RunPhase, set::QueuedResourceSet, set_status::SetPhase,
+    },
+    cli::runs::{SweepObjects, current_phase, current_set_status},
+};
+
+impl Awaitable for Run {
+    fn has_run(&self) -> bool {
+        true
+    }
+
+    fn prospect(&self, _: Goal) -> Prospect {
+        match current_phase(self) {
+            Some(RunPhase::Succeeded) => Prospect::Reached,
+            Some(RunPhase::Failed | RunPhase::Cancelled) => Prospect::Lost,
+            _ if is_deleting(self) && self.open_attempt().is_none() => Prospect::Lost,
+            _ => Prospect::Open,
+        }
+    }
+
+    fn summary(&self) -> String {
+        if current_phase(self).is_none() && self.phase().is_some() {
+            return "The operator has not seen the last change yet.".into();
+        }
+        summary(self, self.status.as_ref().and_then(|status| status.phase.zip(status.message.as_deref())))
+    }
+
+    fn counts(&self, _: Goal) -> Option<(u64, u64)> {
+        None
+    }
+}
+
+/// Follows a sweep from one change to the next.
+pub struct SweepJudge {
+    set_uid: Option<String>,
+    /// The Runs that no set makes, by name. One that is deleted is remembered, since nothing else records how it went.
+    bare_runs: BTreeMap<String, Prospect>,
+}
+
+impl SweepJudge {
+    pub fn new(first: &SweepObjects) -> Self {
+        Self { set_uid: first.set.as_ref().and_then(|set| set.uid()), bare_runs: BTreeMap::new() }
+    }
+
+    pub fn outlook(&mut self, sweep: &SweepObjects) -> Outlook {
+        if self.set_uid.is_some() && sweep.set.as_ref().and_then(|set| set.uid()) != self.set_uid {
+            return Outlook::lost("It was deleted.".into());
+        }
+        let is_bare = |run: &&Run| sweep.set.is_none() || run.spec.entry.is_none();
+        let present: BTreeMap<_, _> =
+            sweep.runs.iter().map(AsRef::as_ref).filter(is_bare).map(|run| (run.name_any(), run)).collect();
+        self.bare_runs.extend(present.iter().map(|(name, run)| (name.clone(), run.prospect(Goal::Finished))));
+        for (name, prospect) in &self.bare_runs {
+            match (present.get(name), prospect) {
+                (Some(run), Prospect::Lost) => return Outlook::lost(format!("run/{name}: {}", run.summary())),
+                (None, Prospect::Open) => return Outlook::lost(format!("run/{name} was deleted.")),
+                _ => {}
+            }
+        }
+
+        let all = self.bare_runs.len() as u64;
+        let done = self.bare_runs.values().filter(|prospect| **prospect == Prospect::Reached).count() as u64;
+        let of_bare_runs = Outlook {
+            prospect: if done == all { Prospect::Reached } else { Prospect::Open },
+            summary: format!("{done} of {all} Runs have succeeded."),
+            counts: Some((done, all)),
+        };
+        let Some(set) = &sweep.set else { return of_bare_runs };
+        match prospect_of_set(set, sweep) {
+            Prospect::Reached if done < all => of_bare_runs,
+            prospect => Outlook { prospect, ..set.outlook(Goal::Finished) },
+        }
+    }
+}
+
+/// A set's counts lag behind its Runs, and its Runs behind an edit of the set, so a verdict needs both to agree.
+fn prospect_of_set(set: &QueuedResourceSet, sweep: &SweepObjects) -> Prospect {
+    if is_deleting(set) {
+        return Prospect::Lost;
+    }
+    let Some(status) = current_set_status(set) else { return Prospect::Open };
+    let runs: Vec<&Run> = sweep.runs.iter().map(AsRef::as_ref).filter(|run| run.spec.entry.is_some()).collect();
+    let have_all_succeeded =
+        sweep.has_all_runs() && runs.iter().all(|run| current_phase(run) == Some(RunPhase::Succeeded));
+    if have_all_succeeded && status.phase == Some(SetPhase::Completed) {
+        return Prospect::Reached;
+    }
+    let has_failed = status.failed > Some(0) && runs.iter().any(|run| has_failed_for_good(run));
+    let present_script = status.sweep.as_ref().and_then(|sweep| sweep.script_digest.as_deref());
+    let present_script_never_runs = have_all_succeeded
+        && status.conditions.get(FINISHED).is_some()
+        && status.sweep.as_ref().is_some_and(|sweep| Some(sweep.earlier_script) == status.replicas)
+        && !runs.iter().any(|run| last_script(run) == present_script);
+    if has_failed || present_script_never_runs { Prospect::Lost } else { Prospect::Open }
+}
+
+/// A set makes a Run again that was deleted after a failure.
+fn has_failed_for_good(run: &Run) -> bool {
+    !is_deleting(run) && matches!(current_phase(run), Some(RunPhase::Failed | RunPhase::Cancelled))
+}
+
+fn last_script(run: &Run) -> Option<&str> {
+    run.status.as_ref()?.attempts.last()?.script_digest.as_deref()
+}
