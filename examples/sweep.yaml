@@ -1,4 +1,5 @@
-# Three runs of one script, two at a time. The script stands in for training, and the highest rate makes it fail.
+# Three runs of one script, two at a time, each on a fresh TPU.
+# The script stands in for training, and the highest rate makes it fail.
 apiVersion: tpuq.dev/v1alpha1
 kind: QueuedResourceSet
 metadata:
@@ -21,7 +22,7 @@ spec:
               networkConfig: {enableExternalIps: true}
       run:
         script: |
-          echo "run $TPUQ_REPLICA of $TPUQ_SET trains with the learning rate $LR"
+          echo "$TPUQ_RUN trains with the learning rate $LR"
           for step in 1 2 3 4 5; do
             sleep 1
             echo "step $step"

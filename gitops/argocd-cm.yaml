@@ -30,6 +30,11 @@ data:
     if status.outcome == nil and (status.run or {}).state == "Unknown" then
       return {status = "Degraded", message = status.run.message}
     end
+    -- A script that prints nothing may be at work, but of one whose worker is silent nothing is known.
+    if is("Quiet", "True") then
+      local health = conditions.Quiet.reason == "NoOutput" and "Progressing" or "Degraded"
+      return {status = health, message = conditions.Quiet.message}
+    end
     if is("Suspended", "True") then
       return {status = "Suspended", message = status.message}
     end
@@ -53,7 +58,12 @@ data:
   resource.customizations.actions.tpuq.dev_QueuedResourceSet: |
     discovery.lua: |
       local suspended = obj.spec.suspend == true
-      return {suspend = {disabled = suspended}, resume = {disabled = not suspended}, reset = {disabled = suspended}}
+      -- On a sweep, the annotation would also repeat the successes whose Runs were deleted.
+      local can_retry = obj.spec.template.spec.run == nil and ((obj.status or {}).pool or {}).fault ~= nil
+      return {
+        suspend = {disabled = suspended}, resume = {disabled = not suspended},
+        reset = {disabled = suspended}, retry = {disabled = not can_retry},
+      }
     definitions:
       - name: suspend
         action.lua: |
@@ -67,5 +77,27 @@ data:
         action.lua: |
           obj.metadata.annotations = obj.metadata.annotations or {}
           obj.metadata.annotations["tpuq.dev/reset"] = "argocd-" .. obj.metadata.resourceVersion
+          return obj
+      - name: retry
+        action.lua: |
+          obj.metadata.annotations = obj.metadata.annotations or {}
+          obj.metadata.annotations["tpuq.dev/retry"] = "argocd-" .. obj.metadata.resourceVersion
+          return obj
+  resource.customizations.health.tpuq.dev_Run: *health
+  resource.customizations.actions.tpuq.dev_Run: |
+    discovery.lua: |
+      local phase = (obj.status or {}).phase
+      local is_finished = phase == "Succeeded" or phase == "Failed" or phase == "Cancelled"
+      return {cancel = {disabled = is_finished or obj.spec.cancel == true}, retry = {disabled = not is_finished}}
+    definitions:
+      - name: cancel
+        action.lua: |
+          obj.spec.cancel = true
+          return obj
+      - name: retry
+        action.lua: |
+          obj.spec.cancel = nil
+          obj.metadata.annotations = obj.metadata.annotations or {}
+          obj.metadata.annotations["tpuq.dev/retry"] = "argocd-" .. obj.metadata.resourceVersion
           return obj
   resource.customizations.health.tpuq.dev_ChipQuota: *health

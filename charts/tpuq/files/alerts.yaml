@@ -30,9 +30,18 @@ groups:
         for: 5m
         labels: {severity: warning}
         annotations:
-          summary: A run does not report, so its TPU is kept and bills. Its RUN is Unknown in `kubectl get qr -A`.
+          summary: A worker does not report on its script, so its TPU is kept and bills. See `tpuq status -A`.
+      # A Run counts as quiet after the first 30 minutes.
+      - alert: TpuqRunQuiet
+        expr: sum(tpuq_quiet_runs{job="tpuq"}) > 0
+        for: 30m
+        labels: {severity: warning}
+        annotations:
+          summary: A script has printed nothing for an hour, and its TPU bills. See `tpuq status -A`.
       - alert: TpuqBlocked
-        expr: sum(tpuq_objects{job="tpuq", phase="Blocked"}) > 0 or sum(tpuq_stalled_sets{job="tpuq"}) > 0
+        expr: >-
+          sum(tpuq_objects{job="tpuq", phase="Blocked"}) > 0 or sum(tpuq_stalled_sets{job="tpuq"}) > 0
+          or sum(tpuq_stalled_runs{job="tpuq"}) > 0
         for: 30m
         labels: {severity: warning}
         annotations:

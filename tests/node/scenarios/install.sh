@@ -29,7 +29,7 @@ for check in cluster objects "API access" permissions; do
   grep -q "^ok  *$check " <<<"$findings" || die "doctor did not pass the check '$check': $findings"
 done
 # The operator may not read CRDs, so it can only see that they are served.
-expect "the CRDs that doctor finds" 4 grep -c -E '^skipped +CRD .* is installed' <<<"$findings"
+expect "the CRDs that doctor finds" 5 grep -c -E '^skipped +CRD .* is installed' <<<"$findings"
 passed "doctor passes in the operator's Pod"
 
 kubectl wait --for create configmap/tpu --timeout 1m >/dev/null
