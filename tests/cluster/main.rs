@@ -44,4 +44,3 @@ mod soak;
 mod staying_true;
 mod upgrade;
 mod validation;
-mod wrapper;

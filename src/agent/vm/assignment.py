@@ -1,0 +1,89 @@
+"""What the operator asks for, read from the node's metadata."""
+
+from __future__ import annotations
+
+import base64
+import json
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+ASSIGNMENT_KEY = "tpuq-run-assignment"
+SCRIPT_KEY = "tpuq-run-work-script"
+ENV_KEY = "tpuq-run-work-env"
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Assignment:
+    number: int
+    id: str
+    task: str
+    digest: str
+    action: str
+    boots: list[str]
+    in_home: bool
+    once: bool
+    secret_names: list[str]
+    secret_keys: list[str]
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that each report repeats."""
+        return {"number": self.number, "id": self.id, "task": self.task, "digest": self.digest}
+
+
+@dataclass(frozen=True)
+class Work:
+    script: bytes
+    variables: dict[bytes, bytes] = field(repr=False)
+    secrets: list[bytes] = field(repr=False)
+
+
+def parse_assignment(text: str) -> Assignment:
+    """Raises ValueError if it is none."""
+    fields = json.loads(text)
+    if not isinstance(fields, dict) or type(fields.get("number")) is not int:
+        raise ValueError("it has no number")
+
+    def optional(name: str, default: T) -> T:
+        value = fields.get(name)
+        if value is None:
+            return default
+        if not isinstance(value, type(default)):
+            raise ValueError(f"its {name} has the wrong type")  # noqa: TRY004
+        return value
+
+    def texts(name: str) -> list[str]:
+        empty: list[object] = []
+        return [str(item) for item in optional(name, empty)]
+
+    return Assignment(
+        number=fields["number"],
+        id=optional("id", ""),
+        task=optional("task", ""),
+        digest=optional("digest", ""),
+        action=optional("action", ""),
+        boots=texts("boots"),
+        in_home=optional("directory", "") == "home",
+        once=optional("once", False),
+        secret_names=texts("secrets"),
+        secret_keys=texts("secretKeys"),
+    )
+
+
+def parse_work(assignment: Assignment, attributes: dict[str, str]) -> Work:
+    """Raises ValueError, whose text has no value in it."""
+    if SCRIPT_KEY not in attributes:
+        raise ValueError(f"the node's metadata has no {SCRIPT_KEY}")
+    variables = {}
+    for line in attributes.get(ENV_KEY, "").split():
+        name, _, value = line.partition("=")
+        try:
+            # An environment cannot hold a NUL.
+            variables[name.encode()] = base64.b64decode(value, validate=True).replace(b"\0", b"")
+        except ValueError:
+            raise ValueError(f"a value in {ENV_KEY} is not base64") from None
+    secrets = [variables.get(name.encode(), b"") for name in assignment.secret_names]
+    # The script can read and print the values that the node's own metadata has from Secrets, too.
+    secrets += [attributes.get(key, "").encode(errors="replace") for key in assignment.secret_keys]
+    return Work(attributes[SCRIPT_KEY].encode(errors="replace"), variables, secrets)

@@ -1,0 +1,173 @@
+"""One assignment, from its start to its last report."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+import traceback
+from dataclasses import replace
+from typing import Any
+
+from . import machine, metadata, record
+from .assignment import Assignment, Work
+from .background import LOOK_SECONDS, Background, Ending
+from .console import log
+from .keeper import Keeper
+from .mask import Masker
+from .output import Output, append_to_log
+from .processes import Process
+from .reporter import Reporter
+from .result import result_fields
+from .scope import Scope
+from .wait import scaled, wait_until
+from .workspace import Workspace, remove_earlier_attempts
+
+# A shutdown may end the script first, even with 0. This gives it time to show, or to end the agent too.
+SHUTDOWN_NOTICE_SECONDS = scaled(3)
+SHUTDOWN_SECONDS = scaled(300)
+DISK_FULL = "The VM's disk is full."
+
+
+class Attempt(threading.Thread):
+    def __init__(
+        self, assignment: Assignment, work: Work, worker: int, reporter: Reporter, released: list[Process]
+    ) -> None:
+        """The keeper of a set-up that succeeds is added to `released`."""
+        super().__init__(daemon=True)
+        self.assignment = assignment
+        self._work, self._worker, self._reporter, self._released = work, worker, reporter, released
+        self._stop_request = threading.Event()
+        self._fields = {**assignment.identity(), "startTime": int(time.time())}
+        self._output = Output(Masker(work.secrets))
+        self._background: Background | None = None
+
+    def stop(self) -> None:
+        """Returns once the last report is stored."""
+        self._stop_request.set()
+        self.join()
+
+    def run(self) -> None:
+        running = {**self._fields, **self._output.fields(), "state": "running"}
+        self._reporter.update(running, is_dirty=False, progress=self._progress)
+        try:
+            self._run()
+        except Exception as error:  # noqa: BLE001
+            # The script may still be running, and only giving the TPU up is sure to end it.
+            log(traceback.format_exc())
+            self._finish(Ending("lost", note=f"The agent failed with {type(error).__name__}."), is_dirty=True)
+
+    def _run(self) -> None:
+        if self.assignment.once:
+            if record.load(record.SETUP) == {"digest": self.assignment.digest}:
+                self._finish(Ending("exited", 0))
+                return
+            record.save(record.SETUP, {})
+        scope = Scope(self._released)
+        if obstacle := scope.wait_until_clean():
+            self._finish(Ending("lost", note=f"The script was not started. {obstacle}"), is_dirty=True)
+            return
+        remove_earlier_attempts()
+        if self._stop_request.is_set():
+            self._finish(Ending("stopped"))
+            return
+        try:
+            workspace = Workspace(self.assignment, self._work, self._worker)
+            keeper = self._start(workspace)
+        except OSError as error:
+            self._finish(Ending("lost", note=f"The script was not started: {error.strerror}."), is_dirty=True)
+            return
+        scope.keeper_pid = keeper.pid
+        try:
+            self._conclude(self._follow(scope, keeper, workspace), scope, keeper, workspace)
+        finally:
+            keeper.close()
+
+    def _start(self, workspace: Workspace) -> Keeper:
+        heading = f"starting assignment {self.assignment.number} ({self.assignment.task})"
+        log(heading)
+        append_to_log(f"\ntpuq: {heading}\n".encode(errors="replace"))
+        pipe = self._output.open_pipe()
+        try:
+            return Keeper(workspace.command, workspace.directory, workspace.environment, pipe)
+        finally:
+            os.close(pipe)
+
+    def _follow(self, scope: Scope, keeper: Keeper, workspace: Workspace) -> Ending:
+        background = self._background = Background(scope, keeper)
+        next_look = time.monotonic() + LOOK_SECONDS
+        while keeper.script_exit is None and not keeper.was_killed:
+            if self._stop_request.is_set():
+                keeper.listen(0)
+                if keeper.script_exit is None:
+                    return Ending("stopped")
+            elif time.monotonic() >= next_look:
+                background.look()
+                next_look = time.monotonic() + 2 * LOOK_SECONDS
+            else:
+                keeper.listen(0.2)
+        script = keeper.script_exit
+        if script and (script.code != 0 or self.assignment.once):
+            return Ending("exited", script.code)
+        if script:
+            ending = background.wait(script, workspace.failed_jobs(script.time), self._stop_request)
+            if not keeper.was_killed:
+                return ending
+        return Ending("lost", note="The script's parent, tpuq-keeper, was killed, so its end is not known.")
+
+    def _conclude(self, ending: Ending, scope: Scope, keeper: Keeper, workspace: Workspace) -> None:
+        if ending.state != "stopped":
+            self._fields["endTime"] = int(time.time())
+            ending = self._wait_out_any_shutdown(ending)
+        # Read now, since ending a process frees the space of the files that it had deleted.
+        was_disk_full = self._is_disk_full()
+
+        obstacle = None
+        if self.assignment.once and ending.code == 0:
+            keeper.release()
+            if keeper.process:
+                self._released.append(keeper.process)
+            record.save(record.SETUP, {"digest": self.assignment.digest})
+            self._output.drain(0.2)
+        else:
+            scope.end_processes()
+            obstacle = scope.wait_until_clean()
+            self._output.drain(5)
+
+        if ending.code and (line := workspace.failed_line(ending.code)):
+            self._output.add_line(line)
+        notes = [DISK_FULL if was_disk_full else None, ending.note, obstacle]
+        self._fields.update(result_fields(workspace.result, self._output.masker))
+        self._finish(replace(ending, note=" ".join(filter(None, notes))), is_dirty=obstacle is not None)
+
+    def _wait_out_any_shutdown(self, ending: Ending) -> Ending:
+        time.sleep(SHUTDOWN_NOTICE_SECONDS)
+        if not machine.is_shutting_down():
+            return ending
+        log("the VM seems to be shutting down, so the script's exit is not reported yet")
+        wait_until(lambda: self._stop_request.is_set() or not machine.is_shutting_down(), SHUTDOWN_SECONDS)
+        if self._stop_request.is_set() and machine.is_shutting_down():
+            return Ending("stopped")
+        # A /run/nologin that stays this long is an administrator's.
+        return Ending("lost", note="The VM was preempted.") if metadata.is_preempted() else ending
+
+    def _is_disk_full(self) -> bool:
+        return self._output.found_disk_full or machine.is_disk_full()
+
+    def _progress(self) -> dict[str, Any]:
+        waiting = self._background.note if self._background else None
+        return {**self._output.fields(), **self._note(DISK_FULL if self._is_disk_full() else waiting)}
+
+    def _note(self, note: str | None) -> dict[str, str]:
+        if not note:
+            return {}
+        return {"note": self._output.masker.mask_whole(note.encode(errors="replace")).decode(errors="replace")}
+
+    def _finish(self, ending: Ending, *, is_dirty: bool = False) -> None:
+        fields = {"endTime": int(time.time()), **self._fields, **self._output.fields(), **self._note(ending.note)}
+        fields["state"] = ending.state
+        if ending.code is not None:
+            fields["exitCode"] = ending.code
+        self._reporter.update(fields, is_dirty=is_dirty)
+        outcome = f"was {ending.state}" if ending.code is None else f"exited with {ending.code}"
+        log(f"the script {outcome}. {fields.get('note', '')}".strip())
