@@ -28,8 +28,8 @@ spec:
         properties:
           spec:
             description: >-
-              The spec of a QueuedResourceSet, without run, parameters, adopt and suspend. An
-              edit affects only later Jobs.
+              The spec of a QueuedResourceSet, without run, pool, parameters, matrix, adopt
+              and suspend. An edit affects only later Jobs.
             properties:
               activeUntil:
                 description: Give everything back at this time, queued or running.
@@ -86,10 +86,25 @@ spec:
                 x-kubernetes-validations:
                 - message: only one Job could have the request; leave this out, or use a QueuedResourceSet
                   rule: "false"
+              matrix:
+                additionalProperties:
+                  items:
+                    maxLength: 256
+                    type: string
+                  maxItems: 10000
+                  type: array
+                description: >-
+                  The values of more variables. There is one Run for each combination and each
+                  entry of parameters, 10,000 at most.
+                maxProperties: 16
+                type: object
+                x-kubernetes-validations:
+                - message: the Job's Pods do the work; leave this out, or use a QueuedResourceSet
+                  rule: "false"
               maxActiveDuration:
                 description: >-
                   Give a replica's TPU back once it has been ACTIVE for this long, summed over
-                  its attempts.
+                  its attempts. With template.spec.run, this is the time of each run.
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
@@ -99,16 +114,25 @@ spec:
                     self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
                 - message: a limit of zero would give the TPU back at once; leave it out for no limit
                   rule: self.matches('[1-9]')
+              maxFailures:
+                description: Start no more runs once this many have failed. No limit by default.
+                format: int32
+                maximum: 10000
+                minimum: 1
+                type: integer
+                x-kubernetes-validations:
+                - message: the Job's Pods do the work; leave this out, or use a QueuedResourceSet
+                  rule: "false"
               parallelism:
                 description: >-
                   The most replicas that hold or seek a TPU at once, lowest number first. All by
-                  default.
+                  default, and 1,000 at most.
                 format: int32
                 maximum: 1000
                 minimum: 1
                 type: integer
               parameters:
-                description: "Variables for template.spec.run, in place of replicas: replica N has entry N. Editing an entry restarts its replica only if that has failed or not begun."
+                description: "Variables for template.spec.run, in place of replicas: one Run for each entry. An entry is known by its values, so an edit cancels the old run and starts a new one."
                 items:
                   additionalProperties:
                     maxLength: 4096
@@ -120,6 +144,8 @@ spec:
                     rule: self.all(k, size(k) <= 128 && k.matches('^[A-Za-z_][A-Za-z0-9_]*$'))
                   - message: names that start with TPUQ_ are set by tpuq; choose another
                     rule: self.all(k, !k.startsWith('TPUQ_'))
+                  - message: "YAML reads the names y, n, yes, no, on and off as true or false; quote the name, as in \"y\": \"1\""
+                    rule: "!('true' in self || 'false' in self)"
                   - message: >-
                       an entry's values may have 4,096 characters in all; put large values in a
                       bucket, and pass their URLs
@@ -528,6 +554,43 @@ spec:
                 maxItems: 16
                 minItems: 1
                 type: array
+              pool:
+                description: Hold as many TPUs as there is work for, and run one Run after another on each.
+                properties:
+                  idleTimeout:
+                    description: "A TPU with no work is given back after this long: 10m by default, and 0s with template.spec.run."
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                  minReplicas:
+                    description: >-
+                      TPUs to keep even when idle, as far as replicas allows; 0 by default. A sweep
+                      that has finished keeps none.
+                    format: int32
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                  setup:
+                    description: >-
+                      A script that runs once on each worker before any Run does, and again after an
+                      edit.
+                    maxLength: 262144
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the script is empty; write the commands to run
+                      rule: self.matches('[^[:space:]]')
+                    - message: >-
+                        Google takes 256 KiB for a script; put it in a bucket, and have a short script
+                        fetch it
+                      rule: size(bytes(self)) <= 262144
+                type: object
+                x-kubernetes-validations:
+                - message: the Job's Pods do the work; leave this out, or use a QueuedResourceSet
+                  rule: "false"
               priority:
                 description: >-
                   Among the requests of this namespace that wait for quota, the highest goes
@@ -607,7 +670,8 @@ spec:
                 default: 1
                 description: >-
                   How many to keep; 1 by default. Scaling down drops those that hold nothing
-                  first, and on-demand ones before cheaper ones.
+                  first, and on-demand ones before cheaper ones. With pool, the most that it holds.
+                  With template.spec.run, how many runs there are.
                 format: int32
                 maximum: 1000
                 minimum: 0
@@ -616,15 +680,17 @@ spec:
                 description: When a replica asks again.
                 properties:
                   limit:
-                    description: The most requeues of each replica. No limit by default.
+                    description: >-
+                      The most requeues of each replica, or in a pool or a sweep of each Run. No
+                      limit by default.
                     format: int64
                     maximum: 1000000000
                     minimum: 0
                     type: integer
                   runFailures:
                     description: >-
-                      How often a replica is run again after its script has failed; 0 by default.
-                      These do not count against limit.
+                      How often each run of a sweep is repeated after its script has failed; 0 by
+                      default. These do not count against limit.
                     format: int32
                     maximum: 1000
                     minimum: 0
@@ -839,12 +905,14 @@ spec:
                         minLength: 1
                         type: string
                       run:
-                        description: A script to run on every worker. A replica is done when it has succeeded.
+                        description: >-
+                          A script to run on every worker. The set makes a Run of it for each replica or
+                          entry.
                         properties:
                           env:
                             description: >-
-                              The script's variables. It also gets `HOME`, `TPUQ_NAMESPACE`, `TPUQ_NAME`,
-                              `TPUQ_SLICE` and `TPUQ_WORKER`, and in a set `TPUQ_SET` and `TPUQ_REPLICA`.
+                              The script's variables. It also gets `HOME`, `USER`, and some that start with
+                              `TPUQ_`, such as `TPUQ_RUN`.
                             items:
                               properties:
                                 name:
@@ -884,8 +952,8 @@ spec:
                                       type: object
                                     secretKeyRef:
                                       description: >-
-                                        Take the value from a Secret. Whoever can read the TPU in Google Cloud can then
-                                        read the value.
+                                        Take the value from a Secret. Whoever can read the TPU in Google Cloud can read
+                                        it until the script has started.
                                       properties:
                                         key:
                                           description: The key within it.
@@ -933,6 +1001,16 @@ spec:
                               rule: >-
                                 self != '' &&
                                 self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                          retryOn:
+                            description: Run it again only after these exit codes. By default any failure may be retried.
+                            items:
+                              format: int32
+                              maximum: 255
+                              minimum: 1
+                              type: integer
+                            maxItems: 255
+                            minItems: 1
+                            type: array
                           script:
                             description: Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
                             maxLength: 262144
@@ -948,7 +1026,7 @@ spec:
                             description: Take the script from a ConfigMap instead.
                             properties:
                               configMapKeyRef:
-                                description: It is read when the request is made.
+                                description: It is read when an attempt starts.
                                 properties:
                                   key:
                                     description: The key within it.
@@ -969,6 +1047,30 @@ spec:
                             required:
                             - configMapKeyRef
                             type: object
+                          stallTimeout:
+                            description: >-
+                              An attempt fails after this long with no output from any worker. No limit by
+                              default.
+                            maxLength: 40
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                            - message: a limit of zero would stop the script at once; leave it out for no limit
+                              rule: self.matches('[1-9]')
+                          timeout:
+                            description: An attempt fails once it has run for this long. No limit by default.
+                            maxLength: 40
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                            - message: a limit of zero would stop the script at once; leave it out for no limit
+                              rule: self.matches('[1-9]')
                         type: object
                         x-kubernetes-validations:
                         - message: the Job's Pods do the work; leave this out, or use a QueuedResourceSet
@@ -1444,8 +1546,8 @@ spec:
                       rule: "((has(self.spot) || (has(self.provisioningModel) && self.provisioningModel == 'SPOT')) ? 1 : 0) + (has(self.bestEffort) ? 1 : 0) + ((has(self.provisioningModel) && self.provisioningModel == 'FLEX_START') ? 1 : 0) + ((has(self.guaranteed) || has(self.reservationName) || (has(self.provisioningModel) && self.provisioningModel in ['STANDARD', 'RESERVATION_BOUND'])) ? 1 : 0) <= 1"
                     - fieldPath: .run
                       message: >-
-                        run is sent as the start-up script, and a node has only one; move those
-                        commands into run.script
+                        tpuq's agent is the start-up script, and a node has only one; move those
+                        commands into run.script or pool.setup
                       rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
                     - fieldPath: .run
                       message: metadata keys that start with tpuq-run- carry the run; choose another
@@ -1563,44 +1665,104 @@ spec:
                 (!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s,
                 has(s.node.runtimeVersion))) || (has(self.placements) && self.placements.all(p,
                 has(p.node) && (has(p.node.runtimeVersion))))
-            - fieldPath: .parameters
+            - fieldPath: .adopt
               message: >-
-                parameters are variables for a script; add template.spec.run, or write replicas
-                instead
-              rule: "!has(self.parameters) || has(self.template.spec.run)"
-            - fieldPath: .replicas
+                a TPU that is there already has no agent, and could take no Run; leave adopt or
+                pool out
+              rule: "!has(self.pool) || !(has(self.adopt))"
+            - fieldPath: .maxActiveDuration
               message: >-
-                there is one replica for each entry of parameters; leave replicas out, and edit
-                that list instead
-              rule: "!has(self.parameters) || self.replicas == 1"
-            - fieldPath: .requeue.runFailures
+                a pool's TPUs come and go with its work; limit a Run with its timeout, or the
+                pool with activeUntil
+              rule: "!has(self.pool) || !(has(self.maxActiveDuration) && !has(self.template.spec.run))"
+            - fieldPath: .parallelism
+              message: replicas is the most TPUs that a pool holds; leave parallelism out
+              rule: "!has(self.pool) || !(has(self.parallelism) && !has(self.template.spec.run))"
+            - fieldPath: .wait.returnAfter
+              message: "a Run would lose the TPU under it; leave returnAfter out: a fallback goes after idleTimeout"
+              rule: "!has(self.pool) || !(has(self.wait) && has(self.wait.returnAfter))"
+            - fieldPath: .updateStrategy.type
               message: >-
-                runFailures counts the failures of a script; add template.spec.run, or leave it
-                out
-              rule: "!(has(self.requeue) && has(self.requeue.runFailures)) || has(self.template.spec.run)"
+                a Run would lose the TPU under it; use Recreate, which replaces a pool's TPUs
+                between Runs
+              rule: "!has(self.pool) || !(has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge')"
+            - fieldPath: .template.spec.tpu
+              message: >-
+                Google takes 512 KiB of metadata in all, and a Run's script and variables
+                travel in it; keep the node's own under 16,000 characters, and fetch the rest in
+                pool.setup
+              rule: "!has(self.pool) || !(!has(self.template.spec.run) && has(self.template.spec.tpu) && self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() > 16000)"
+            - fieldPath: .pool
+              message: >-
+                tpuq's agent is the start-up script, and a node has only one; move those
+                commands into run.script or pool.setup
+              rule: "!has(self.pool) || !has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
             - fieldPath: .placements
               message: >-
-                run is sent as the start-up script, and a node has only one; move those
-                commands into run.script
-              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+                tpuq's agent is the start-up script, and a node has only one; move those
+                commands into run.script or pool.setup
+              rule: "!(has(self.pool) || has(self.template.spec.run)) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+            - fieldPath: .pool
+              message: metadata keys that start with tpuq-run- carry the run; choose another
+              rule: "!has(self.pool) || !has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
             - fieldPath: .placements
               message: metadata keys that start with tpuq-run- carry the run; choose another
-              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+              rule: "!(has(self.pool) || has(self.template.spec.run)) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+            - fieldPath: .pool
+              message: >-
+                under autocheckpointEnabled an unfinished trainer exits with 0, which would
+                count as success; leave it out, and have the script save checkpoints
+              rule: "!has(self.pool) || !has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, (!has(s.node.autocheckpointEnabled) || !s.node.autocheckpointEnabled))"
             - fieldPath: .placements
               message: >-
                 under autocheckpointEnabled an unfinished trainer exits with 0, which would
                 count as success; leave it out, and have the script save checkpoints
-              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || (!has(p.node.autocheckpointEnabled) || !p.node.autocheckpointEnabled))"
+              rule: "!(has(self.pool) || has(self.template.spec.run)) || !has(self.placements) || self.placements.all(p, !has(p.node) || (!has(p.node.autocheckpointEnabled) || !p.node.autocheckpointEnabled))"
+            - fieldPath: .matrix
+              message: this makes more than 10,000 runs; split it into several sets
+              rule: "!has(self.matrix) || [self.matrix.map(k, double(size(self.matrix[k])))].all(n, (size(n) > 0 ? n[0] : 1.0) * (size(n) > 1 ? n[1] : 1.0) * (size(n) > 2 ? n[2] : 1.0) * (size(n) > 3 ? n[3] : 1.0) * (size(n) > 4 ? n[4] : 1.0) * (size(n) > 5 ? n[5] : 1.0) * (size(n) > 6 ? n[6] : 1.0) * (size(n) > 7 ? n[7] : 1.0) * (size(n) > 8 ? n[8] : 1.0) * (size(n) > 9 ? n[9] : 1.0) * (size(n) > 10 ? n[10] : 1.0) * (size(n) > 11 ? n[11] : 1.0) * (size(n) > 12 ? n[12] : 1.0) * (size(n) > 13 ? n[13] : 1.0) * (size(n) > 14 ? n[14] : 1.0) * (size(n) > 15 ? n[15] : 1.0) * (has(self.parameters) ? double(size(self.parameters)) : 1.0) <= 10000.0)"
+            - fieldPath: .matrix
+              message: a name is in both matrix and parameters; keep it in one
+              rule: "!has(self.matrix) || !has(self.parameters) || self.parameters.all(p, self.matrix.all(k, !(k in p)))"
+            - fieldPath: .parameters
+              message: >-
+                parameters has variables for a script; add template.spec.run, or write replicas
+                instead
+              rule: "!has(self.parameters) || has(self.template.spec.run)"
+            - fieldPath: .replicas
+              message: >-
+                there is one run for each entry of parameters; leave replicas out, and edit
+                that instead
+              rule: "!has(self.parameters) || self.replicas == 1"
+            - fieldPath: .matrix
+              message: >-
+                matrix has variables for a script; add template.spec.run, or write replicas
+                instead
+              rule: "!has(self.matrix) || has(self.template.spec.run)"
+            - fieldPath: .replicas
+              message: >-
+                there is one run for each entry of matrix; leave replicas out, and edit that
+                instead
+              rule: "!has(self.matrix) || self.replicas == 1"
+            - fieldPath: .requeue.runFailures
+              message: this counts the failures of a script; add template.spec.run, or leave it out
+              rule: "!(has(self.requeue) && has(self.requeue.runFailures)) || has(self.template.spec.run)"
+            - fieldPath: .maxFailures
+              message: this counts the failures of a script; add template.spec.run, or leave it out
+              rule: "!has(self.maxFailures) || has(self.template.spec.run)"
+            - fieldPath: .template.spec.run.retryOn
+              message: "retryOn picks the failures to retry; add how often, such as \"requeue: {runFailures: 3}\""
+              rule: "!(has(self.template.spec.run) && has(self.template.spec.run.retryOn)) || (has(self.requeue) && has(self.requeue.runFailures))"
             - fieldPath: .replicas
               message: "a read-write disk attaches to one replica only; give each of dataDisks \"mode: READ_ONLY\", or keep one replica"
-              rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
+              rule: "(has(self.matrix) ? (has(self.parallelism) ? self.parallelism : 1000) : has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
             - message: >-
                 wait.returnAfter and Surge give a replica two TPUs for a moment, and only one
                 can have a read-write disk; leave returnAfter out, and use Recreate
               rule: "!((has(self.wait) && has(self.wait.returnAfter)) || (has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge')) || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
             - fieldPath: .replicas
               message: a cidrBlock serves one replica only; leave it out, or keep one replica
-              rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))"
+              rule: "(has(self.matrix) ? (has(self.parallelism) ? self.parallelism : 1000) : has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))"
             - message: >-
                 wait.returnAfter and Surge give a replica two TPUs for a moment, and only one
                 can have a cidrBlock; leave returnAfter out, and use Recreate
@@ -1620,7 +1782,7 @@ spec:
               rule: "!(has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge') || !has(self.template.spec.run)"
             - fieldPath: .template
               message: "this leaves no room for status: metadata, run and parameters may have 1,200,000 characters in all, less 400 for each replica of a set; move large values to a ConfigMap, and name it in metadataFrom"
-              rule: "(has(self.template.spec.tpu) ? self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) + (has(self.template.metadata) ? (has(self.template.metadata.annotations) ? self.template.metadata.annotations.map(k, size(self.template.metadata.annotations[k])).sum() : 0) : 0) + (has(self.placements) ? self.placements.map(p, has(p.node) ? (has(p.node.metadata) ? p.node.metadata.map(k, size(p.node.metadata[k])).sum() : 0) : 0).sum() : 0) + (has(self.template.spec.run) ? (has(self.template.spec.run.script) ? size(self.template.spec.run.script) : 0) + (has(self.template.spec.run.env) ? self.template.spec.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) : 0) + (has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0) + (has(self.adopt) ? 400 * size(self.adopt) : 0) + 400 * (has(self.parameters) ? size(self.parameters) : self.replicas) <= 1200000"
+              rule: "(has(self.template.spec.tpu) ? self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) + (has(self.template.metadata) ? (has(self.template.metadata.annotations) ? self.template.metadata.annotations.map(k, size(self.template.metadata.annotations[k])).sum() : 0) : 0) + (has(self.placements) ? self.placements.map(p, has(p.node) ? (has(p.node.metadata) ? p.node.metadata.map(k, size(p.node.metadata[k])).sum() : 0) : 0).sum() : 0) + (has(self.template.spec.run) ? (has(self.template.spec.run.script) ? size(self.template.spec.run.script) : 0) + (has(self.template.spec.run.env) ? self.template.spec.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) : 0) + (has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0) + (has(self.matrix) ? 300000 + self.matrix.map(k, self.matrix[k].map(v, size(v)).sum()).sum() : 0) + (has(self.pool) && has(self.pool.setup) ? size(self.pool.setup) : 0) + (has(self.adopt) ? 400 * size(self.adopt) : 0) + 400 * (has(self.matrix) ? (has(self.parallelism) ? self.parallelism : 1000) : has(self.parameters) ? size(self.parameters) : self.replicas) <= 1200000"
         required:
         - spec
         type: object

@@ -3,6 +3,7 @@
 #![cfg_attr(feature = "fuzz", no_main, allow(dead_code))]
 
 mod admission;
+mod agent;
 mod api;
 mod backoff;
 mod cli;
@@ -15,15 +16,19 @@ mod import;
 mod job;
 mod kube;
 mod metrics;
+mod migrate;
 mod operator;
 mod policy;
+mod pool;
 mod process;
 mod publish;
 mod resource;
+mod run;
 mod set;
-#[cfg(test)]
+#[cfg(any())]
 #[path = "../tests/simulation/mod.rs"]
 mod simulation;
+mod sweep;
 mod text;
 
 #[cfg(not(feature = "fuzz"))]

@@ -21,14 +21,16 @@ pub enum CallKind {
     NodeRead,
     OperationRead,
     ReportRead,
+    Message,
     Mutation(Mutation),
 }
 
-const KINDS: [CallKind; 7] = [
+const KINDS: [CallKind; 8] = [
     CallKind::Get,
     CallKind::NodeRead,
     CallKind::OperationRead,
     CallKind::ReportRead,
+    CallKind::Message,
     CallKind::Mutation(Mutation::Create),
     CallKind::Mutation(Mutation::Delete),
     CallKind::Mutation(Mutation::Reset),

@@ -63,6 +63,7 @@ impl Admission {
         match self.calls.queued_for(key) {
             Some(CallKind::Mutation(mutation)) => Some(PacedCall::Mutation(mutation)),
             Some(CallKind::ReportRead) => Some(PacedCall::ReportRead),
+            Some(CallKind::Message) => Some(PacedCall::Message),
             Some(CallKind::Get | CallKind::NodeRead | CallKind::OperationRead) | None => {
                 self.rate_limiter.queued_for(key)
             }

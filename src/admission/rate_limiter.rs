@@ -1,4 +1,4 @@
-//! Paces calls that change the cloud, and reads of runs' reports, to stay under Google's limits for each project.
+//! Paces calls that change the cloud, and those to the agents, to stay under Google's limits for each project.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -18,11 +18,14 @@ const BURST: SignedDuration = SignedDuration::from_secs(1);
 
 /// In each project. The rest of Google's limit on reads is left to the lists and to people.
 const REPORT_READS_PER_MINUTE: i32 = 1200;
+const MESSAGES_PER_MINUTE: i32 = 600;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum PacedCall {
     Mutation(Mutation),
     ReportRead,
+    /// A read of a node's metadata, and perhaps a patch.
+    Message,
 }
 
 pub struct RateLimiter {
@@ -44,6 +47,7 @@ enum Lane {
     Creates,
     DeletesAndResets,
     ReportReads,
+    Messages,
 }
 
 impl BucketId {
@@ -52,6 +56,7 @@ impl BucketId {
             PacedCall::Mutation(Mutation::Create) => Lane::Creates,
             PacedCall::Mutation(Mutation::Delete | Mutation::Reset) => Lane::DeletesAndResets,
             PacedCall::ReportRead => Lane::ReportReads,
+            PacedCall::Message => Lane::Messages,
         };
         Self { project: project.clone(), lane }
     }
@@ -153,7 +158,11 @@ impl RateLimiter {
     }
 
     fn bucket(&mut self, id: BucketId) -> &mut Bucket {
-        let per_minute = if id.lane == Lane::ReportReads { REPORT_READS_PER_MINUTE } else { self.mutations_per_minute };
+        let per_minute = match id.lane {
+            Lane::Creates | Lane::DeletesAndResets => self.mutations_per_minute,
+            Lane::ReportReads => REPORT_READS_PER_MINUTE,
+            Lane::Messages => MESSAGES_PER_MINUTE,
+        };
         let interval = SignedDuration::from_mins(1) / per_minute;
         self.buckets.entry(id).or_insert_with(|| Bucket { interval, ..Bucket::default() })
     }

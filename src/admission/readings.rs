@@ -30,8 +30,6 @@ pub enum Freshness {
 pub struct Reading {
     /// When the read began.
     pub at: Timestamp,
-    /// Until when the reports of a script have been read too.
-    pub reports_at: Timestamp,
 }
 
 impl Freshness {
@@ -135,7 +133,7 @@ mod tests {
     #[test]
     fn a_reading_confirms_only_the_status_that_it_was_made_for() {
         let in_state = |state: &str| from_value::<Status>(json!({"state": {"state": state}})).unwrap();
-        let (child, reading) = (ObjectKey::new("n", "a", "u"), Reading { at: at(5), reports_at: at(5) });
+        let (child, reading) = (ObjectKey::new("n", "a", "u"), Reading { at: at(5) });
         let mut readings = Readings::new(&Policy::for_tests(at(0)));
         readings.record(&child, &in_state("ACTIVE"), reading);
         assert_eq!(readings.freshness(&child, &in_state("ACTIVE")), Freshness::Read(reading));

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_with::skip_serializing_none;
 
-use super::{pool::PoolFault, reason::Reason, run_status::RunAttempt};
+use super::{digest, pool::PoolFault, reason::Reason, run_status::RunAttempt};
 
 /// How many interruptions in a row, by faults of the TPU, a script gets.
 pub const MOST_FAULTS: i32 = 3;
@@ -215,6 +215,15 @@ impl Assignment {
         self.clear_time.is_some()
     }
 
+    pub fn id_for(tpu_uid: &str, number: i64) -> String {
+        digest(&format!("{tpu_uid} {number}"), 12)
+    }
+
+    /// False if the TPU was found running it.
+    pub fn was_made_here(&self) -> bool {
+        self.id == Self::id_for(&self.tpu_uid, self.number)
+    }
+
     /// Whether this is that attempt of the Run with this UID.
     pub fn is_attempt(&self, run_uid: &str, attempt: &RunAttempt) -> bool {
         self.task != Task::Setup
@@ -224,6 +233,8 @@ impl Assignment {
 
     /// How it has ended, once nothing can change that. A script that is being stopped may yet turn out to have succeeded.
     pub fn verdict(&self) -> Option<&ScriptEnd> {
-        self.end.as_ref().filter(|end| self.is_clear() || end.reason == EndReason::ExitCode)
+        self.end
+            .as_ref()
+            .filter(|end| self.is_clear() || matches!(end.reason, EndReason::Succeeded | EndReason::ExitCode))
     }
 }

@@ -5,6 +5,7 @@ pub mod chips;
 pub mod cloud_id;
 pub mod conditions;
 pub mod crd;
+pub mod entries;
 pub mod event;
 pub mod interned;
 pub mod key;
@@ -53,7 +54,7 @@ pub const REVISION_ANNOTATION: &str = "tpuq.dev/revision";
 pub const ORIGIN_ANNOTATION: &str = "tpuq.dev/origin";
 /// On a child that its set found without an owner, as after a restore. It may have a request that its status does not show.
 pub const TAKEN_BACK_ANNOTATION: &str = "tpuq.dev/taken-back";
-/// On a set's child: a digest of the entry of `parameters` that it runs.
+/// On a child with a script of its own: the beginning of the ID of the entry that it runs.
 pub const PARAMETERS_ANNOTATION: &str = "tpuq.dev/parameters";
 /// All that the operator reads on a set's child. Its cache drops any other.
 pub const CHILD_ANNOTATIONS: [&str; 7] = [

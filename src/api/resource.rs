@@ -8,6 +8,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     TAKES_OVER_ANNOTATION,
+    assignment::Assignment,
     chips::chips_in_request,
     is_deleting,
     lenient::{Unreadable, lenient},
@@ -132,6 +133,11 @@ impl QueuedResourceSpec {
 impl QueuedResource {
     pub fn intent(&self) -> Option<&Intent> {
         self.status.as_ref()?.intent.as_ref()
+    }
+
+    /// Its last one. One from a backup's status does not count.
+    pub fn assignment(&self) -> Option<&Assignment> {
+        self.status.as_ref()?.assignment.as_deref().filter(|it| Some(&it.tpu_uid) == self.metadata.uid.as_ref())
     }
 
     /// When the request was created that this object is to take over, in place of making one.

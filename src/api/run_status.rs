@@ -12,6 +12,9 @@ use super::{
     lenient::{Unreadable, lenient},
 };
 
+/// The most bytes of output that a Run keeps.
+pub const OUTPUT_BYTES: usize = 32_000;
+
 /// What the operator last saw and decided. Only the operator writes it.
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -9,6 +9,7 @@ use serde_with::skip_serializing_none;
 
 use super::{
     digest,
+    entries::entry_count,
     lenient::{Unreadable, lenient},
     names::{CloudId, Project, Zone},
     node::Node,
@@ -16,7 +17,7 @@ use super::{
     publish::Publish,
     request::{Request, TierFields},
     script::Script,
-    set_status::{ReplicaStatus, SetStatus},
+    set_status::SetStatus,
     status::OutcomeReason,
     time::{DurationSpec, TimeSpec},
 };
@@ -228,35 +229,32 @@ pub enum UpdateType {
 }
 
 impl QueuedResourceSetSpec {
-    pub fn wanted(&self) -> usize {
-        match &self.parameters {
-            Some(parameters) => parameters.len(),
-            None => self.replicas.map_or(1, |replicas| replicas.clamp(0, 1000).unsigned_abs() as usize),
+    pub fn replicas(&self) -> usize {
+        self.replicas.map_or(1, |replicas| replicas.clamp(0, 1000).unsigned_abs() as usize)
+    }
+
+    /// The most TPUs that it holds, besides those that race or are being given back.
+    pub fn most_tpus(&self) -> usize {
+        if !self.has_run() {
+            return self.replicas();
         }
+        entry_count(self).min(self.parallelism.map_or(1000, |most| most.clamp(1, 1000).unsigned_abs() as usize))
     }
 
-    pub fn entry(&self, replica: i32) -> Option<&Parameters> {
-        self.parameters.as_ref()?.get(usize::try_from(replica).ok()?)
+    /// Of the template and the placements. A stored format: a change to how it is computed would make every child
+    /// look outdated, and run every failed entry again.
+    pub fn template_digest(&self) -> String {
+        digest_of(serde_json::json!([self.template, self.placements]))
     }
 
-    /// A stored format: a change to how it is computed would run every failed replica again.
-    pub fn entry_digest(&self, replica: i32) -> Option<String> {
-        Some(digest(&serde_json::json!(self.entry(replica)?).to_string(), 8))
-    }
-
-    /// A warning, if a replica's entry was edited too late: it has succeeded with the earlier one.
-    pub fn explain_unrun_entry(&self, status: &SetStatus) -> Option<String> {
-        let has_succeeded = |slot: &ReplicaStatus| {
-            slot.stop.is_some() && slot.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::Succeeded)
-        };
-        let is_edited = |slot: &ReplicaStatus| {
-            self.entry_digest(slot.replica).is_some_and(|digest| Some(digest) != slot.parameters)
-        };
-        let number = status.slots.iter().find(|slot| has_succeeded(slot) && is_edited(slot))?.replica;
-        Some(format!(
-            "Replica {number} succeeded with other parameters than its entry has now, so that entry will not run. \
-             Undo the edit and append the entry, or give the set a new name."
-        ))
+    /// The same, of all that its TPUs are made from. A script is no part of that, and the agent is.
+    pub fn revision(&self) -> String {
+        if !self.takes_runs() {
+            return self.template_digest();
+        }
+        let mut template = self.template.clone();
+        template.spec.run = None;
+        digest_of(serde_json::json!([template, self.placements, "agent"]))
     }
 
     pub fn has_run(&self) -> bool {
@@ -305,4 +303,9 @@ impl QueuedResourceSetSpec {
         let default = [OutcomeReason::Preempted, OutcomeReason::NoCapacity, OutcomeReason::Failed];
         self.requeue.as_ref().and_then(|requeue| requeue.when.as_deref()).unwrap_or(&default).contains(&outcome)
     }
+}
+
+fn digest_of(mut inputs: serde_json::Value) -> String {
+    inputs.sort_all_objects();
+    digest(&inputs.to_string(), 10)
 }

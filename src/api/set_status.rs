@@ -153,7 +153,7 @@ pub struct ReplicaStatus {
     pub node: Option<String>,
     /// How often it has asked again. A restart by an edit or by deleting its record clears this.
     pub requeues: i64,
-    /// How often its script has failed. What clears requeues clears this too.
+    /// No longer written. An upgrade moves it to the Run.
     pub run_failures: Option<i32>,
     /// When it began to wait for the TPU that it does not yet have.
     #[schemars(with = "Option<String>")]
@@ -173,7 +173,7 @@ pub struct ReplicaStatus {
     pub last_outcome: Option<Outcome>,
     /// The template and placements that it last acted on, as a digest.
     pub revision: String,
-    /// The entry of spec.parameters that it last started with, as a digest.
+    /// No longer written. An upgrade finds the Run by it.
     pub parameters: Option<String>,
     /// The serial of the QueuedResource that won. It is written before any loser is deleted.
     pub winner: Option<i64>,
@@ -234,8 +234,7 @@ pub struct Race {
 pub struct Stop {
     /// What stopped it.
     pub reason: StopReason,
-    /// The serial of the QueuedResource that stays as its record. Deleting that runs the replica again,
-    /// unless its script has succeeded.
+    /// The serial of the QueuedResource that stays as its record. Deleting that runs the replica again.
     pub record: Option<i64>,
     /// The wait.timeout that ran out.
     pub timeout_seconds: Option<i64>,

@@ -5,6 +5,10 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub const MOST_RUNS: usize = 10_000;
+/// The most that a record takes of status.
+pub const ENTRY_BYTES: usize = 34;
+/// In place of the digest of a script that was not recorded. It counts as the present one.
+pub const UNKNOWN_SCRIPT: &str = "unknown";
 
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -58,7 +58,7 @@ pub struct CreateBody {
 }
 
 impl CreateBody {
-    /// `labels` are the operator's own, and `metadata` is what `metadataFrom` and `run` resolved to.
+    /// `labels` are the operator's own, and `metadata` is the agent, and what `metadataFrom` resolved to.
     pub fn new(
         request: &Request,
         target: &Target,

@@ -11,7 +11,6 @@ use super::{
     body::{CreateBody, Version},
     error::{CloudError, ErrorKind},
     remote_spec::{SPEC_FIELDS, WithSpec},
-    run::report::{self, GuestAttributes, WorkerReport},
     wire::{Operation, RemoteNode, RemoteResource, last_segment},
 };
 
@@ -68,23 +67,6 @@ impl<T: Transport> Client<T> {
 
     pub async fn node(&self, location: &Location, id: &str) -> Result<Option<RemoteNode>, CloudError> {
         self.find(Call::get("nodes.get", location, &["nodes", id]), NODE_FIELDS).await
-    }
-
-    /// What the workers of one slice have reported of their script.
-    pub async fn reports(&self, location: &Location, node: &str) -> Result<Vec<WorkerReport>, CloudError> {
-        let path = ["nodes", &format!("{node}:getGuestAttributes")];
-        // One empty ID is how gcloud asks for all workers.
-        let query = serde_json::json!({"queryPath": format!("{}/", report::NAMESPACE), "workerIds": [""]});
-        let call = Call {
-            method: http::Method::POST,
-            body: Some(&query),
-            ..Call::get("nodes.getGuestAttributes", location, &path)
-        };
-        match self.call::<GuestAttributes>(call).await {
-            // Google may answer so while nothing has been written.
-            Err(error) if error.kind == ErrorKind::NotFound => Ok(Vec::new()),
-            result => result.map(|attributes| attributes.reports()),
-        }
     }
 
     pub async fn operation(&self, location: &Location, name: &str) -> Result<Option<Operation>, CloudError> {
@@ -155,7 +137,7 @@ impl<T: Transport> Client<T> {
         .await
     }
 
-    async fn call<R: DeserializeOwned>(&self, call: Call<'_>) -> Result<R, CloudError> {
+    pub(super) async fn call<R: DeserializeOwned>(&self, call: Call<'_>) -> Result<R, CloudError> {
         let (status, body) = self.0.send(call).await?;
         if !(200..300).contains(&status) {
             return Err(CloudError::from_http(status, &body));
@@ -165,7 +147,7 @@ impl<T: Transport> Client<T> {
     }
 
     /// A read must not depend on Google taking the mask, so one that is refused is made again without it.
-    async fn read<'a, R: DeserializeOwned>(&self, call: Call<'a>, fields: &'a str) -> Result<R, CloudError> {
+    pub(super) async fn read<'a, R: DeserializeOwned>(&self, call: Call<'a>, fields: &'a str) -> Result<R, CloudError> {
         let mut masked = call.clone();
         masked.query.push(("fields", fields));
         match self.call(masked).await {
@@ -220,7 +202,7 @@ impl<T: Transport> Client<T> {
 }
 
 impl<'a> Call<'a> {
-    fn get(name: &'static str, location: &'a Location, path: &[&str]) -> Self {
+    pub(super) fn get(name: &'static str, location: &'a Location, path: &[&str]) -> Self {
         let path = path.iter().map(|&segment| segment.into()).collect();
         Self { name, method: http::Method::GET, version: Version::V2, location, path, query: vec![], body: None }
     }

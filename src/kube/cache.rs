@@ -75,8 +75,15 @@ impl<K: Kind> Cache<K> {
                 listed: listed.clone(),
                 wake,
             });
-            let sink =
-                EventSink { writer, listed, loading: Some(loading.clone()), observers: vec![], subscribers: vec![] };
+            let sink = EventSink {
+                writer,
+                listed,
+                loading: Some(loading.clone()),
+                trim: std::convert::identity,
+                share: Box::new(|_| ()),
+                observers: vec![],
+                subscribers: vec![],
+            };
             reflectors.push(Reflector { namespace, sink, wakes, last_heartbeat: last_heartbeat.clone() });
         }
         (Self { shards: shards.into(), loading, last_heartbeat }, reflectors)
@@ -155,6 +162,16 @@ impl<K: Kind> Reflector<K> {
         self.sink.observers.push(observer);
     }
 
+    /// Drops the parts of each object that are large, and that are read past the cache when they are needed.
+    pub fn trim_with(&mut self, trim: fn(K) -> K) {
+        self.sink.trim = trim;
+    }
+
+    /// Calls `share` with the cache's own copy of each new version, before the observers.
+    pub fn share_with(&mut self, share: impl Fn(&Arc<K>) + Send + 'static) {
+        self.sink.share = Box::new(share);
+    }
+
     /// The old and the new version of each object that changes, for a controller of another kind to watch. Unlike
     /// kube's shared store, it includes deletions. The observers have seen each change first.
     pub fn subscribe(&mut self) -> impl Stream<Item = Arc<K>> + use<K> {
@@ -181,12 +198,16 @@ impl<K: Kind> Reflector<K> {
     }
 }
 
+type Share<K> = Box<dyn Fn(&Arc<K>) + Send>;
+
 /// Where the events of one watch go.
 struct EventSink<K: Kind> {
     writer: Writer<K>,
     listed: Arc<AtomicBool>,
     /// Until this watch has loaded.
     loading: Option<tokio::sync::watch::Sender<usize>>,
+    trim: fn(K) -> K,
+    share: Share<K>,
     observers: Vec<Arc<dyn Observer<K>>>,
     subscribers: Vec<UnboundedSender<Arc<K>>>,
 }
@@ -195,8 +216,8 @@ impl<K: Kind> EventSink<K> {
     /// Returns the objects to reconcile.
     fn apply(&mut self, event: watcher::Result<watcher::Event<K>>) -> Vec<Arc<K>> {
         let event = match event {
-            Ok(watcher::Event::Apply(object)) => watcher::Event::Apply(trim_metadata(object)),
-            Ok(watcher::Event::InitApply(object)) => watcher::Event::InitApply(trim_metadata(object)),
+            Ok(watcher::Event::Apply(object)) => watcher::Event::Apply((self.trim)(trim_metadata(object))),
+            Ok(watcher::Event::InitApply(object)) => watcher::Event::InitApply((self.trim)(trim_metadata(object))),
             Ok(event) => event,
             // A namespace that we may not read holds nothing that we could act on, so nobody waits for it.
             Err(watcher::Error::InitialListFailed(kube::Error::Api(status))) if status.code == 403 => {
@@ -238,6 +259,7 @@ impl<K: Kind> EventSink<K> {
             }
         }
         for new in after {
+            (self.share)(new);
             self.observers.iter().for_each(|observer| observer.on_apply(new));
         }
         for subscriber in &self.subscribers {

@@ -12,18 +12,21 @@ use std::{
 use k8s_openapi::api::rbac::v1::RoleBinding;
 
 use crate::{
-    api::{has_finalizer, is_deleting, resource::QueuedResource},
-    kube::{cache::Cache, client::KubeClient, error::KubeError},
+    api::{has_finalizer, is_deleting},
+    kube::{client::KubeClient, error::KubeError},
+    run::controller::Caches,
 };
 
 /// A binding may be deleted and made again, as by a reinstall, and the new one has no finalizer.
 const RECHECK: Duration = Duration::from_secs(3);
 
-pub async fn hold(kube: &KubeClient, binding: &str, namespaces: &[String], objects: &Cache<QueuedResource>) {
+pub async fn hold(kube: &KubeClient, binding: &str, namespaces: &[String], caches: &Caches) {
     let mut checked: HashMap<&String, (bool, Instant)> = HashMap::new();
     loop {
         for namespace in namespaces {
-            let Some(in_use) = objects.has_any(namespace) else { continue };
+            let Some(has_tpus) = caches.resources.has_any(namespace) else { continue };
+            // Runs have our finalizer too.
+            let in_use = has_tpus || caches.runs.has_any(namespace) == Some(true);
             let is_current =
                 |(was_in_use, at): &(bool, Instant)| *was_in_use == in_use && (!in_use || at.elapsed() < RECHECK);
             if checked.get(namespace).is_some_and(is_current) {

@@ -11,14 +11,16 @@ use super::{
     census::{Uncounted, count_unheld},
     identity::foreign_mark,
     memory::ResourceMemory,
-    metadata::{self, SourceError, SourcedValues},
     metrics::{UsageMetrics, count_orphans},
     shell::{self, ResourceEnvironment},
     survey::survey_zone,
 };
 use crate::{
     admission::{Admission, SharedAdmission},
-    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, status::Status},
+    api::{
+        key::ObjectKey, publish::PublishResult, resource::QueuedResource, run::Run, set::QueuedResourceSet,
+        status::Status,
+    },
     cloud::{
         Location, Target,
         client::Client,
@@ -27,7 +29,7 @@ use crate::{
         zone_cache::{ZoneEntry, ZoneList, ZoneView},
     },
     kube::{
-        cache::{Cache, Observer},
+        cache::Observer,
         client::KubeClient,
         error::KubeError,
         runner::{ReconcileSlot, Reconciler},
@@ -36,13 +38,15 @@ use crate::{
     policy::Policy,
     process::time_until,
     publish::Publisher,
+    run::controller::Caches,
+    run::index::RunIndex,
 };
 
 pub struct ResourceContext {
     kube: KubeClient,
     cloud: Arc<Client<Http>>,
     policy: Policy,
-    cache: Cache<QueuedResource>,
+    caches: Caches,
     publisher: Arc<Publisher>,
     pollers: Arc<ZonePollers>,
     admission: Arc<SharedAdmission>,
@@ -57,7 +61,7 @@ impl ResourceContext {
         kube: KubeClient,
         cloud: Http,
         policy: Policy,
-        cache: Cache<QueuedResource>,
+        caches: Caches,
         publisher: Arc<Publisher>,
         admission: Arc<SharedAdmission>,
         metrics: Arc<Metrics>,
@@ -90,7 +94,7 @@ impl ResourceContext {
             move |location: &Location| admission.with(|it| it.quotas.release_zone(&location.project, &location.zone))
         };
         let wake = {
-            let cache = cache.clone();
+            let cache = caches.resources.clone();
             move |key: &ObjectKey| cache.wake(key)
         };
         Self {
@@ -101,32 +105,32 @@ impl ResourceContext {
             kube,
             cloud,
             policy,
-            cache,
+            caches,
             publisher,
             metrics,
         }
     }
 
     /// Wakes each waiting object in its turn, and starts each survey. Runs until it is dropped.
-    pub async fn serve_admission(self: &Arc<Self>, sets: &Cache<QueuedResourceSet>) {
+    pub async fn serve_admission(self: &Arc<Self>) {
         loop {
             let now = Timestamp::now();
             let (due, zones, next_due) =
                 self.admission.with(|it| (it.take_due(now), it.surveys.take_due(now), it.next_due()));
             for key in &due {
-                self.cache.wake(key);
+                self.caches.resources.wake(key);
             }
             for location in zones {
-                tokio::spawn(self.clone().survey(location, sets.clone()));
+                tokio::spawn(self.clone().survey(location));
             }
             let pause = time_until(next_due.unwrap_or(Timestamp::MAX));
             drop(tokio::time::timeout(pause, self.admission.changed.notified()).await);
         }
     }
 
-    async fn survey(self: Arc<Self>, location: Location, sets: Cache<QueuedResourceSet>) {
+    async fn survey(self: Arc<Self>, location: Location) {
         for set in survey_zone(&self.cloud, &self.admission, &self.policy.installation, &location).await {
-            sets.wake(&set);
+            self.caches.sets.wake(&set);
         }
     }
 
@@ -152,6 +156,10 @@ impl Reconciler for ResourceContext {
         memory: &mut ResourceMemory,
         slot: ReconcileSlot,
     ) -> Result<Option<Timestamp>, KubeError> {
+        // A loser of a race would be taken for a TPU without a pool.
+        if object.spec.has_agent() {
+            self.caches.sets.wait_until_loaded().await;
+        }
         shell::reconcile(self, object, memory, slot).await
     }
 }
@@ -223,7 +231,7 @@ impl ResourceEnvironment for ResourceContext {
     }
 
     fn unlisted_namespace(&self) -> Option<String> {
-        self.cache.unlisted_namespace().map(Into::into)
+        self.caches.resources.unlisted_namespace().map(Into::into)
     }
 
     fn published(&self, key: &ObjectKey) -> Option<PublishResult> {
@@ -238,7 +246,15 @@ impl ResourceEnvironment for ResourceContext {
         self.publisher.reinstate(key);
     }
 
-    async fn metadata(&self, object: &QueuedResource) -> Result<SourcedValues, SourceError> {
-        metadata::resolve(&self.kube, object).await
+    fn runs(&self) -> &RunIndex {
+        &self.caches.run_index
+    }
+
+    fn cached_set(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResourceSet>> {
+        self.caches.sets.find(namespace, name)
+    }
+
+    async fn read_run(&self, namespace: &str, name: &str) -> Result<Run, KubeError> {
+        self.kube.get(namespace, name).await
     }
 }

@@ -1,6 +1,7 @@
 //! The Events that a change of status calls for.
 
 use crate::api::{
+    assignment::{AttemptOutcome, Task},
     conditions::{STALLED, SYNCED},
     event::Event,
     reason::Reason,
@@ -17,6 +18,7 @@ pub fn for_change(old: &Status, new: &Status) -> Vec<Event> {
     }
     events.extend(for_phase(old, new));
     events.extend(for_run(old, new));
+    events.extend(for_assignment(old, new));
     events.extend(for_maintenance(old, new));
     if let Some(synced) = new.conditions.get(SYNCED)
         && !synced.is_true()
@@ -65,6 +67,26 @@ fn for_run(old: &Status, new: &Status) -> Option<Event> {
         ScriptState::Unknown => Some(Event::warning(Reason::RunUnknown, run.message.as_ref()?)),
         ScriptState::Starting | ScriptState::Succeeded | ScriptState::Failed => None,
     }
+}
+
+/// A Run has these Events itself.
+fn for_assignment(old: &Status, new: &Status) -> Option<Event> {
+    let assignment = new.assignment.as_ref().filter(|it| it.task != Task::Run && new.outcome.is_none())?;
+    let before = old.assignment.as_ref().filter(|old| old.id == assignment.id);
+    if let Some(end) = &assignment.end
+        && before.is_none_or(|before| before.end.is_none())
+    {
+        return match end.reason.outcome() {
+            AttemptOutcome::Interrupted => Some(Event::warning(Reason::Interrupted, &end.message)),
+            AttemptOutcome::Failed if assignment.task == Task::Setup => {
+                Some(Event::warning(Reason::SetupFailed, &end.message))
+            }
+            _ => None,
+        };
+    }
+    let warning = assignment.warning.as_ref().filter(|it| it.reason != Reason::AgentSilent || new.run.is_none())?;
+    let is_new = before.and_then(|before| before.warning.as_ref()) != Some(warning);
+    is_new.then(|| Event::warning(warning.reason.clone(), &warning.message))
 }
 
 /// One Event, however many slices the announcement covers.

@@ -4,8 +4,8 @@
 
 use jiff::Timestamp;
 
-use super::reports::RunMemory;
-use crate::api::conditions::without_error_id;
+use super::reports::AgentMemory;
+use crate::api::{assignment::Task, conditions::without_error_id};
 use crate::cloud::{
     Mutation,
     error::{CloudError, ErrorKind},
@@ -40,7 +40,7 @@ pub struct ResourceMemory {
     /// How many times in a row the object has backed off.
     pub retries: u32,
     pub generation: Option<i64>,
-    pub run: RunMemory,
+    pub agent: AgentMemory,
 }
 
 /// A create or delete that Google has taken on.
@@ -64,6 +64,7 @@ pub enum OperationState {
 
 /// Learnt in this reconcile, and so fresh enough to act on.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct Observations {
     /// A GET of the request. It is dropped when anything happens that could outdate it.
     pub lookup: Option<Lookup>,
@@ -73,12 +74,24 @@ pub struct Observations {
     pub quotas_asked: bool,
     /// Whether a slice has been asked for its workers' reports.
     pub reports_read: bool,
+    /// Whether a slice has been sent a message, or was found to have it.
+    pub message_sent: bool,
+    /// Whether the Run of the last assignment, read past the cache, still has that as its open attempt.
+    pub is_held: Option<bool>,
+    /// The script of the next assignment, or why it cannot be used.
+    pub script: Option<(Task, Result<ScriptFacts, String>)>,
     /// The error of a delete whose operation was found to have failed.
     pub failed_operation: Option<CloudError>,
     /// The change that was tried, and its answer.
     pub tried: Option<(Mutation, Result<(), CloudError>)>,
     /// Why `metadataFrom` or `run` cannot be resolved.
     pub missing_metadata: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct ScriptFacts {
+    pub digest: String,
+    pub has_secrets: bool,
 }
 
 #[derive(Clone, Debug)]

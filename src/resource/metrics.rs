@@ -39,6 +39,7 @@ struct Contribution {
     unreleased: bool,
     unsynced: bool,
     silent: bool,
+    idle: bool,
 }
 
 /// The same chips are counted in two pairs of metrics.
@@ -81,6 +82,7 @@ impl UsageMetrics {
             unsynced: status.outcome.is_none() && status.conditions.is_false(SYNCED),
             silent: status.outcome.is_none()
                 && status.run.as_ref().is_some_and(|run| run.state == ScriptState::Unknown),
+            idle: status.agent.as_ref().is_some_and(|agent| agent.idle),
             ended: status.outcome.is_some(),
             unreleased: status.outcome.is_some()
                 && status.release_time.is_none()
@@ -162,6 +164,9 @@ impl UsageMetrics {
         }
         if contribution.silent {
             metrics.silent_runs.inc_by(sign.into());
+        }
+        if contribution.idle {
+            metrics.idle_tpus.inc_by(sign.into());
         }
         if contribution.unsynced {
             metrics.unsynced.inc_by(sign.into());

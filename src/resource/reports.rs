@@ -1,16 +1,19 @@
-//! What has been read of a run, slice by slice. It is part of an object's memory, and is read again after a restart.
+//! What has been read from a TPU's agents and sent to them, slice by slice. It is part of an object's memory.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, fmt};
 
 use jiff::Timestamp;
 
 use crate::{
-    api::time::earliest,
-    cloud::{error::CloudError, run::report::WorkerReport},
+    agent::{
+        message::Command,
+        report::{ReportedState, WorkerReport},
+    },
+    cloud::error::CloudError,
 };
 
 #[derive(Clone, Debug, Default)]
-pub struct RunMemory {
+pub struct AgentMemory {
     /// By node ID.
     slices: BTreeMap<String, SliceMemory>,
 }
@@ -18,38 +21,51 @@ pub struct RunMemory {
 #[derive(Clone, Debug, Default)]
 pub struct SliceMemory {
     /// When the last read began, whether or not it worked.
-    pub asked_at: Timestamp,
+    pub asked_at: Option<Timestamp>,
     /// Why it did not.
     pub error: Option<Box<CloudError>>,
-    /// By worker number. It is empty until a read has worked.
-    pub workers: Vec<Option<WorkerMemory>>,
-    /// The failure that came first, among those of the last read that worked.
-    pub failure: Option<Box<WorkerFailure>>,
+    /// When the last read began that worked.
+    pub read_at: Option<Timestamp>,
+    /// By worker number.
+    workers: BTreeMap<usize, WorkerMemory>,
+    pub delivery: Option<Delivery>,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone)]
 pub struct WorkerMemory {
+    pub report: WorkerReport,
     /// When its report was last seen to change, by our clock.
     pub heard_at: Timestamp,
-    report_time: Timestamp,
-    pub start_time: Timestamp,
-    pub exit: Option<ScriptExit>,
+    /// Since when its script has been seen in the state that it is in.
+    pub state_seen_at: Timestamp,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct ScriptExit {
-    pub code: u8,
+/// Without the script's output.
+impl fmt::Debug for WorkerMemory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "boot {}, heard at {}", self.report.boot, self.heard_at)
+    }
+}
+
+/// The last try to bring a node's metadata up to date.
+#[derive(Clone, Debug)]
+pub struct Delivery {
+    /// The assignment's.
+    pub number: i64,
+    pub command: Command,
     pub time: Timestamp,
+    pub result: DeliveryResult,
 }
 
 #[derive(Clone, Debug)]
-pub struct WorkerFailure {
-    pub worker: u16,
-    pub exit: ScriptExit,
-    /// Fit to show.
-    pub log_tail: String,
-    /// Since when every read of the slice has shown a failure.
-    pub seen_at: Timestamp,
+pub enum DeliveryResult {
+    /// The node's metadata has it.
+    Shown,
+    /// Google has taken the patch on, in this operation.
+    Sent(String),
+    Refused(Box<CloudError>),
+    /// The script is no longer the one that was assigned, or cannot be read.
+    Unavailable,
 }
 
 /// One read of one slice.
@@ -61,72 +77,52 @@ pub struct SliceRead {
     pub result: Result<Vec<WorkerReport>, CloudError>,
 }
 
-impl SliceRead {
-    /// The other workers of a slice often fail because one has, so the first is the one to show.
-    pub fn first_failure(&self) -> Option<(&WorkerReport, ScriptExit)> {
-        let reports = self.result.iter().flatten().filter(|report| usize::from(report.worker) < self.workers);
-        let exits = reports.filter_map(|report| Some((report, exit_of(report)?)));
-        exits.filter(|(_, exit)| exit.code != 0).min_by_key(|(report, exit)| (exit.time, report.worker))
-    }
-}
-
-impl RunMemory {
+impl AgentMemory {
     pub fn slice(&self, node: &str) -> Option<&SliceMemory> {
         self.slices.get(node)
     }
 
-    pub fn slices(&self) -> impl Iterator<Item = &SliceMemory> {
-        self.slices.values()
+    pub fn workers(&self) -> impl Iterator<Item = &WorkerMemory> {
+        self.slices.values().flat_map(|slice| slice.workers.values())
     }
 
-    /// `log_tail` is that of the read's first failure, if it has one.
-    pub fn record(&mut self, read: &SliceRead, log_tail: String) {
-        let slice = self.slices.entry(read.node.clone()).or_default();
-        slice.asked_at = read.started;
+    pub fn record_read(&mut self, read: SliceRead) {
+        let slice = self.slices.entry(read.node).or_default();
+        slice.asked_at = Some(read.started);
         slice.error = read.result.as_ref().err().cloned().map(Box::new);
-        let Ok(reports) = &read.result else { return };
-
-        slice.workers.resize(read.workers, None);
-        for (number, known) in slice.workers.iter_mut().enumerate() {
-            let report = reports.iter().find(|report| usize::from(report.worker) == number);
-            *known = WorkerMemory::updated(*known, report, read.answered);
+        let Ok(reports) = read.result else { return };
+        slice.read_at = Some(read.started);
+        // Of two reports that name one worker, the first counts.
+        let reports: BTreeMap<_, _> = reports.into_iter().rev().map(|it| (usize::from(it.worker), it)).collect();
+        for (number, report) in reports.into_iter().filter(|(number, _)| *number < read.workers) {
+            let updated = WorkerMemory::updated(slice.workers.remove(&number), report, read.answered);
+            slice.workers.insert(number, updated);
         }
-        let seen_at = slice.failure.as_ref().map_or(read.answered, |failure| failure.seen_at);
-        slice.failure = read
-            .first_failure()
-            .map(|(report, exit)| Box::new(WorkerFailure { worker: report.worker, exit, log_tail, seen_at }));
+    }
+
+    pub fn record_delivery(&mut self, node: &str, delivery: Delivery) {
+        self.slices.entry(node.into()).or_default().delivery = Some(delivery);
     }
 }
 
 impl SliceMemory {
-    pub fn has_succeeded(&self) -> bool {
-        let succeeded = |worker: &Option<WorkerMemory>| worker.and_then(|it| it.exit).is_some_and(|it| it.code == 0);
-        !self.workers.is_empty() && self.workers.iter().all(succeeded)
-    }
-
-    pub fn start_time(&self) -> Option<Timestamp> {
-        earliest(self.workers.iter().flatten().map(|worker| Some(worker.start_time)))
-    }
-
-    pub fn end_time(&self) -> Option<Timestamp> {
-        self.workers.iter().flatten().filter_map(|worker| worker.exit).map(|exit| exit.time).max()
+    pub fn worker(&self, number: usize) -> Option<&WorkerMemory> {
+        self.workers.get(&number)
     }
 }
 
 impl WorkerMemory {
-    fn updated(known: Option<Self>, report: Option<&WorkerReport>, now: Timestamp) -> Option<Self> {
-        // A report that has gone takes its result with it: the VM may have been made anew, and run the script again.
-        let Some(report) = report else { return known.map(|known| Self { exit: None, ..known }) };
-        let heard_at = match known {
-            Some(known) if known.report_time == report.time => known.heard_at,
-            Some(_) => now,
-            // At first sight only the VM's clock can say how old the report is.
-            None => report.time.min(now),
-        };
-        Some(Self { heard_at, report_time: report.time, start_time: report.start_time, exit: exit_of(report) })
+    fn updated(known: Option<Self>, mut report: WorkerReport, now: Timestamp) -> Self {
+        // At first sight only the VM's clock can say how old the report is.
+        let Some(known) = known else { return Self { heard_at: report.time.min(now), state_seen_at: now, report } };
+        let state = |report: &WorkerReport| report.assignment.as_ref().map(|it| (it.id.clone(), it.state));
+        let state_seen_at = if state(&known.report) == state(&report) { known.state_seen_at } else { now };
+        let heard_at = if known.report.time == report.time { known.heard_at } else { now };
+        // A success stands, even if the VM is then replaced and loses its disk.
+        if report.assignment.is_none() {
+            report.assignment =
+                known.report.assignment.filter(|it| it.state == ReportedState::Exited && it.exit_code == Some(0));
+        }
+        Self { report, heard_at, state_seen_at }
     }
-}
-
-fn exit_of(report: &WorkerReport) -> Option<ScriptExit> {
-    Some(ScriptExit { code: report.exit_code?, time: report.end_time.unwrap_or(report.time) })
 }

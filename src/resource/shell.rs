@@ -1,5 +1,6 @@
 //! Carries out decisions, one step at a time, until the object has to wait for something.
 
+mod agent;
 mod calls;
 mod errors;
 
@@ -14,19 +15,21 @@ use super::{
     events,
     identity::Identity,
     memory::{Exchange, Lookup, Observations, ResourceMemory},
-    metadata::{SourceError, SourcedValues},
-    redact::redact_secrets,
-    reports::SliceRead,
+    metadata::{SourcedValues, resolve},
 };
 use crate::{
     admission::{Admission, calls::CallKind, rate_limiter::PacedCall},
+    agent::startup::STARTUP_SCRIPT,
     api::{
         SET_LABEL,
+        assignment::Task,
         event::Event,
         key::ObjectKey,
         publish::PublishResult,
         reason::Reason,
         resource::QueuedResource,
+        run::Run,
+        set::QueuedResourceSet,
         status::{Phase, Status},
         time::{after, earliest},
     },
@@ -35,11 +38,14 @@ use crate::{
         body::CreateBody,
         client::{Client, Transport},
         error::ErrorKind,
-        run::report::log_tail,
         zone_cache::{ZoneEntry, ZoneView},
     },
     kube::{error::KubeError, object_api::ObjectApi, runner::ReconcileSlot},
     policy::Policy,
+    run::{
+        index::RunIndex,
+        sources::{SourceApi, usable},
+    },
 };
 
 /// A reconcile needs about ten. The bound only keeps a fault from becoming a hot loop.
@@ -47,7 +53,7 @@ const MOST_STEPS: usize = 40;
 
 /// Everything outside the object that a reconcile uses. The operator has one, and the simulation another.
 pub trait ResourceEnvironment {
-    type Kube: ObjectApi<QueuedResource>;
+    type Kube: ObjectApi<QueuedResource> + SourceApi;
     type Transport: Transport;
 
     fn kube(&self) -> &Self::Kube;
@@ -66,7 +72,10 @@ pub trait ResourceEnvironment {
     /// Unpublishes the addresses that the stored status shows, which could not be corrected.
     fn withdraw_addresses(&self, key: &ObjectKey, stale: &Status);
     fn reinstate_addresses(&self, key: &ObjectKey);
-    async fn metadata(&self, object: &QueuedResource) -> Result<SourcedValues, SourceError>;
+    fn runs(&self) -> &RunIndex;
+    fn cached_set(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResourceSet>>;
+    /// Past the cache.
+    async fn read_run(&self, namespace: &str, name: &str) -> Result<Run, KubeError>;
 }
 
 /// Returns when to run again at the latest. `object` is left at the newest version that was seen, even on an error.
@@ -144,6 +153,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
                     *self.object = Arc::new(environment.kube().read(self.object).await?);
                     // Another process may have recorded a request since our GET.
                     self.observations.lookup = None;
+                    (self.observations.is_held, self.observations.script) = (None, None);
                     identity = Identity::of(self.object, environment.policy());
                 }
                 Err(error) => return Err(error),
@@ -156,6 +166,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let zone = self.environment.zone_view(&identity.target);
         let published = self.environment.published(&self.key);
         let unlisted_namespace = self.environment.unlisted_namespace();
+        let orders = self.orders();
         let (stored, now) = (self.object.status.as_ref(), self.environment.now());
         self.environment.with_admission(|admission| CachedView {
             zone,
@@ -167,6 +178,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             wanted_since: admission.readings.wanted_since(&self.key, now),
             queued_for: admission.queued_for(&self.key),
             published,
+            orders,
         })
     }
 
@@ -204,6 +216,8 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
                 });
                 self.observations.quotas_asked = true;
             }
+            (Next::ReadHolder, _) => self.read_holder().await?,
+            (Next::ReadScript(task), _) => self.read_script(task).await?,
             (Next::AwaitTurn, _) => {
                 self.keep_place();
                 return Ok(Flow::Stop);
@@ -222,7 +236,10 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             (Next::GetNodes(names), Some(identity)) => self.get_nodes(&identity.target, &names).await,
             (Next::GetOperation(mutation), Some(identity)) => self.get_operation(&identity.target, mutation).await,
             (Next::ReadReports { node, workers }, Some(identity)) => {
-                return self.read_reports(&identity.target, node, workers).await;
+                return Ok(self.read_reports(&identity.target, node, workers).await);
+            }
+            (Next::Send { node, slice, command }, Some(identity)) => {
+                return Box::pin(self.send(&identity.target, (&node, slice), command)).await;
             }
             (Next::Mutate(mutation), Some(identity)) => return self.mutate(identity, mutation).await,
         }
@@ -257,7 +274,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
 
     /// The only place where status is written. The write fails if the object has changed, so no step
     /// ever follows from a decision that status does not show.
-    async fn write_status(&mut self, status: Status) -> Result<(), KubeError> {
+    async fn write_status(&mut self, mut status: Status) -> Result<(), KubeError> {
         let old = self.object.clone();
         let blank = Status::default();
         let old_status = old.status.as_ref().unwrap_or(&blank);
@@ -270,6 +287,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         {
             return Err(KubeError::Conflict);
         }
+        Box::pin(self.mask_outputs(&mut status)).await?;
         let kube = self.environment.kube();
         let written = kube.write_status(&old, &status).await;
         if written.as_ref().is_err_and(|error| *error != KubeError::Conflict) && loses_addresses(old_status, &status) {
@@ -277,6 +295,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         }
         *self.object = Arc::new(written?);
         self.has_written = true;
+        if old.assignment().map(|it| it.number) != self.object.assignment().map(|it| it.number) {
+            (self.observations.is_held, self.observations.script) = (None, None);
+        }
         self.environment.with_admission(|admission| admission.quotas.observe(self.object));
         for event in events::for_change(old_status, &status) {
             kube.record_event(self.object, event).await;
@@ -324,26 +345,6 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         self.prepare_refusal().await;
     }
 
-    async fn read_reports(&mut self, target: &Target, node: String, workers: usize) -> Result<Flow, KubeError> {
-        if !self.has_turn(target, PacedCall::ReportRead) {
-            return Ok(Flow::Stop);
-        }
-        let started = self.environment.now();
-        let result = self.call(self.environment.cloud().reports(&target.location, &node)).await;
-        let read = SliceRead { node, workers, started, answered: self.environment.now(), result };
-        let mut output = String::new();
-        if let Some((report, _)) = read.first_failure() {
-            output = match self.environment.metadata(self.object).await {
-                Ok(values) => redact_secrets(&report.output(), &values),
-                Err(SourceError::Unusable(_)) => report.output(),
-                Err(SourceError::Kube(error)) => return Err(error),
-            };
-        }
-        self.memory.run.record(&read, log_tail(&output).into());
-        self.observations.reports_read = true;
-        Ok(Flow::DecideAgain)
-    }
-
     /// If it has not, the object is in the rate limiter's queue, and is woken in its turn.
     fn has_turn(&self, target: &Target, call: PacedCall) -> bool {
         let (project, now) = (&target.location.project, self.environment.now());
@@ -356,10 +357,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let (environment, target) = (self.environment, &identity.target);
         let mut metadata = SourcedValues::default();
         if mutation == Mutation::Create {
-            match environment.metadata(self.object).await {
+            match Box::pin(self.request_metadata()).await? {
                 Ok(values) => metadata = values,
-                Err(SourceError::Kube(error)) => return Err(error),
-                Err(SourceError::Unusable(missing)) => {
+                Err(missing) => {
                     self.observations.missing_metadata = Some(missing);
                     return Ok(Flow::DecideAgain);
                 }
@@ -399,6 +399,20 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         self.prepare_refusal().await;
         self.report_answer(target, mutation).await;
         Ok(Flow::DecideAgain)
+    }
+
+    /// The inner error is for people. No TPU is bought for a script that cannot be read.
+    async fn request_metadata(&self) -> Result<Result<SourcedValues, String>, KubeError> {
+        if self.object.spec.run.is_some()
+            && let Err(why) = self.script(Task::Own, &self.orders()).await?
+        {
+            return Ok(Err(why));
+        }
+        let mut values = usable(resolve(self.environment.kube(), self.object).await)?;
+        if let (Ok(values), true) = (&mut values, self.object.spec.has_agent()) {
+            values.metadata.insert("startup-script".into(), STARTUP_SCRIPT.into());
+        }
+        Ok(values)
     }
 
     async fn report_answer(&self, target: &Target, mutation: Mutation) {

@@ -11,7 +11,8 @@ use kube::{Resource, ResourceExt};
 
 use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL, TAKEN_BACK_ANNOTATION};
 use crate::api::{
-    PARAMETERS_ANNOTATION, RESET_ANNOTATION, SET_RESET_ANNOTATION,
+    RESET_ANNOTATION, SET_RESET_ANNOTATION,
+    assignment::Assignment,
     conditions::{READY, SYNCED},
     digest, is_deleting,
     key::ObjectKey,
@@ -20,7 +21,7 @@ use crate::api::{
     request::Tier,
     resource::{Management, QueuedResource},
     set::QueuedResourceSet,
-    status::{Outcome, OutcomeReason, Phase, Status},
+    status::{Outcome, Phase, Status},
     time::after,
 };
 
@@ -114,8 +115,6 @@ pub struct Child {
     /// Whether its set has ever found it without an owner.
     pub is_taken_back: bool,
     pub revision: String,
-    /// The digest of its entry of `parameters`, if it has one and that was recorded.
-    pub parameters: Option<String>,
     /// `None` for a child from before this was recorded.
     pub origin: Option<Origin>,
     pub zone: String,
@@ -125,8 +124,8 @@ pub struct Child {
     pub adopts: Option<CloudId>,
     /// The `createTime` of the request that it takes over, by adoption or from an earlier set.
     pub takes_over: Option<Timestamp>,
-    /// Whether `keepOnFailure` may be holding its TPU.
-    pub keeps_its_tpu: bool,
+    /// Whether its TPU can take Runs.
+    pub has_agent: bool,
     /// Whether work on its TPU may end by deleting that.
     pub may_delete_itself: bool,
     /// The [`reset_digest`] that it was last given.
@@ -161,17 +160,16 @@ impl Child {
             owner: controller.map(|owner| owner.uid.clone()),
             is_taken_back: controller.is_none() || object.annotations().contains_key(TAKEN_BACK_ANNOTATION),
             revision: object.annotations().get(REVISION_ANNOTATION).cloned().unwrap_or_default(),
-            parameters: object.annotations().get(PARAMETERS_ANNOTATION).cloned(),
             origin: object.annotations().get(ORIGIN_ANNOTATION).and_then(|text| Origin::parse(text)),
             zone: object.spec.zone.as_ref().map(ToString::to_string).unwrap_or_default(),
             on_demand: object.tier() == Some(Tier::OnDemand),
             deleting: is_deleting(object),
             adopts: object.spec.queued_resource_id.clone().filter(|_| object.spec.management() != Management::Create),
             takes_over: object.takes_over(),
-            keeps_its_tpu: object.may_keep_its_tpu(),
+            has_agent: object.spec.agent == Some(true),
             may_delete_itself: object.spec.may_delete_itself(),
             reset: object.annotations().get(SET_RESET_ANNOTATION).cloned(),
-            status: object.status.clone().unwrap_or_default(),
+            status: Status { outputs: None, ..object.status.clone().unwrap_or_default() },
         })
     }
 
@@ -241,17 +239,12 @@ impl Child {
 
     /// A job may start, end and delete its TPU before it is ever seen Ready.
     pub fn has_done_its_job(&self) -> bool {
-        self.has_succeeded()
-            || (!self.deleting && self.outcome().is_some_and(|it| it.is_work_done(self.may_delete_itself)))
+        !self.deleting && self.outcome().is_some_and(|it| it.is_work_done(self.may_delete_itself))
     }
 
-    /// Of its script. That stands even if someone deletes the child.
-    pub fn has_succeeded(&self) -> bool {
-        self.outcome().is_some_and(|outcome| outcome.reason == OutcomeReason::Succeeded)
-    }
-
-    pub fn has_failed_its_run(&self) -> bool {
-        !self.deleting && self.outcome().is_some_and(|outcome| outcome.reason == OutcomeReason::RunFailed)
+    /// Its last one. One from a backup's status does not count.
+    pub fn assignment(&self) -> Option<&Assignment> {
+        self.status.assignment.as_deref().filter(|assignment| assignment.tpu_uid == self.key.uid())
     }
 
     /// Whether anything of it may be left in the cloud.

@@ -158,7 +158,7 @@ impl Prover<'_> {
     fn search(&self, mut unnamed: HashMap<&str, &UnheldRequest>) -> Vec<(Intent, Option<NewChild>)> {
         // Each holds the whole request as text, so they are made one replica at a time, and anew for each pass.
         let suspects =
-            || (0..).take(self.set.spec.wanted() + SPARE_REPLICAS).flat_map(|replica| self.suspects(replica));
+            || (0..).take(self.set.spec.most_tpus() + SPARE_REPLICAS).flat_map(|replica| self.suspects(replica));
         let bytes_per_round: usize = suspects().map(|suspect| suspect.inputs.size()).sum();
         let affordable = i64::try_from(MOST_BYTES_HASHED / bytes_per_round.max(1)).unwrap_or(i64::MAX);
         let last_round = affordable.clamp(1, SERIALS_PER_REPLICA);

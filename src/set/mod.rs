@@ -3,13 +3,13 @@
 
 pub mod child;
 mod children;
-pub mod controller;
 pub mod decide;
-mod garbage;
+pub mod demand;
+pub mod garbage;
 pub mod index;
 pub mod leftovers;
 pub mod memory;
-mod metrics;
+pub mod metrics;
 pub mod shell;
 pub mod template;
 

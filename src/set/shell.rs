@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use super::{
     child::Child,
     children::{Children, at_stake, irreplaceable},
-    decide::{ChildAction, SetDecision, SetView, decide, unsearched_zones},
+    decide::{ChildAction, SetDecision, SetView, unsearched_zones},
     memory::{SetMemory, refusal},
 };
 use crate::{
@@ -26,7 +26,7 @@ use crate::{
 /// When a thousand replicas do the same, a few Events tell the story.
 const MOST_EVENTS: usize = 10;
 /// Few enough that a large set leaves the API server time for others.
-const WRITES_AT_ONCE: usize = 4;
+pub const WRITES_AT_ONCE: usize = 4;
 
 /// Everything outside the set that a reconcile uses. The operator has one, and the simulation another.
 pub trait SetEnvironment {
@@ -45,27 +45,16 @@ pub trait SetEnvironment {
     fn publish(&self, set: &QueuedResourceSet, ready: &[Arc<Child>]);
 }
 
-/// Returns when to run again at the latest. `set` is left at the newest version that was seen, even on an error.
+/// Returns when to run again at the latest. It succeeds only if the last call of `decide` was on the stored set, as far
+/// as that decision needs it.
 pub async fn reconcile(
     environment: &impl SetEnvironment,
     set: &mut Arc<QueuedResourceSet>,
     memory: &mut SetMemory,
+    decide: impl FnMut(&QueuedResourceSet, SetView<'_>) -> SetDecision,
 ) -> Result<Option<Timestamp>, KubeError> {
-    let result = reconcile_once(environment, set, memory).await;
-    if result == Err(KubeError::Conflict) {
-        *set = Arc::new(environment.kube().read(set).await?);
-        return reconcile_once(environment, set, memory).await;
-    }
-    result
-}
-
-async fn reconcile_once(
-    environment: &impl SetEnvironment,
-    set: &mut Arc<QueuedResourceSet>,
-    memory: &mut SetMemory,
-) -> Result<Option<Timestamp>, KubeError> {
-    let decision = Box::pin(decide_and_verify(environment, set, memory)).await?;
-    let SetDecision { status, mut events, actions, read_requests, ready, requeue_at } = decision;
+    let decision = Box::pin(decide_and_verify(environment, set, memory, decide)).await?;
+    let SetDecision { status, mut events, actions, read_requests, ready, requeue_at, needs_proof, .. } = decision;
     let now = environment.now();
     let look_again_at = environment.with_admission(|admission| admission.readings.ask(&read_requests, now));
     let refused_changes_before = memory.refused_changes.clone();
@@ -75,7 +64,7 @@ async fn reconcile_once(
     let mut proof = Ok(());
     if set.status.as_ref() != Some(&status) {
         proof = environment.kube().write_status(set, &status).await.map(|written| *set = Arc::new(written));
-    } else if !actions.is_empty() {
+    } else if needs_proof || !actions.is_empty() {
         proof = environment.kube().confirm(set).await;
     }
     // A lost address goes even if status cannot say so. After a conflict, the next decision is at hand.
@@ -111,6 +100,7 @@ async fn decide_and_verify(
     environment: &impl SetEnvironment,
     set: &QueuedResourceSet,
     memory: &mut SetMemory,
+    mut decide: impl FnMut(&QueuedResourceSet, SetView<'_>) -> SetDecision,
 ) -> Result<SetDecision, KubeError> {
     // Before the children, so that a request which is no longer unheld has its child among them.
     let surveys = memory.proofs.identify(set, &environment.policy().installation, surveys(environment, set));
@@ -136,8 +126,9 @@ async fn decide_and_verify(
             refused_changes: &memory.refused_changes,
             surveys: &surveys,
             published: published.as_ref(),
+            demand: None,
         };
-        let decision = decide(set, view, environment.policy(), environment.now());
+        let decision = decide(set, view);
 
         let mut to_verify = at_stake(stored, &decision.status);
         // The request may have gone from its zone's list since. Its child would then turn up after the search has ended.

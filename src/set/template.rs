@@ -11,19 +11,16 @@ use super::{
     child::{Origin, Serial, child_name, reset_digest},
 };
 use crate::api::{
-    FINALIZER, PARAMETERS_ANNOTATION, REPLICA_LABEL, SET_RESET_ANNOTATION, TAKES_OVER_ANNOTATION, block_owner_deletion,
-    digest,
+    FINALIZER, REPLICA_LABEL, SET_RESET_ANNOTATION, TAKES_OVER_ANNOTATION, block_owner_deletion,
     names::{CloudId, Zone},
     node::Node,
     request::{ProvisioningModel, Tier, TierFields},
     resource::{Management, QueuedResource, QueuedResourceSpec},
-    script::{Script, Variable},
-    set::{Parameters, Placement, QueuedResourceSet, QueuedResourceSetSpec},
+    set::{Placement, QueuedResourceSet, QueuedResourceSetSpec},
 };
 
 /// All that a set may ask for.
 pub struct Variants {
-    /// A stored format: a change to how it is computed would make every child look outdated.
     pub revision: String,
     placements: Vec<Arc<Variant>>,
     /// An on-demand twin of each placement, unless that would repeat another request.
@@ -66,7 +63,7 @@ impl Variants {
         let base = QueuedResourceSpec {
             zone: template.zone.clone(),
             project: template.project.clone(),
-            run: template.run.clone(),
+            agent: spec.takes_runs().then_some(true),
             request: template.request.clone(),
             ..QueuedResourceSpec::default()
         };
@@ -87,7 +84,7 @@ impl Variants {
                 fallbacks.push(Arc::new(Variant { origin: Origin::Fallback, index: placement.index, spec }));
             }
         }
-        Self { revision: revision(spec), placements, fallbacks }
+        Self { revision: spec.revision(), placements, fallbacks }
     }
 
     /// Best first.
@@ -107,12 +104,6 @@ impl Variants {
     }
 }
 
-fn revision(spec: &QueuedResourceSetSpec) -> String {
-    let mut inputs = json!([spec.template, spec.placements]);
-    inputs.sort_all_objects();
-    digest(&inputs.to_string(), 10)
-}
-
 /// A child that status names, and that does not exist yet.
 #[derive(Clone, Debug)]
 pub struct NewChild {
@@ -128,9 +119,6 @@ impl NewChild {
     pub fn to_object(&self, set: &QueuedResourceSet) -> QueuedResource {
         let name = child_name(&set.name_any(), self.replica, self.serial);
         let mut child = QueuedResource::new(&name, self.variant.spec.clone());
-        if let (Some(run), Some(entry)) = (&mut child.spec.run, set.spec.entry(self.replica)) {
-            add_parameters(run, entry);
-        }
         let given = set.spec.template.metadata.clone().unwrap_or_default();
         child.metadata.namespace = set.namespace();
         child.metadata.labels = given.labels;
@@ -139,9 +127,6 @@ impl NewChild {
         child.labels_mut().insert(REPLICA_LABEL.into(), self.replica.to_string());
         child.annotations_mut().insert(REVISION_ANNOTATION.into(), self.revision.clone());
         child.annotations_mut().insert(ORIGIN_ANNOTATION.into(), self.variant.origin.as_str().into());
-        if let Some(digest) = set.spec.entry_digest(self.replica) {
-            child.annotations_mut().insert(PARAMETERS_ANNOTATION.into(), digest);
-        }
         // A value that is there before the TPU reboots nothing, and one that came later would.
         if let Some(value) = reset_digest(set) {
             child.annotations_mut().insert(SET_RESET_ANNOTATION.into(), value);
@@ -154,15 +139,6 @@ impl NewChild {
         }
         child.owner_references_mut().extend(set.controller_owner_ref(&()).map(block_owner_deletion));
         child
-    }
-}
-
-/// A parameter replaces a variable of the same name, which is then its default.
-fn add_parameters(run: &mut Script, entry: &Parameters) {
-    let env = run.env.get_or_insert_default();
-    env.retain(|variable| !entry.contains_key(&variable.name));
-    for (name, value) in entry {
-        env.push(Variable { name: name.clone(), value: Some(value.clone()), value_from: None }.into());
     }
 }
 
@@ -258,10 +234,9 @@ mod tests {
     #[test]
     fn children_that_are_read_one_by_one_hold_one_copy_of_what_is_large() {
         let node = json!({"metadata": {"startup-script": "large"}});
-        let run = json!({"script": "large", "env": [{"name": "SHARED", "value": "large"}]});
         let metadata = json!({"annotations": {"example.com/note": "large"}});
-        let template = json!({"metadata": metadata, "spec": {"run": run, "tpu": {"nodeSpec": [{"node": node}]}}});
-        let spec = json!({"template": template, "parameters": [{"RATE": "1"}, {"RATE": "2"}]});
+        let template = json!({"metadata": metadata, "spec": {"tpu": {"nodeSpec": [{"node": node}]}}});
+        let spec = json!({"template": template, "replicas": 2});
         let set = QueuedResourceSet::new("s", from_value(spec).unwrap());
         let Variants { revision, placements, .. } = Variants::of(&set.spec);
         let children: [QueuedResource; 2] = [0, 1].map(|replica| {
@@ -270,12 +245,7 @@ mod tests {
             crate::kube::client::trim_metadata(from_value(json!(child)).unwrap())
         });
         let addresses = |child: &QueuedResource| {
-            let (node, run) = (child.spec.request.node().unwrap(), child.spec.run.as_ref().unwrap());
-            [
-                node.metadata.as_ref().unwrap()["startup-script"].as_ptr(),
-                run.script.as_ref().unwrap().as_ptr(),
-                run.env.as_ref().unwrap()[0].value.as_ref().unwrap().as_ptr(),
-            ]
+            child.spec.request.node().unwrap().metadata.as_ref().unwrap()["startup-script"].as_ptr()
         };
         assert_eq!(addresses(&children[0]), addresses(&children[1]));
         assert!(!children[0].annotations().contains_key("example.com/note"));

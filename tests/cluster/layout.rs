@@ -5,19 +5,24 @@ use std::{collections::BTreeMap, path::PathBuf};
 use crate::rig::*;
 
 /// A module may import only those that come before it.
-const ORDER: [&str; 17] = [
+const ORDER: [&str; 22] = [
     "text",
     "backoff",
     "process",
     "metrics",
     "api",
+    "agent",
+    "migrate",
     "policy",
     "cloud",
     "admission",
     "kube",
     "publish",
-    "resource",
     "set",
+    "run",
+    "sweep",
+    "resource",
+    "pool",
     "job",
     "operator",
     "emulator",
@@ -25,9 +30,13 @@ const ORDER: [&str; 17] = [
     "cli",
 ];
 /// Imports that the order would allow, and that the design does not.
-const FORBIDDEN: [(&str, &str); 7] = [
+const FORBIDDEN: [(&str, &str); 11] = [
     ("set", "cloud"),
-    ("set", "resource"),
+    ("set", "agent"),
+    ("run", "cloud"),
+    ("sweep", "cloud"),
+    ("pool", "cloud"),
+    ("emulator", "agent"),
     ("job", "cloud"),
     ("job", "resource"),
     ("kube", "cloud"),

@@ -4,8 +4,9 @@
 use serde_json::json;
 
 use crate::{
+    agent::report::log_tail,
     api::{script::LOG_TAIL_BYTES, time::DurationSpec},
-    cloud::run::report::{GuestAttributes, log_tail},
+    cloud::guest::GuestAttributes,
     import,
 };
 
@@ -54,10 +55,13 @@ fn report(input: &str) -> bool {
     let items = json!([{"namespace": "tpuq", "key": "report", "value": input}]);
     let answer = json!({"guestAttributes": [{"queryValue": {"items": items}}]});
     let Some(report) = serde_json::from_value::<GuestAttributes>(answer).unwrap().reports().pop() else { return false };
-    let output = report.output();
+    let Some(script) = report.assignment else { return true };
+    assert!(!script.note().unwrap_or_default().contains(crate::text::is_unprintable));
+    assert!(script.result().is_none_or(|result| result.unwrap_or_default().len() <= 2048));
+    let output = script.output();
     assert!(!output.contains(crate::text::is_unprintable));
     assert!(log_tail(&output).len() <= LOG_TAIL_BYTES);
-    for time in [Some(report.start_time), Some(report.time), report.end_time].into_iter().flatten() {
+    for time in [script.start_time, Some(report.time), script.end_time].into_iter().flatten() {
         assert_eq!(time, time.to_string().parse().unwrap());
     }
     true

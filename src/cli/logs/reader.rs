@@ -113,7 +113,7 @@ impl<'a> OutputReader<'a> {
             if workers.slice().is_some_and(|wanted| i32::from(wanted) != slice) {
                 continue;
             }
-            let reported = self.reported_output(location, node).await?;
+            let reported = self.reported_output(location, node, status).await?;
             let all = || (0..).zip(&node.internal_ips).map(|(worker, _)| worker).collect();
             for worker in workers.worker().map_or_else(all, |worker| vec![worker]) {
                 let (found, worker) = (reported.iter().find(|(number, _)| *number == worker), i32::from(worker));
@@ -128,15 +128,22 @@ impl<'a> OutputReader<'a> {
         Ok(tails)
     }
 
-    /// Each worker's number and output.
-    async fn reported_output(&mut self, location: &Location, node: &NodeStatus) -> Result<Vec<(u16, String)>> {
+    /// Each worker's number and output. One that has not started the last assignment still reports the one before.
+    async fn reported_output(
+        &mut self,
+        location: &Location,
+        node: &NodeStatus,
+        status: &Status,
+    ) -> Result<Vec<(u16, String)>> {
         let cloud = match &mut self.cloud {
             Some(cloud) => cloud,
             unset => unset.insert(Client(self.flags.google.connect()?)),
         };
         let reports = cloud.reports(location, &node.name).await;
         let reports = reports.map_err(|error| anyhow!("cannot read from {}: {}", node.name, error.advice_for_cli()))?;
-        Ok(reports.iter().map(|report| (report.worker, report.output())).collect())
+        let scripts = reports.iter().filter_map(|report| Some((report.worker, report.assignment.as_ref()?)));
+        let current = scripts.filter(|(_, script)| status.assignment.as_ref().is_none_or(|it| it.id == script.id));
+        Ok(current.map(|(worker, script)| (worker, script.output())).collect())
     }
 }
 

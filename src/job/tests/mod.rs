@@ -67,7 +67,7 @@ fn given_the_first_tpu(status: &Value) -> Arc<DriverPod> {
 }
 
 fn read_at(seconds: i64) -> Freshness {
-    Freshness::Read(Reading { at: at(seconds), reports_at: at(seconds) })
+    Freshness::Read(Reading { at: at(seconds) })
 }
 
 /// For an operator that has led since second 0, and has just read Google.

@@ -19,6 +19,7 @@ use crate::{
         identity::Identity,
         memory::{Lookup, Observations, ResourceMemory},
     },
+    run::orders::Orders,
 };
 
 /// What other parts of the operator know that bears on this object.
@@ -39,6 +40,7 @@ pub struct CachedView {
     /// As of when its set or Job wants its status confirmed. Meanwhile it sends no create.
     pub wanted_since: Option<Timestamp>,
     pub published: Option<PublishResult>,
+    pub orders: Orders,
 }
 
 /// What the shell knows beyond the object itself.

@@ -14,7 +14,6 @@ mod quota;
 mod reading;
 mod release;
 mod reset;
-mod run;
 mod settle;
 mod stage;
 mod status;
@@ -23,6 +22,7 @@ mod step;
 mod tests;
 mod track;
 mod validate;
+mod work;
 
 use jiff::Timestamp;
 use kube::ResourceExt;
@@ -116,7 +116,12 @@ fn run_stages(inputs: &Inputs, status: &mut Status) -> (Next, Requeue, QuotaNews
             Stage::Observing => attach::observe(inputs, status),
             Stage::Tracking => track::track(inputs, status),
             Stage::Releasing => release::release(inputs, status),
-            Stage::Done => return (let_go(inputs.object), Requeue::default(), QuotaNews::default()),
+            Stage::Done => match work::await_holder(inputs, status)
+                .filter(|_| has_finalizer(inputs.object) && status.release_time.is_some())
+            {
+                Some(step) => step,
+                None => return (let_go(inputs.object), Requeue::default(), QuotaNews::default()),
+            },
         };
         let is_in_line = matches!(step, Step::InLine(_));
         if let Some((next, requeue)) = step.schedule(inputs, status) {

@@ -6,7 +6,6 @@ use super::{
     inputs::{Inputs, Presence},
     nodes::{self, NodeList},
     quota::QuotaNews,
-    run,
     stage::Stage,
 };
 use crate::{
@@ -19,7 +18,7 @@ use crate::{
 pub fn of(inputs: &Inputs, status: &Status, quota: QuotaNews) -> Option<Reading> {
     let by_the_get = || {
         let at = inputs.observations.lookup.as_ref()?.started;
-        Some(Reading { at, reports_at: at })
+        Some(Reading { at })
     };
     match (Stage::of(inputs.object, status), inputs.presence()) {
         (Stage::Acquiring, Presence::ReadFailed(error)) if error.kind == ErrorKind::UnknownZone => by_the_get(),
@@ -27,8 +26,7 @@ pub fn of(inputs: &Inputs, status: &Status, quota: QuotaNews) -> Option<Reading>
         // A list can lag, so only a GET confirms that a request still waits.
         (Stage::Tracking, Presence::Present(remote)) if remote.state() != RequestState::Active => by_the_get(),
         (Stage::Tracking, Presence::Present(_) | Presence::NotRead) => {
-            let at = nodes_listed_at(inputs, status)?;
-            Some(Reading { at, reports_at: run::reports_read_at(inputs, status).unwrap_or(at) })
+            Some(Reading { at: nodes_listed_at(inputs, status)? })
         }
         _ => None,
     }

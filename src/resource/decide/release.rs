@@ -4,10 +4,10 @@ use super::{
     errors::is_news,
     inputs::{Inputs, Presence},
     ownership::{Ownership, ownership},
-    run::kept_until,
     settle::{is_settled, operation_state, running_create, settled_at},
     status::{record_released, record_request, set_phase},
     step::{Next, Pace, Step},
+    work::{self, kept_until},
 };
 use crate::{
     api::{
@@ -34,6 +34,9 @@ pub fn release(inputs: &Inputs, status: &mut Status) -> Step {
     }
     if inputs.view.holder.is_some() && !inputs.may_have_created() {
         return record_released(inputs, status);
+    }
+    if let Some(step) = work::wind_up(inputs, status) {
+        return step;
     }
     match inputs.presence() {
         Presence::NotRead if list_has_news(inputs, status) => Step::Now(Next::Get),

@@ -8,6 +8,7 @@ use super::{
     outcome::{self, Verdict},
     step::{Pace, Step},
     validate::{self, Problem},
+    work,
 };
 use crate::{
     api::{
@@ -97,6 +98,7 @@ pub fn show_outcome(spec: &QueuedResourceSpec, status: &mut Status, outcome: &Ou
 
 /// Nothing of the object's is in the cloud, and nothing can still appear there.
 pub fn record_released(inputs: &Inputs, status: &mut Status) -> Step {
+    work::on_released(inputs, status);
     status.release_time = Some(whole_seconds(inputs.now));
     status.conditions.remove(SYNCED);
     Step::Continue

@@ -7,7 +7,9 @@ use jiff::Timestamp;
 use super::{inputs::Inputs, reset, stage::is_owner};
 use crate::{
     admission::{calls::CallKind, rate_limiter::PacedCall},
+    agent::message::Command,
     api::{
+        assignment::Task,
         is_deleting,
         status::Status,
         time::{after, earliest},
@@ -25,8 +27,8 @@ pub enum Step {
     WhenDue(Next),
     /// The GET that leads to this call, unless the object is backing off or waiting for its turn.
     GetBefore(Mutation),
-    /// This read of a slice's reports, unless the object is waiting for its turn.
-    ReadReports(Next),
+    /// This call to the agents, unless the object is waiting for its turn.
+    Paced(Next),
     BackOff(Pace),
     /// Nothing, until the zone's list or a limit in the spec calls for it.
     Watch,
@@ -67,6 +69,16 @@ pub enum Next {
         node: String,
         workers: usize,
     },
+    /// Bring a slice's metadata up to date with the assignment, within the rate limit too.
+    Send {
+        node: String,
+        slice: usize,
+        command: Command,
+    },
+    /// Read the script of the next assignment, with its ConfigMaps and Secrets.
+    ReadScript(Task),
+    /// Read the Run of the last assignment past the cache.
+    ReadHolder,
     /// Ask the quotas for admission.
     AskQuotas,
     /// Make the call if the rate limiter allows it, and otherwise join its queue.
@@ -85,8 +97,15 @@ impl Next {
             Self::GetNodes(_) => Some(CallKind::NodeRead),
             Self::GetOperation(_) => Some(CallKind::OperationRead),
             Self::ReadReports { .. } => Some(CallKind::ReportRead),
+            Self::Send { .. } => Some(CallKind::Message),
             Self::Mutate(mutation) => Some(CallKind::Mutation(*mutation)),
-            Self::AddFinalizer | Self::RemoveFinalizer | Self::AskQuotas | Self::AwaitTurn | Self::Requeue => None,
+            Self::AddFinalizer
+            | Self::RemoveFinalizer
+            | Self::ReadScript(_)
+            | Self::ReadHolder
+            | Self::AskQuotas
+            | Self::AwaitTurn
+            | Self::Requeue => None,
         }
     }
 }
@@ -115,10 +134,13 @@ impl Step {
                 (Next::AwaitTurn, watching)
             }
             Self::GetBefore(_) => when_due(Next::Get),
-            Self::ReadReports(_) if inputs.view.queued_for == Some(PacedCall::ReportRead) => {
+            Self::Paced(Next::ReadReports { .. }) if inputs.view.queued_for == Some(PacedCall::ReportRead) => {
                 (Next::AwaitTurn, watching)
             }
-            Self::Now(next) | Self::ReadReports(next) => (next, watching),
+            Self::Paced(Next::Send { .. }) if inputs.view.queued_for == Some(PacedCall::Message) => {
+                (Next::AwaitTurn, watching)
+            }
+            Self::Now(next) | Self::Paced(next) => (next, watching),
             Self::BackOff(pace) => retry_at(next_retry(inputs, pace)),
             Self::Watch => (Next::Requeue, watching),
             Self::WatchUntil(time) => {

@@ -6,9 +6,10 @@ use super::{
     nodes::{self, NodeList},
     outcome,
     ownership::{Ownership, ownership},
-    reading, reset, run,
+    reading, reset,
     status::{record_outcome, record_request, set_phase},
     step::{Next, Pace, Step},
+    work,
 };
 use crate::{
     api::{
@@ -22,10 +23,11 @@ use crate::{
         wire::{RemoteResource, RequestState, is_usable},
         zone_cache::FAILURES_TO_REPORT,
     },
+    resource::shows_active,
 };
 
 pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
-    if let Some(step) = run::record_success(inputs, status) {
+    if let Some(step) = work::record_reports(inputs, status) {
         return step;
     }
     let remote = match inputs.presence() {
@@ -35,10 +37,10 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
             if let Some(verdict) = outcome::from_state(inputs, status, remote) {
                 return record_outcome(inputs, status, verdict);
             }
-            if let Some(step) = run::read_before_limit(inputs, status) {
+            if let Some(step) = work::read_before_limit(inputs, status) {
                 return step;
             }
-            if !run::awaits_last_read(inputs, status)
+            if !work::awaits_last_read(inputs, status)
                 && let Some(verdict) = outcome::from_limits(inputs, status, remote)
             {
                 return record_outcome(inputs, status, verdict);
@@ -63,10 +65,10 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
             return step;
         }
     }
-    if run::awaits_last_read(inputs, status) {
+    if work::awaits_last_read(inputs, status) {
         update_synced(inputs, status);
         let next_try = after(inputs.now, inputs.policy.poll_interval);
-        return run::read_before_limit(inputs, status).unwrap_or(Step::WatchUntil(next_try));
+        return work::read_before_limit(inputs, status).unwrap_or(Step::WatchUntil(next_try));
     }
     if inputs.is_past_deadline(status) || reading::needs_a_get(inputs, status) {
         return Step::WhenDue(Next::Get);
@@ -75,8 +77,8 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
         return step;
     }
     update_synced(inputs, status);
-    if inputs.object.spec.run.is_some() && remote.is_some_and(|remote| remote.state() == RequestState::Active) {
-        return run::follow(inputs, status);
+    if inputs.object.spec.has_agent() && shows_active(status) {
+        return work::follow(inputs, status);
     }
     Step::Watch
 }

@@ -5,7 +5,8 @@ mod unescaped;
 use std::{collections::HashMap, ops::Range};
 
 use self::unescaped::Unescaped;
-use super::metadata::{SourceError, SourcedValues};
+use super::metadata::SourcedValues;
+use crate::run::sources::SourceError;
 
 pub const WITHHELD: &str = "Google's text is withheld, as it may quote VM metadata; gcloud's describe shows it";
 
@@ -28,7 +29,7 @@ pub fn redact(text: &str, current: &Result<SourcedValues, SourceError>, sent: Op
     mask(text, &quotes)
 }
 
-/// For text that is worth showing even if a Secret has changed since, such as a script's output, which the wrapper has
+/// For text that is worth showing even if a Secret has changed since, such as a script's output, which the agent has
 /// masked already.
 pub fn redact_secrets(output: &str, current: &SourcedValues) -> String {
     mask(output, &find_quotes(output, current.secrets(), SECRET_FRAGMENT))

@@ -14,13 +14,14 @@ use crate::{
     },
     resource::{
         identity::has_a_mark,
+        metadata::resolve,
         redact::{WITHHELD, redact, redact_secrets},
     },
 };
 
 /// For a call that sent no metadata. Its text is withheld only if it is about the request, and the values are unknown.
 pub async fn mask_secrets(environment: &impl ResourceEnvironment, object: &QueuedResource, error: &mut CloudError) {
-    match Box::pin(environment.metadata(object)).await {
+    match Box::pin(resolve(environment.kube(), object)).await {
         Ok(values) => error.text = redact_secrets(&error.text, &values),
         Err(_) if matches!(error.kind, ErrorKind::Invalid | ErrorKind::WrongState | ErrorKind::Failed) => {
             error.text = WITHHELD.into();
@@ -74,7 +75,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     }
 
     async fn prepare_error(&self, error: &mut CloudError) {
-        let values = self.environment.metadata(self.object).await;
+        let values = resolve(self.environment.kube(), self.object).await;
         error.text = redact(&error.text, &values, self.memory.sent_secrets.as_deref());
         if let Some(accelerator) = self.object.spec.request.node().and_then(Node::accelerator) {
             error.explain_for(&accelerator);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    SetInputs, confirm,
+    SetInputs, confirm, demand,
     effects::Effects,
     placement, renewal,
     replica::{Attempt, Replica, ReplicaState, Role},
@@ -26,6 +26,7 @@ pub fn pick_winner(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
     let attempt = return_attempt(inputs, replica, winner);
     replica.state = ReplicaState::Active { serving: Some(winner.serial), attempt };
     replica.updating = false;
+    replica.last_zone = (inputs.spec.zones().len() > 1).then(|| winner.zone.clone());
 
     let losers = candidates.iter().filter(|child| child.is_live() && !replica.wants(child.serial)).count();
     let mut what = format!("has its TPU: {} in {}.", winner.name, winner.zone);
@@ -45,7 +46,7 @@ fn first_to_win<'a>(inputs: &SetInputs, candidates: &'a [Arc<Child>], effects: &
     } else if candidates.iter().any(|child| child.is_ready()) {
         candidates.iter().find(|child| is_known_to_be_ready(inputs, child, effects))
     } else {
-        candidates.iter().find(|child| child.has_failed_its_run())
+        candidates.iter().find(|child| child.status.has_ended() && demand::is_busy(inputs, child))
     }
 }
 

@@ -5,7 +5,10 @@ use jiff::Timestamp;
 use crate::{
     admission::readings::ReadRequest,
     api::{event::Event, reason::Reason, time::earliest},
-    set::child::{Child, Serial},
+    set::{
+        child::{Child, Serial},
+        demand::FailedSearch,
+    },
 };
 
 pub struct Effects {
@@ -17,11 +20,20 @@ pub struct Effects {
     pub events: Vec<Event>,
     pub read_requests: Vec<ReadRequest>,
     pub requeue_at: Option<Timestamp>,
+    pub failed_searches: Vec<FailedSearch>,
 }
 
 impl Effects {
     pub fn new(last_serial: Option<Serial>, requeues: i64) -> Self {
-        Self { last_serial, lowest_serial: None, requeues, events: vec![], read_requests: vec![], requeue_at: None }
+        Self {
+            last_serial,
+            lowest_serial: None,
+            requeues,
+            events: vec![],
+            read_requests: vec![],
+            requeue_at: None,
+            failed_searches: vec![],
+        }
     }
 
     pub fn next_serial(&mut self) -> Serial {

@@ -12,16 +12,24 @@ use super::{
 };
 use crate::{
     admission::survey::Obstacle,
-    api::{lenient::Unreadable, reason::Reason, set_status::SetStatus},
+    api::{lenient::Unreadable, pool::PoolObstacle, reason::Reason, set_status::SetStatus},
     set::child::Child,
 };
 
 pub fn counts(status: &SetStatus) -> String {
     let (all, ready) = (status.replicas.unwrap_or_default(), status.ready_replicas.unwrap_or_default());
-    match status.succeeded.zip(status.failed) {
-        Some((succeeded, failed)) => format!("Runs: {succeeded} of {all} succeeded, {failed} failed, {ready} running."),
-        None => format!("{ready} of {all} replicas are ready."),
-    }
+    format!("{ready} of {all} replicas are ready.")
+}
+
+/// Why no replica has a TPU or will get one without a person, if that is so.
+pub fn dead_end(inputs: &SetInputs, adoptions: &Adoptions, replicas: &Replicas) -> Option<PoolObstacle> {
+    inputs.demand?;
+    let unproven = || Some((Reason::UnprovenRequest, inputs.rebuild.explain_unproven()?));
+    let of_all =
+        || replicas.values().map(|it| problem(inputs, adoptions, it)).collect::<Option<Vec<_>>>()?.into_iter().next();
+    let has_a_tpu = replicas.values().any(|replica| replica.serving().is_some());
+    let (reason, message) = halt(inputs).or_else(unproven).filter(|_| !has_a_tpu).or_else(of_all)?;
+    Some(PoolObstacle { reason, message })
 }
 
 pub fn halt(inputs: &SetInputs) -> Option<(Reason, String)> {
@@ -43,10 +51,7 @@ pub fn halt(inputs: &SetInputs) -> Option<(Reason, String)> {
 pub fn problem(inputs: &SetInputs, adoptions: &Adoptions, replica: &Replica) -> Option<(Reason, String)> {
     let number = replica.number;
     if let Some((reason, why)) = stop::explain(replica) {
-        let is_kept = replica.record().and_then(|serial| replica.child(serial)).is_some_and(|it| it.keeps_its_tpu);
-        let holds_a_turn = is_kept && inputs.spec.parallelism.is_some();
-        let remark = if holds_a_turn { " Until then it counts towards parallelism." } else { "" };
-        return Some((reason, format!("Replica {number} {why}{remark}")));
+        return Some((reason, format!("Replica {number} {why}")));
     }
     let is_backing_off = replica.attempt().is_some_and(|attempt| attempt.retry_at.is_some());
     if can_still_win(inputs, replica) || is_backing_off || replica.serving().is_some() {
@@ -109,6 +114,8 @@ pub fn wait(inputs: &SetInputs, adoptions: &Adoptions, replica: &Replica) -> Str
         format!("is adopting {}, which can take --settle-time.", adoption.queued_resource_id)
     } else if replica.attempt().is_none() && !replica.may_hold_a_request() && inputs.spec.parallelism.is_some() {
         "waits for its turn under parallelism.".into()
+    } else if replica.attempt().is_none() && !replica.may_hold_a_request() && inputs.demand.is_some() {
+        "waits until another TPU has been given back.".into()
     } else if replica.candidates().is_empty() && replica.may_hold_a_request() {
         "is giving its TPU back.".into()
     } else {

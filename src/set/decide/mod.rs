@@ -6,11 +6,11 @@
 mod adoption;
 mod attempt;
 mod confirm;
+mod demand;
 mod effects;
 mod explain;
 mod fallback;
 mod parallelism;
-mod parameters;
 mod placement;
 mod rebuild;
 mod renewal;
@@ -49,6 +49,7 @@ use self::{
 use super::{
     child::{Child, Serial},
     children::ChildId,
+    demand::{Demand, FailedSearch},
     leftovers::Leftover,
     template::{NewChild, Variants},
 };
@@ -62,6 +63,7 @@ use crate::{
         is_deleting,
         key::ObjectKey,
         names::Zone,
+        pool::PoolObstacle,
         publish::PublishResult,
         set::{QueuedResourceSet, QueuedResourceSetSpec, UpdateType},
         set_status::SetStatus,
@@ -84,6 +86,8 @@ pub struct SetView<'a> {
     /// For each of [`unsearched_zones`].
     pub surveys: &'a BTreeMap<Zone, Survey<Leftover>>,
     pub published: Option<&'a PublishResult>,
+    /// For a set that takes Runs.
+    pub demand: Option<&'a Demand>,
 }
 
 /// The shell writes the status first, and does the rest only if that succeeds.
@@ -96,6 +100,13 @@ pub struct SetDecision {
     /// The children that serve a replica and are Ready.
     pub ready: Vec<Arc<Child>>,
     pub requeue_at: Option<Timestamp>,
+    /// Whether the caller acts on it too, so that the set must be proven unchanged even if there is nothing to write.
+    pub needs_proof: bool,
+    /// Whether requests of an earlier set may still turn up.
+    pub is_searching: bool,
+    /// Why no replica has a TPU or will get one without a person, if that is so.
+    pub dead_end: Option<PoolObstacle>,
+    pub failed_searches: Vec<FailedSearch>,
 }
 
 impl SetDecision {
@@ -120,6 +131,7 @@ pub enum ChildAction {
 struct SetInputs<'a> {
     set: &'a QueuedResourceSet,
     spec: &'a QueuedResourceSetSpec,
+    demand: Option<&'a Demand>,
     variants: Variants,
     rebuild: Rebuild,
     freshness: &'a HashMap<ObjectKey, Freshness>,
@@ -132,6 +144,10 @@ struct SetInputs<'a> {
 }
 
 impl SetInputs<'_> {
+    fn wanted(&self) -> usize {
+        self.demand.map_or_else(|| self.spec.replicas(), |demand| demand.tpus)
+    }
+
     fn freshness(&self, child: &Child) -> Freshness {
         self.freshness.get(&child.key).copied().unwrap_or_default()
     }
@@ -158,6 +174,7 @@ pub fn decide(set: &QueuedResourceSet, view: SetView<'_>, policy: &Policy, now: 
     let mut inputs = SetInputs {
         set,
         spec: &set.spec,
+        demand: view.demand,
         variants,
         rebuild,
         freshness,
@@ -219,13 +236,26 @@ fn decide_replicas(inputs: &SetInputs, view: SetView<'_>) -> SetDecision {
     }
 
     summary::summarize(inputs, &replicas, &adoptions, &children, &mut status, &mut effects);
+    let dead_end = explain::dead_end(inputs, &adoptions, &replicas);
     status.rebuild = inputs.rebuild.next_status(inputs.set);
     status.adoptions = adoptions.records;
     status.last_serial = Some(effects.last_serial.map_or(0, Serial::to_stored));
     status.requeues = Some(effects.requeues);
     let ready = replicas.values().filter_map(Replica::serving_child).filter(|child| child.is_ready()).collect();
-    let Effects { events, read_requests, requeue_at, .. } = effects;
-    SetDecision { status, events, actions, read_requests, ready, requeue_at }
+    let Effects { events, read_requests, requeue_at, failed_searches, .. } = effects;
+    let is_searching = inputs.rebuild.is_searching;
+    SetDecision {
+        status,
+        events,
+        actions,
+        read_requests,
+        ready,
+        requeue_at,
+        needs_proof: false,
+        is_searching,
+        dead_end,
+        failed_searches,
+    }
 }
 
 fn advance_all(
@@ -243,7 +273,7 @@ fn advance_all(
     for replica in replicas.values_mut() {
         if replica.has_an_ownerless_child() {
             wind_down(inputs, replica, effects);
-        } else {
+        } else if !demand::holds_an_ended_child(inputs, replica) {
             advance(inputs, replica, effects);
         }
     }
@@ -260,6 +290,7 @@ fn advance_all(
         if replica.stop().is_none() && !is_held_up && turns.take(replica) {
             attempt::seek(inputs, replica, effects);
         }
+        demand::hand_back_failed_search(inputs, replica, effects);
     }
     update::roll_out(inputs, replicas, effects);
 }
@@ -275,7 +306,6 @@ fn wind_down(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     if replica.serving_child().is_some_and(|child| child.status.has_ended()) {
         return;
     }
-    stop::end_keep_if_asked(inputs, replica, effects);
     usage::enforce_limits(inputs, replica, effects);
     if inputs.spec.is_suspended() && replica.stop().is_none() {
         replica.start_over(inputs);
@@ -289,14 +319,12 @@ fn advance(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     update::follow_edit(inputs, replica, effects);
     update::drop_outdated_without_a_request(inputs, replica, effects);
     fallback::cancel_unwanted(inputs, replica, effects);
-    // Before the limits, so that a run which has just ended by itself is recorded as that.
+    // Before the limits, so that a job which has just ended by itself is recorded as that.
     serving::follow(inputs, replica, effects);
     renewal::cancel_unwanted(inputs, replica, effects);
     attempt::pick_winner(inputs, replica, effects);
     // A winner may have ended already.
     serving::follow(inputs, replica, effects);
-    parameters::follow_edit(inputs, replica, effects);
-    stop::end_keep_if_asked(inputs, replica, effects);
     usage::enforce_limits(inputs, replica, effects);
     if replica.stop().is_none() && inputs.spec.is_suspended() {
         replica.start_over(inputs);
@@ -350,7 +378,7 @@ fn group_children(
 
 fn creations(inputs: &SetInputs, replicas: &Replicas) -> Vec<ChildAction> {
     let mut actions = Vec::new();
-    for replica in replicas.values().filter(|replica| !parameters::edit_is_pending(inputs, replica)) {
+    for replica in replicas.values() {
         for candidate in replica.candidates() {
             if replica.child(candidate.serial).is_none()
                 && let Role::Variant(origin, index) = candidate.role

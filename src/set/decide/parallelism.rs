@@ -16,6 +16,7 @@ impl Turns {
         let holders = children.iter().filter(|child| child.may_hold_a_request()).map(|child| child.replica);
         let seekers = replicas.values().filter(|replica| has_begun(replica)).map(|replica| replica.number);
         let limit = inputs.spec.parallelism.and_then(|limit| limit.try_into().ok()).unwrap_or(usize::MAX);
+        let limit = inputs.demand.map_or(limit, |demand| demand.most_tpus);
         Self { limit, taken: holders.chain(seekers).collect() }
     }
 

@@ -5,11 +5,11 @@ use jiff::Timestamp;
 use super::{
     SetInputs,
     effects::Effects,
-    fallback, parameters, renewal,
+    fallback, renewal,
     replica::{Attempt, Candidate, Replica, Role},
 };
 use crate::{
-    api::{reason::Reason, time::after},
+    api::{reason::Reason, status::OutcomeReason, time::after},
     set::{
         child::{Child, Origin},
         template::Variant,
@@ -33,7 +33,8 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
         if any_rival_has_hope {
             let Some(due) = next_join_time(inputs, attempt, origin) else { return };
             if due > inputs.now {
-                return effects.requeue_at(due);
+                effects.requeue_at(due);
+                return join_where_it_last_won(inputs, replica, effects);
             }
         }
         attempt.add(Candidate { serial: effects.next_serial(), role });
@@ -49,11 +50,28 @@ pub fn join(inputs: &SetInputs, replica: &mut Replica, origin: Origin, effects: 
     }
 }
 
+/// After a preemption, the zones that are preferred may well be sold out, as they were before. The others keep their turns.
+fn join_where_it_last_won(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
+    let Some(zone) = replica.last_zone.clone() else { return };
+    let was_preempted = replica.last_outcome.as_ref().is_some_and(|last| last.reason == OutcomeReason::Preempted);
+    let mut placements = inputs.variants.with_origin(Origin::Placement).iter();
+    // The on-demand price is not paid a moment sooner than the spec says.
+    let Some(variant) = placements.find(|variant| variant.zone() == zone && !variant.is_on_demand()) else { return };
+    let role = Role::Variant(Origin::Placement, variant.index);
+    if was_preempted
+        && replica.serving().is_none()
+        && may_join(inputs, replica, variant)
+        && let Some(attempt) = replica.attempt_mut().filter(|attempt| !attempt.has(role))
+    {
+        attempt.add(Candidate { serial: effects.next_serial(), role });
+        replica.last_zone = None;
+        effects.normal(replica.number, Reason::Joined, &format!("also asks in {zone}, where it last won."));
+    }
+}
+
 pub fn may_join(inputs: &SetInputs, replica: &Replica, variant: &Variant) -> bool {
     let saves_nothing = variant.is_on_demand() && renewal::cause(inputs, replica) == Some(renewal::Cause::Return);
-    !saves_nothing
-        && !parameters::edit_is_pending(inputs, replica)
-        && inputs.rebuild.obstacle(replica.number, variant.zone()).is_none()
+    !saves_nothing && inputs.rebuild.obstacle(replica.number, variant.zone()).is_none()
 }
 
 /// A sentence for a fallback's Event, if a cheaper request has not even reached Google's queue.
@@ -119,10 +137,6 @@ pub fn take_back(inputs: &SetInputs, replica: &mut Replica, child: &Child) {
     add_existing(inputs, attempt, child, role);
     if role.origin() == Origin::Fallback {
         fallback::restore_wait(inputs, attempt);
-    }
-    // The entry may have been edited while status was lost.
-    if child.parameters.is_some() {
-        replica.parameters.clone_from(&child.parameters);
     }
     // The time that the child has used counts against the budget.
     if replica.usage.seconds == 0 {

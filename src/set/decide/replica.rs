@@ -24,14 +24,12 @@ pub struct Replica {
     /// All that bear its number, wanted or not.
     pub children: Vec<Arc<Child>>,
     pub requeues: i64,
-    /// How often its script has failed.
-    pub run_failures: i32,
     pub last_outcome: Option<Outcome>,
     pub usage: usage::Usage,
     /// The template and placements that it last acted on.
     pub revision: String,
-    /// The entry of `parameters` that it last started with.
-    pub parameters: Option<String>,
+    /// The zone in which it last won, if it has several to choose from.
+    pub last_zone: Option<String>,
     /// From when Recreate or Surge begins to replace its TPU until the new one is Ready.
     pub updating: bool,
     pub unknown: UnknownFields,
@@ -137,12 +135,11 @@ impl Replica {
             state: ReplicaState::Active { serving: None, attempt: None },
             children: vec![],
             requeues: 0,
-            run_failures: 0,
             last_outcome: None,
             // Time that the children of an earlier replica of this number used is not this one's.
             usage: usage::Usage { counted_until: Some(inputs.now), ..usage::Usage::default() },
             revision: inputs.variants.revision.clone(),
-            parameters: inputs.spec.entry_digest(number),
+            last_zone: None,
             updating: false,
             unknown: UnknownFields::new(),
         }
@@ -257,18 +254,6 @@ impl Replica {
         self.record().and_then(|serial| self.child(serial)).is_some_and(|record| record.may_delete_itself)
     }
 
-    /// Whether it has stopped because its script has succeeded. Nothing makes it run again.
-    pub fn has_succeeded(&self) -> bool {
-        self.stop().is_some() && self.last_outcome.as_ref().is_some_and(|it| it.reason == OutcomeReason::Succeeded)
-    }
-
-    /// It stays stopped, and the child that was its record is deleted.
-    pub fn drop_record(&mut self) {
-        if let ReplicaState::Stopped(stop) = &mut self.state {
-            stop.record = None;
-        }
-    }
-
     /// Lets go of one child. If that served, an open attempt becomes the search for its replacement, and what had
     /// failed in it before no longer counts.
     pub fn let_go(&mut self, inputs: &SetInputs, serial: Serial) {
@@ -299,6 +284,7 @@ impl Replica {
     }
 
     pub fn record_outcome(&mut self, inputs: &SetInputs, reason: OutcomeReason, message: &str) {
-        self.last_outcome = Some(Outcome::new(reason, clip(message, MESSAGE_LIMIT), inputs.now, inputs.spec.has_run()));
+        self.last_outcome =
+            Some(Outcome::new(reason, clip(message, MESSAGE_LIMIT), inputs.now, inputs.demand.is_some()));
     }
 }

@@ -26,20 +26,18 @@ pub fn on_serving_ended(inputs: &SetInputs, replica: &mut Replica, child: &Child
     let Some(outcome) = child.outcome() else { return };
     replica.let_go(inputs, child.serial);
     replica.record_child_outcome(outcome);
-    let run_failed = outcome.reason == OutcomeReason::RunFailed;
-    // The edit may be the fix, and a replica that had failed before it would have run again too.
-    if run_failed && child.revision != inputs.variants.revision && window_closed(inputs).is_none() {
-        let what = format!("runs again, because the template was edited while it ran: {}", outcome.message);
-        return effects.normal(replica.number, Reason::Resumed, &what);
-    }
-    replica.run_failures = replica.run_failures.saturating_add(run_failed.into());
-    match reason_to_stop(inputs, replica, outcome.reason) {
-        Some(reason) => stop_with_record(inputs, replica, reason, child, effects),
-        None if run_failed => {
+    // Whether the work goes on is judged for each Run. A TPU is sought for as long as any wants one.
+    if inputs.demand.is_some() {
+        replica.requeues = 0;
+        if !matches!(outcome.reason, OutcomeReason::Succeeded | OutcomeReason::RunFailed) {
             effects.requeues = effects.requeues.saturating_add(1);
-            let what = format!("runs again after failure {}: {}", replica.run_failures, outcome.message);
+            let what = format!("asks again: {} ended as {:?}.", child.name, outcome.reason);
             effects.warning(replica.number, Reason::Requeued, &what);
         }
+        return;
+    }
+    match reason_to_stop(inputs, replica, outcome.reason) {
+        Some(reason) => stop_with_record(inputs, replica, reason, child, effects),
         None => ask_again(replica, child, outcome, "asks again", effects),
     }
 }
@@ -107,13 +105,7 @@ pub fn retry_failed_candidates(inputs: &SetInputs, replica: &mut Replica, origin
 
 /// Why the replica may not ask again after this outcome.
 pub fn reason_to_stop(inputs: &SetInputs, replica: &Replica, outcome: OutcomeReason) -> Option<StopReason> {
-    let allowed_failures = inputs.spec.requeue.as_ref().and_then(|requeue| requeue.run_failures).unwrap_or_default();
-    match outcome {
-        OutcomeReason::RunFailed if replica.run_failures <= allowed_failures => window_closed(inputs),
-        OutcomeReason::RunFailed | OutcomeReason::Succeeded => Some(StopReason::NotRequeued),
-        _ if inputs.spec.requeues_on(outcome) => exhausted(inputs, replica),
-        _ => Some(StopReason::NotRequeued),
-    }
+    if inputs.spec.requeues_on(outcome) { exhausted(inputs, replica) } else { Some(StopReason::NotRequeued) }
 }
 
 /// Why the replica may not ask again after any outcome.

@@ -7,7 +7,7 @@ pub fn follow(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) 
     let Some(serial) = replica.serving() else { return };
     match replica.child(serial) {
         Some(child) if child.is_live() => {}
-        Some(child) if !child.deleting || child.has_succeeded() => {
+        Some(child) if !child.deleting => {
             requeue::on_serving_ended(inputs, replica, &child, effects);
         }
         Some(_) | None => {

@@ -11,7 +11,6 @@ use crate::api::{
     set::OnTimeout,
     set_status::{Stop, StopReason},
     status::{Outcome, OutcomeReason},
-    time::TimeSpec,
 };
 
 /// The caller has recorded the outcome that the replica stops with.
@@ -29,12 +28,6 @@ pub fn stop(inputs: &SetInputs, replica: &mut Replica, stop: Stop, effects: &mut
 pub fn resume_if_allowed(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
     let Some(stop) = replica.stop() else { return };
     let record_deleted = replica.record().is_some_and(|serial| replica.child(serial).is_none_or(|it| it.deleting));
-    if replica.has_succeeded() {
-        if record_deleted {
-            replica.drop_record();
-        }
-        return;
-    }
     let edited = replica.revision != inputs.variants.revision;
     let by_time_limit = matches!(stop.reason, StopReason::MaxActiveDuration | StopReason::ActiveUntil);
     let lifted = is_lifted(inputs, replica, stop);
@@ -50,23 +43,9 @@ pub fn resume_if_allowed(inputs: &SetInputs, replica: &mut Replica, effects: &mu
     // A limit that is raised counts the requeues that were made under the old one.
     if !lifted {
         replica.requeues = 0;
-        replica.run_failures = 0;
     }
     replica.start_over(inputs);
     effects.normal(replica.number, Reason::Resumed, &format!("runs again, because {why}."));
-}
-
-/// `suspend` and `activeUntil` give everything back, even a TPU that `keepOnFailure` holds. The record goes with it.
-pub fn end_keep_if_asked(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
-    if !replica.record().and_then(|serial| replica.child(serial)).is_some_and(|record| record.keeps_its_tpu) {
-        return;
-    }
-    let until = inputs.spec.active_until.as_ref().map(TimeSpec::get);
-    if inputs.spec.is_suspended() || until.is_some_and(|time| time <= inputs.now) {
-        replica.drop_record();
-    } else if let Some(time) = until {
-        effects.requeue_at(time);
-    }
 }
 
 /// Whether the spec, as it is now, would not have stopped the replica.

@@ -21,7 +21,6 @@ pub fn read(mut slot: ReplicaStatus) -> Replica {
         state,
         children: vec![],
         requeues: slot.requeues,
-        run_failures: slot.run_failures.unwrap_or_default(),
         last_outcome: slot.last_outcome,
         usage: Usage {
             seconds: slot.active_seconds,
@@ -29,7 +28,7 @@ pub fn read(mut slot: ReplicaStatus) -> Replica {
             counted_until: slot.counted_until,
         },
         revision: slot.revision,
-        parameters: slot.parameters,
+        last_zone: slot.last_zone,
         updating: slot.updating == Some(true),
         unknown: slot.unknown,
     }
@@ -70,13 +69,12 @@ pub fn write(replica: &Replica) -> ReplicaStatus {
     let mut slot = ReplicaStatus {
         replica: replica.number,
         requeues: replica.requeues,
-        run_failures: (replica.run_failures > 0).then_some(replica.run_failures),
         active_since: replica.usage.active_since,
         active_seconds: replica.usage.seconds,
         counted_until: replica.usage.counted_until,
         last_outcome: replica.last_outcome.clone(),
         revision: replica.revision.clone(),
-        parameters: replica.parameters.clone(),
+        last_zone: replica.last_zone.clone(),
         winner: replica.serving().map(Serial::to_stored),
         stop: replica.stop().cloned(),
         updating: replica.updating.then_some(true),

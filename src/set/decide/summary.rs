@@ -22,11 +22,13 @@ use crate::{
         set::QueuedResourceSet,
         set_status::{ReplicaStatus, SetPhase, SetStatus},
         size::{json_size, room_for_status},
+        sweep::ENTRY_BYTES,
         time::after,
     },
     set::{
         SET_LABEL,
         child::{Child, Origin, Progress},
+        demand::WorkProgress,
     },
 };
 
@@ -58,7 +60,14 @@ pub fn summarize(
     }
     update_synced(inputs, children, status, effects);
     let has_come_to_rest = matches!(phase, SetPhase::Completed | SetPhase::Degraded) && inputs.halt.is_none();
-    if has_come_to_rest && replicas.values().all(|replica| replica.stop().is_some()) {
+    let have_all_stopped = replicas.values().all(|replica| replica.stop().is_some());
+    let is_finished = match inputs.demand.map(|demand| demand.work.progress) {
+        None => have_all_stopped,
+        Some(WorkProgress::Finished) => true,
+        Some(WorkProgress::Waiting) => have_all_stopped && !replicas.is_empty(),
+        Some(WorkProgress::Open | WorkProgress::Running) => false,
+    };
+    if has_come_to_rest && is_finished {
         status.conditions.set_true(FINISHED, phase.into(), "Nothing more will run.", inputs.now);
     } else {
         status.conditions.remove(FINISHED);
@@ -89,10 +98,12 @@ fn judge(
     let first_in =
         |phase| status.slots.iter().find(|slot| slot.phase == Some(phase)).map(|slot| &replicas[&slot.replica]);
     let holds_anything = children.iter().any(|child| child.may_hold_a_request());
-    let is_scaling_down = replicas.len() > inputs.spec.wanted()
+    let is_scaling_down = replicas.len() > inputs.wanted()
         || children.iter().any(|it| it.may_hold_a_request() && !replicas.contains_key(&it.replica));
-    let count = explain::counts(status);
-    let problem = first_in(SetPhase::Degraded).and_then(|replica| explain::problem(inputs, adoptions, replica));
+    let work = inputs.demand.map(|demand| &demand.work);
+    let count = work.map_or_else(|| explain::counts(status), |work| work.counts.clone());
+    let problem = work.and_then(|work| work.problem.clone()).map(|problem| (problem.reason, problem.message));
+    let problem = problem.or_else(|| explain::problem(inputs, adoptions, first_in(SetPhase::Degraded)?));
     if let Some((reason, message)) = explain::halt(inputs) {
         (SetPhase::Degraded, reason, message)
     } else if let Some(message) = inputs.rebuild.explain_unproven() {
@@ -103,7 +114,7 @@ fn judge(
     } else if inputs.spec.is_suspended() && !holds_anything {
         (SetPhase::Suspended, Reason::Suspended, "The set is suspended, and holds nothing.".into())
     } else if let Some((reason, message)) = problem {
-        (SetPhase::Degraded, reason, if inputs.spec.has_run() { format!("{count} {message}") } else { message })
+        (SetPhase::Degraded, reason, if work.is_some() { format!("{count} {message}") } else { message })
     } else if let Some(child) = unhealthy_child(replicas) {
         let why = child.status.message.as_deref().unwrap_or_default();
         let message = format!("{count} Replica {} is unhealthy ({}): {why}", child.replica, child.name);
@@ -112,14 +123,20 @@ fn judge(
         let mut sentences = vec![count, explain::wait(inputs, adoptions, replica)];
         sentences.extend(explain::unassigned_adoption(inputs, adoptions));
         (SetPhase::Waiting, Reason::Waiting, sentences.join(" "))
+    } else if let Some(work) = work {
+        match work.progress {
+            WorkProgress::Open | WorkProgress::Running => (SetPhase::Ready, Reason::Ready, count),
+            WorkProgress::Waiting => (SetPhase::Waiting, Reason::Waiting, count),
+            WorkProgress::Finished if is_scaling_down || gives_any_back(replicas) => {
+                (SetPhase::Waiting, Reason::Waiting, format!("{count} The TPUs are being given back."))
+            }
+            WorkProgress::Finished => (SetPhase::Completed, Reason::Completed, count),
+        }
     } else if is_scaling_down {
         (SetPhase::Waiting, Reason::Waiting, format!("{count} Replicas that were scaled away are being given back."))
     } else if first_in(SetPhase::Ready).is_some() {
         let sentences: Vec<_> = [count].into_iter().chain(explain::remarks(inputs, adoptions, replicas)).collect();
         (SetPhase::Ready, Reason::Ready, sentences.join(" "))
-    } else if inputs.spec.has_run() {
-        let sentences: Vec<_> = [count].into_iter().chain(inputs.spec.explain_unrun_entry(status)).collect();
-        (SetPhase::Completed, Reason::Completed, sentences.join(" "))
     } else {
         (SetPhase::Completed, Reason::Completed, explain::completion(replicas))
     }
@@ -129,18 +146,18 @@ fn count_replicas(inputs: &SetInputs, replicas: &Replicas, status: &mut SetStatu
     let count = |test: &dyn Fn(&Replica) -> bool| replicas.values().filter(|it| test(it)).count().try_into().ok();
     let is_a_fallback = |child: Arc<Child>| fallback::origin_of(inputs, &child) == Origin::Fallback;
     let is_undecided = inputs.rebuild.is_searching && replicas.is_empty();
-    status.replicas = if is_undecided { inputs.spec.wanted().try_into().ok() } else { count(&|_| true) };
+    status.replicas = if is_undecided { inputs.wanted().try_into().ok() } else { count(&|_| true) };
     status.ready_replicas =
         status.slots.iter().filter(|slot| slot.phase == Some(SetPhase::Ready)).count().try_into().ok();
     status.updated_replicas = count(&|replica| !update::is_outdated(inputs, replica));
     status.fallback_replicas =
         count(&|replica| replica.serving_child().is_some_and(is_a_fallback)).filter(|count| *count > 0);
-    if inputs.spec.has_run() {
-        status.succeeded = count(&Replica::has_succeeded);
-        status.failed = count(&|replica| replica.stop().is_some() && !replica.has_finished());
-    } else {
-        (status.succeeded, status.failed) = (None, None);
-    }
+}
+
+fn gives_any_back(replicas: &Replicas) -> bool {
+    replicas
+        .values()
+        .any(|replica| replica.children.iter().any(|it| it.may_hold_a_request() && !replica.wants(it.serial)))
 }
 
 fn unhealthy_child(replicas: &Replicas) -> Option<Arc<Child>> {
@@ -191,6 +208,8 @@ fn outage<'a>(inputs: &SetInputs, child: &'a Child, effects: &mut Effects) -> Op
 /// Leaves out what only describes the replicas, if status would not fit otherwise. Returns whether it fits now.
 pub fn shrink_to_fit(set: &QueuedResourceSet, status: &mut SetStatus) -> bool {
     let room = room_for_status(set, &set.spec).saturating_sub(json_size(&status.adoptions));
+    // Listing the entries of a large sweep on every pass would cost more than the rest of the decision.
+    let room = room.saturating_sub(status.sweep.as_ref().map_or(0, |sweep| sweep.entries.len() * ENTRY_BYTES));
     if json_size(&status.slots) <= room {
         return true;
     }

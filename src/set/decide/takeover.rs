@@ -53,9 +53,9 @@ pub struct Handover {
     pub others: Vec<Arc<Child>>,
 }
 
-/// A request that had ended before it was found is not the replica's outcome. The result of a script is.
+/// A request that had ended before it was found is not the replica's outcome, unless a job ran on it.
 fn is_worth_keeping(child: &Child) -> bool {
-    child.is_live() || child.has_failed_its_run() || (child.has_done_its_job() && child.status.active_time.is_some())
+    child.is_live() || (child.has_done_its_job() && child.status.active_time.is_some())
 }
 
 /// What keeps the operator from looking the child's request up, beyond a moment's wait.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{
-    Replicas, SetInputs, attempt, confirm,
+    Replicas, SetInputs, attempt, confirm, demand,
     effects::Effects,
     fallback, placement,
     replica::{Candidate, Replica, Role},
@@ -100,8 +100,12 @@ pub fn roll_out(inputs: &SetInputs, replicas: &mut Replicas, effects: &mut Effec
 
 fn recreate(inputs: &SetInputs, replica: &mut Replica, has_turn: bool, effects: &mut Effects) {
     let outdated = outdated_children(inputs, replica);
+    if outdated.iter().any(|child| child.may_be_running() && demand::is_busy(inputs, child)) {
+        return;
+    }
     if outdated.iter().any(|child| child.may_be_running()) {
-        if !has_turn {
+        // An outdated TPU of a pool takes no Run, so nothing is gained by its waiting for a turn.
+        if !has_turn && inputs.demand.is_none() {
             return;
         }
         replica.updating = true;

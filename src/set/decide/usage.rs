@@ -3,17 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 
 use super::{SetInputs, effects::Effects, replica::Replica, stop};
-use crate::{
-    admission::readings::Freshness,
-    api::{
-        set_status::{Stop, StopReason},
-        status::OutcomeReason,
-        time::{after, earliest},
-    },
+use crate::api::{
+    set_status::{Stop, StopReason},
+    status::OutcomeReason,
+    time::{after, earliest},
 };
-
-/// How long a limit waits for reports that cannot be read, while the TPU itself can.
-const POLLS_FOR_REPORTS: i32 = 6;
 
 #[derive(Clone, Copy, Default)]
 pub struct Usage {
@@ -58,9 +52,6 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
         }
         return;
     };
-    if awaits_last_read(inputs, replica, effects) {
-        return;
-    }
     let has_had_a_tpu = replica.usage.active_since.is_some() || replica.usage.seconds > 0;
     let (outcome, message) = if reason == StopReason::MaxActiveDuration {
         (OutcomeReason::Completed, "It has used its maxActiveDuration.")
@@ -71,27 +62,6 @@ pub fn enforce_limits(inputs: &SetInputs, replica: &mut Replica, effects: &mut E
     };
     replica.record_outcome(inputs, outcome, message);
     stop::stop(inputs, replica, Stop::new(reason), effects);
-}
-
-/// A script may have succeeded just before the limit, or while the operator was away. The limit waits for its reports,
-/// unless Google cannot be read.
-fn awaits_last_read(inputs: &SetInputs, replica: &Replica, effects: &mut Effects) -> bool {
-    let Some(limit) = limits(inputs, replica).into_iter().map(|(_, time)| time).min() else { return false };
-    let since = limit.max(inputs.edited_at);
-    let give_up_at = after(since, inputs.policy.poll_interval * POLLS_FOR_REPORTS);
-    let mut unread = replica.wanted_children();
-    unread.retain(|child| {
-        let is_unread = match inputs.freshness(child) {
-            Freshness::Unread => true,
-            Freshness::Read(reading) => reading.reports_at < since && reading.at < give_up_at,
-            Freshness::Failing => false,
-        };
-        inputs.spec.has_run() && child.is_accepted() && is_unread
-    });
-    for child in &unread {
-        effects.ask_for_reading(child, since);
-    }
-    !unread.is_empty()
 }
 
 pub fn limit_reached(inputs: &SetInputs, replica: &Replica) -> Option<StopReason> {
@@ -111,7 +81,8 @@ fn limits(inputs: &SetInputs, replica: &Replica) -> Vec<(StopReason, Timestamp)>
 
 /// When the budget runs out, if it is being used or has been used up.
 fn budget_ends(inputs: &SetInputs, replica: &Replica) -> Option<Timestamp> {
-    let budget = inputs.spec.max_active_duration.as_ref()?.get();
+    // In a set that takes Runs, the budget is each Run's.
+    let budget = inputs.spec.max_active_duration.as_ref().filter(|_| inputs.demand.is_none())?.get();
     let left = budget.saturating_sub(SignedDuration::from_secs(replica.usage.seconds));
     if let Some(since) = replica.usage.active_since {
         return Some(after(since, left));

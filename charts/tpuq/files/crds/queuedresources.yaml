@@ -71,6 +71,9 @@ spec:
                 - message: write an RFC 3339 time with its offset, such as 2030-05-02T07:00:00Z
                   rule: >-
                     self.matches('^(19|2[0-9])[0-9]{2}-[0-9]{2}-[0-9]{2}T[0-9]{2}:[0-9]{2}:[0-5][0-9]([.][0-9]{1,9})?(Z|[+-]([01][0-9]|2[0-3]):[0-5][0-9])$') && timestamp(self).getFullYear() > 0
+              agent:
+                description: "True on the TPUs of a pool, which sets it: they boot tpuq's agent, and take Runs."
+                type: boolean
               bestEffort:
                 description: "Write `bestEffort: {}` for the older preemptible tier."
                 type: object
@@ -297,8 +300,8 @@ spec:
                 properties:
                   env:
                     description: >-
-                      The script's variables. It also gets `HOME`, `TPUQ_NAMESPACE`, `TPUQ_NAME`,
-                      `TPUQ_SLICE` and `TPUQ_WORKER`, and in a set `TPUQ_SET` and `TPUQ_REPLICA`.
+                      The script's variables. It also gets `HOME`, `USER`, and some that start with
+                      `TPUQ_`, such as `TPUQ_RUN`.
                     items:
                       properties:
                         name:
@@ -338,8 +341,8 @@ spec:
                               type: object
                             secretKeyRef:
                               description: >-
-                                Take the value from a Secret. Whoever can read the TPU in Google Cloud can then
-                                read the value.
+                                Take the value from a Secret. Whoever can read the TPU in Google Cloud can read
+                                it until the script has started.
                               properties:
                                 key:
                                   description: The key within it.
@@ -387,6 +390,19 @@ spec:
                       rule: >-
                         self != '' &&
                         self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                  retryOn:
+                    description: Run it again only after these exit codes. By default any failure may be retried.
+                    items:
+                      format: int32
+                      maximum: 255
+                      minimum: 1
+                      type: integer
+                    maxItems: 255
+                    minItems: 1
+                    type: array
+                    x-kubernetes-validations:
+                    - message: a QueuedResource runs its script once; leave retryOn out, or use a Run
+                      rule: "false"
                   script:
                     description: Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
                     maxLength: 262144
@@ -402,7 +418,7 @@ spec:
                     description: Take the script from a ConfigMap instead.
                     properties:
                       configMapKeyRef:
-                        description: It is read when the request is made.
+                        description: It is read when an attempt starts.
                         properties:
                           key:
                             description: The key within it.
@@ -423,6 +439,30 @@ spec:
                     required:
                     - configMapKeyRef
                     type: object
+                  stallTimeout:
+                    description: >-
+                      An attempt fails after this long with no output from any worker. No limit by
+                      default.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                    - message: a limit of zero would stop the script at once; leave it out for no limit
+                      rule: self.matches('[1-9]')
+                  timeout:
+                    description: An attempt fails once it has run for this long. No limit by default.
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                    - message: a limit of zero would stop the script at once; leave it out for no limit
+                      rule: self.matches('[1-9]')
                 type: object
                 x-kubernetes-validations:
                 - message: set one of script and scriptFrom
@@ -910,8 +950,8 @@ spec:
               rule: "((has(self.spot) || (has(self.provisioningModel) && self.provisioningModel == 'SPOT')) ? 1 : 0) + (has(self.bestEffort) ? 1 : 0) + ((has(self.provisioningModel) && self.provisioningModel == 'FLEX_START') ? 1 : 0) + ((has(self.guaranteed) || has(self.reservationName) || (has(self.provisioningModel) && self.provisioningModel in ['STANDARD', 'RESERVATION_BOUND'])) ? 1 : 0) <= 1"
             - fieldPath: .run
               message: >-
-                run is sent as the start-up script, and a node has only one; move those
-                commands into run.script
+                tpuq's agent is the start-up script, and a node has only one; move those
+                commands into run.script or pool.setup
               rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
             - fieldPath: .run
               message: metadata keys that start with tpuq-run- carry the run; choose another
@@ -954,21 +994,44 @@ spec:
               rule: "(has(self.management) ? self.management : 'Create') == 'Create' || !((has(self.spot) || has(self.bestEffort) || has(self.guaranteed) || has(self.reservationName) || has(self.provisioningModel)) || has(self.tpu) || has(self.queueingPolicy) || has(self.runDuration))"
             - fieldPath: .run
               message: >-
-                a script can only be given to a new request, as its start-up script; leave out
-                run, or management
-              rule: "(has(self.management) ? self.management : 'Create') == 'Create' || !has(self.run)"
+                only a new request boots the agent that runs scripts; leave out run and agent,
+                or management
+              rule: "(has(self.management) ? self.management : 'Create') == 'Create' || !has(self.run) && !has(self.agent)"
             - fieldPath: .management
               message: "an observed request is never deleted; leave out maxActiveDuration, activeUntil and deletionPolicy, or write \"management: Adopt\""
               rule: "(has(self.management) ? self.management : 'Create') != 'Observe' || !(has(self.maxActiveDuration) || has(self.activeUntil) || (has(self.deletionPolicy) && self.deletionPolicy == 'Delete'))"
             - fieldPath: .management
               message: "only Observe can become Adopt; to hand a request over, set deletionPolicy: Retain, delete this object, and apply a new one"
               rule: "(has(self.management) ? self.management : 'Create') == (has(oldSelf.management) ? oldSelf.management : 'Create') || ((has(oldSelf.management) ? oldSelf.management : 'Create') == 'Observe' && (has(self.management) ? self.management : 'Create') == 'Adopt')"
+            - fieldPath: .agent
+              message: a TPU with run takes no other work; leave agent out
+              rule: "!has(self.agent) || !has(self.run)"
+            - fieldPath: .agent
+              message: >-
+                tpuq's agent is the start-up script, and a node has only one; move those
+                commands into run.script or pool.setup
+              rule: "!has(self.agent) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+            - fieldPath: .agent
+              message: metadata keys that start with tpuq-run- carry the run; choose another
+              rule: "!has(self.agent) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+            - fieldPath: .agent
+              message: >-
+                under autocheckpointEnabled an unfinished trainer exits with 0, which would
+                count as success; leave it out, and have the script save checkpoints
+              rule: "!has(self.agent) || !has(self.tpu) || self.tpu.nodeSpec.all(s, (!has(s.node.autocheckpointEnabled) || !s.node.autocheckpointEnabled))"
             - fieldPath: .tpu
               message: "this leaves no room for status: metadata, run and parameters may have 1,200,000 characters in all, less 400 for each replica of a set; move large values to a ConfigMap, and name it in metadataFrom"
               rule: "(has(self.tpu) ? self.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) <= 1200000"
             - fieldPath: .tpu.nodeSpec
               message: parent names another zone than spec.zone; leave parent out
               rule: "!has(self.tpu) || !has(self.zone) || self.tpu.nodeSpec.all(s, !has(s.parent) || s.parent.endsWith('/locations/' + self.zone))"
+            - fieldPath: .agent
+              message: >-
+                Google cannot change a request; undo this edit, rename the object, or use a
+                QueuedResourceSet
+              rule: >-
+                has(self.agent) == has(oldSelf.agent) && (!has(self.agent) || self.agent ==
+                oldSelf.agent)
             - fieldPath: .bestEffort
               message: >-
                 Google cannot change a request; undo this edit, rename the object, or use a
@@ -1062,6 +1125,209 @@ spec:
                   When the operator first saw the request ACTIVE. maxActiveDuration counts from
                   here.
                 type: string
+              agent:
+                description: What the agents on its VMs have done so far.
+                properties:
+                  fault:
+                    description: What would keep any other TPU of the pool from working too.
+                    properties:
+                      kind:
+                        description: What is wrong.
+                        enum:
+                        - SetupFailed
+                        - PermissionDenied
+                        - AgentSilent
+                        type: string
+                      message:
+                        description: The cause and the fix, for people.
+                        type: string
+                      tpu:
+                        description: The QueuedResource that showed it.
+                        type: string
+                      until:
+                        description: A digest of what a person has to change to lift it.
+                        type: string
+                    required:
+                    - kind
+                    - message
+                    - tpu
+                    - until
+                    type: object
+                  faults:
+                    description: Interruptions in a row by faults of the TPU.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  hasHadSecrets:
+                    description: >-
+                      True once a Secret has been sent to it. From then on tpuq keeps checking that
+                      none is in its metadata.
+                    type: boolean
+                  idle:
+                    description: >-
+                      True while every worker has reported and is free, and the pool's setup has
+                      succeeded on each.
+                    type: boolean
+                  idleSince:
+                    description: When the last Run or the setup ended, or else when the agents first reported.
+                    type: string
+                  runs:
+                    description: How many attempts its own run, or how many Runs, it has been given.
+                    format: int64
+                    type: integer
+                  setup:
+                    description: >-
+                      The setup that has succeeded, as a digest of its script and of the boots that
+                      it ran in.
+                    type: string
+                  setupFailures:
+                    description: How often that has failed.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  triedSetup:
+                    description: The setup that was last tried, in the same form.
+                    type: string
+                type: object
+              assignment:
+                description: The last script that it was given. It is stored before it is sent.
+                properties:
+                  after:
+                    description: The number of the one before it, or 0.
+                    format: int64
+                    type: integer
+                  clearTime:
+                    description: Since when nothing of it can be running.
+                    type: string
+                  end:
+                    description: >-
+                      How it has ended, or why it is being stopped. A success that is read meanwhile
+                      replaces that.
+                    properties:
+                      exitCode:
+                        description: The exit code of the worker that failed first.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      message:
+                        description: What happened.
+                        type: string
+                      reason:
+                        description: Why.
+                        enum:
+                        - Succeeded
+                        - Cancelled
+                        - ExitCode
+                        - TimedOut
+                        - NoOutput
+                        - MaxActiveDuration
+                        - ActiveUntil
+                        - Preempted
+                        - Completed
+                        - Released
+                        - GivenBack
+                        - Withdrawn
+                        - TpuFailed
+                        - Rebooted
+                        - NodeUnhealthy
+                        - BadHost
+                        - NotStarted
+                        - TooManyInterruptions
+                        - RequeueLimit
+                        - WaitTimedOut
+                        type: string
+                      result:
+                        description: What worker 0 wrote to the file $TPUQ_RESULT, as JSON text.
+                        type: string
+                      resultError:
+                        description: Why that file could not be used.
+                        type: string
+                      slice:
+                        description: The number of that worker's slice.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                      time:
+                        description: When.
+                        type: string
+                      worker:
+                        description: Its number within the slice.
+                        format: int32
+                        maximum: 2147483647
+                        minimum: -2147483648
+                        type: integer
+                    required:
+                    - message
+                    - reason
+                    - time
+                    type: object
+                  id:
+                    description: What the reports name it by.
+                    type: string
+                  number:
+                    description: An agent starts an assignment only if this is the highest that it has seen.
+                    format: int64
+                    type: integer
+                  run:
+                    description: The name of the Run.
+                    type: string
+                  runUid:
+                    description: The UID of the Run. Absent if the TPU was found running it.
+                    type: string
+                  scriptDigest:
+                    description: A digest of the script and its variables.
+                    type: string
+                  slices:
+                    description: The VMs that it was made for.
+                    items:
+                      properties:
+                        boots:
+                          description: The boot of each worker. An empty one stands for any.
+                          items:
+                            type: string
+                          type: array
+                        node:
+                          description: The node's ID.
+                          type: string
+                      type: object
+                    type: array
+                  startTime:
+                    description: When the first worker started the script, by its own clock.
+                    type: string
+                  stopTime:
+                    description: When the operator began to stop it.
+                    type: string
+                  task:
+                    description: A pool's Setup, the object's Own run, or a Run.
+                    enum:
+                    - Setup
+                    - Own
+                    - Run
+                    type: string
+                  time:
+                    description: When it was made.
+                    type: string
+                  tpuUid:
+                    description: The UID of this object. An assignment with another is from a backup.
+                    type: string
+                  warning:
+                    description: Why it needs attention, if it does.
+                    properties:
+                      message:
+                        description: What to do about it.
+                        type: string
+                      reason:
+                        description: NoOutput, AgentSilent, or the error that Google refuses to send it with.
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                type: object
               conditions:
                 description: >-
                   Ready, Reconciling, Stalled and Complete follow the phase. Synced is False
@@ -1244,6 +1510,33 @@ spec:
                 - reason
                 - time
                 type: object
+              outputs:
+                description: >-
+                  The end of that script's output, once it has ended. After a failure, that of
+                  each worker.
+                items:
+                  properties:
+                    attempt:
+                      description: On a Run, the attempt's number.
+                      format: int64
+                      type: integer
+                    slice:
+                      description: The worker's slice.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
+                    text:
+                      description: The last 2 kB or less of its output, with values from Secrets masked.
+                      type: string
+                    worker:
+                      description: Its number within the slice. The worker that failed first is listed first.
+                      format: int32
+                      maximum: 2147483647
+                      minimum: -2147483648
+                      type: integer
+                  type: object
+                type: array
               phase:
                 description: Where the request is in its life.
                 enum:

@@ -120,10 +120,31 @@ spec:
                 - zone
                 - queuedResourceId
                 x-kubernetes-list-type: map
+              matrix:
+                additionalProperties:
+                  items:
+                    maxLength: 256
+                    type: string
+                  maxItems: 10000
+                  type: array
+                description: >-
+                  The values of more variables. There is one Run for each combination and each
+                  entry of parameters, 10,000 at most.
+                maxProperties: 16
+                type: object
+                x-kubernetes-validations:
+                - message: "write a name that a shell can take: a letter or _, then letters, digits and _"
+                  rule: self.all(k, size(k) <= 128 && k.matches('^[A-Za-z_][A-Za-z0-9_]*$'))
+                - message: names that start with TPUQ_ are set by tpuq; choose another
+                  rule: self.all(k, !k.startsWith('TPUQ_'))
+                - message: "YAML reads the names y, n, yes, no, on and off as true or false; quote the name, as in \"y\": \"1\""
+                  rule: "!('true' in self || 'false' in self)"
+                - message: "this would make no run; list values for each name, as in LR: [\"1e-3\", \"1e-4\"]"
+                  rule: size(self) > 0 && self.all(k, size(self[k]) > 0)
               maxActiveDuration:
                 description: >-
                   Give a replica's TPU back once it has been ACTIVE for this long, summed over
-                  its attempts.
+                  its attempts. With template.spec.run, this is the time of each run.
                 maxLength: 40
                 type: string
                 x-kubernetes-validations:
@@ -133,16 +154,22 @@ spec:
                     self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
                 - message: a limit of zero would give the TPU back at once; leave it out for no limit
                   rule: self.matches('[1-9]')
+              maxFailures:
+                description: Start no more runs once this many have failed. No limit by default.
+                format: int32
+                maximum: 10000
+                minimum: 1
+                type: integer
               parallelism:
                 description: >-
                   The most replicas that hold or seek a TPU at once, lowest number first. All by
-                  default.
+                  default, and 1,000 at most.
                 format: int32
                 maximum: 1000
                 minimum: 1
                 type: integer
               parameters:
-                description: "Variables for template.spec.run, in place of replicas: replica N has entry N. Editing an entry restarts its replica only if that has failed or not begun."
+                description: "Variables for template.spec.run, in place of replicas: one Run for each entry. An entry is known by its values, so an edit cancels the old run and starts a new one."
                 items:
                   additionalProperties:
                     maxLength: 4096
@@ -154,6 +181,8 @@ spec:
                     rule: self.all(k, size(k) <= 128 && k.matches('^[A-Za-z_][A-Za-z0-9_]*$'))
                   - message: names that start with TPUQ_ are set by tpuq; choose another
                     rule: self.all(k, !k.startsWith('TPUQ_'))
+                  - message: "YAML reads the names y, n, yes, no, on and off as true or false; quote the name, as in \"y\": \"1\""
+                    rule: "!('true' in self || 'false' in self)"
                   - message: >-
                       an entry's values may have 4,096 characters in all; put large values in a
                       bucket, and pass their URLs
@@ -559,6 +588,40 @@ spec:
                 maxItems: 16
                 minItems: 1
                 type: array
+              pool:
+                description: Hold as many TPUs as there is work for, and run one Run after another on each.
+                properties:
+                  idleTimeout:
+                    description: "A TPU with no work is given back after this long: 10m by default, and 0s with template.spec.run."
+                    maxLength: 40
+                    type: string
+                    x-kubernetes-validations:
+                    - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                      rule: >-
+                        self != '' &&
+                        self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                  minReplicas:
+                    description: >-
+                      TPUs to keep even when idle, as far as replicas allows; 0 by default. A sweep
+                      that has finished keeps none.
+                    format: int32
+                    maximum: 1000
+                    minimum: 0
+                    type: integer
+                  setup:
+                    description: >-
+                      A script that runs once on each worker before any Run does, and again after an
+                      edit.
+                    maxLength: 262144
+                    type: string
+                    x-kubernetes-validations:
+                    - message: the script is empty; write the commands to run
+                      rule: self.matches('[^[:space:]]')
+                    - message: >-
+                        Google takes 256 KiB for a script; put it in a bucket, and have a short script
+                        fetch it
+                      rule: size(bytes(self)) <= 262144
+                type: object
               priority:
                 description: >-
                   Among the requests of this namespace that wait for quota, the highest goes
@@ -638,7 +701,8 @@ spec:
                 default: 1
                 description: >-
                   How many to keep; 1 by default. Scaling down drops those that hold nothing
-                  first, and on-demand ones before cheaper ones.
+                  first, and on-demand ones before cheaper ones. With pool, the most that it holds.
+                  With template.spec.run, how many runs there are.
                 format: int32
                 maximum: 1000
                 minimum: 0
@@ -647,15 +711,17 @@ spec:
                 description: When a replica asks again.
                 properties:
                   limit:
-                    description: The most requeues of each replica. No limit by default.
+                    description: >-
+                      The most requeues of each replica, or in a pool or a sweep of each Run. No
+                      limit by default.
                     format: int64
                     maximum: 1000000000
                     minimum: 0
                     type: integer
                   runFailures:
                     description: >-
-                      How often a replica is run again after its script has failed; 0 by default.
-                      These do not count against limit.
+                      How often each run of a sweep is repeated after its script has failed; 0 by
+                      default. These do not count against limit.
                     format: int32
                     maximum: 1000
                     minimum: 0
@@ -867,12 +933,14 @@ spec:
                         minLength: 1
                         type: string
                       run:
-                        description: A script to run on every worker. A replica is done when it has succeeded.
+                        description: >-
+                          A script to run on every worker. The set makes a Run of it for each replica or
+                          entry.
                         properties:
                           env:
                             description: >-
-                              The script's variables. It also gets `HOME`, `TPUQ_NAMESPACE`, `TPUQ_NAME`,
-                              `TPUQ_SLICE` and `TPUQ_WORKER`, and in a set `TPUQ_SET` and `TPUQ_REPLICA`.
+                              The script's variables. It also gets `HOME`, `USER`, and some that start with
+                              `TPUQ_`, such as `TPUQ_RUN`.
                             items:
                               properties:
                                 name:
@@ -912,8 +980,8 @@ spec:
                                       type: object
                                     secretKeyRef:
                                       description: >-
-                                        Take the value from a Secret. Whoever can read the TPU in Google Cloud can then
-                                        read the value.
+                                        Take the value from a Secret. Whoever can read the TPU in Google Cloud can read
+                                        it until the script has started.
                                       properties:
                                         key:
                                           description: The key within it.
@@ -961,6 +1029,16 @@ spec:
                               rule: >-
                                 self != '' &&
                                 self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                          retryOn:
+                            description: Run it again only after these exit codes. By default any failure may be retried.
+                            items:
+                              format: int32
+                              maximum: 255
+                              minimum: 1
+                              type: integer
+                            maxItems: 255
+                            minItems: 1
+                            type: array
                           script:
                             description: Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
                             maxLength: 262144
@@ -976,7 +1054,7 @@ spec:
                             description: Take the script from a ConfigMap instead.
                             properties:
                               configMapKeyRef:
-                                description: It is read when the request is made.
+                                description: It is read when an attempt starts.
                                 properties:
                                   key:
                                     description: The key within it.
@@ -997,6 +1075,30 @@ spec:
                             required:
                             - configMapKeyRef
                             type: object
+                          stallTimeout:
+                            description: >-
+                              An attempt fails after this long with no output from any worker. No limit by
+                              default.
+                            maxLength: 40
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                            - message: a limit of zero would stop the script at once; leave it out for no limit
+                              rule: self.matches('[1-9]')
+                          timeout:
+                            description: An attempt fails once it has run for this long. No limit by default.
+                            maxLength: 40
+                            type: string
+                            x-kubernetes-validations:
+                            - message: write a duration in days, hours, minutes and seconds, such as 90s, 5h30m or 1d2h
+                              rule: >-
+                                self != '' &&
+                                self.matches('^([0-9]{1,4}d)?([0-9]{1,5}h)?([0-9]{1,7}m)?([0-9]{1,9}([.][0-9]{1,9})?s)?$')
+                            - message: a limit of zero would stop the script at once; leave it out for no limit
+                              rule: self.matches('[1-9]')
                         type: object
                         x-kubernetes-validations:
                         - message: set one of script and scriptFrom
@@ -1472,8 +1574,8 @@ spec:
                       rule: "((has(self.spot) || (has(self.provisioningModel) && self.provisioningModel == 'SPOT')) ? 1 : 0) + (has(self.bestEffort) ? 1 : 0) + ((has(self.provisioningModel) && self.provisioningModel == 'FLEX_START') ? 1 : 0) + ((has(self.guaranteed) || has(self.reservationName) || (has(self.provisioningModel) && self.provisioningModel in ['STANDARD', 'RESERVATION_BOUND'])) ? 1 : 0) <= 1"
                     - fieldPath: .run
                       message: >-
-                        run is sent as the start-up script, and a node has only one; move those
-                        commands into run.script
+                        tpuq's agent is the start-up script, and a node has only one; move those
+                        commands into run.script or pool.setup
                       rule: "!has(self.run) || !has(self.tpu) || self.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
                     - fieldPath: .run
                       message: metadata keys that start with tpuq-run- carry the run; choose another
@@ -1591,44 +1693,104 @@ spec:
                 (!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s,
                 has(s.node.runtimeVersion))) || (has(self.placements) && self.placements.all(p,
                 has(p.node) && (has(p.node.runtimeVersion))))
-            - fieldPath: .parameters
+            - fieldPath: .adopt
               message: >-
-                parameters are variables for a script; add template.spec.run, or write replicas
-                instead
-              rule: "!has(self.parameters) || has(self.template.spec.run)"
-            - fieldPath: .replicas
+                a TPU that is there already has no agent, and could take no Run; leave adopt or
+                pool out
+              rule: "!has(self.pool) || !(has(self.adopt))"
+            - fieldPath: .maxActiveDuration
               message: >-
-                there is one replica for each entry of parameters; leave replicas out, and edit
-                that list instead
-              rule: "!has(self.parameters) || self.replicas == 1"
-            - fieldPath: .requeue.runFailures
+                a pool's TPUs come and go with its work; limit a Run with its timeout, or the
+                pool with activeUntil
+              rule: "!has(self.pool) || !(has(self.maxActiveDuration) && !has(self.template.spec.run))"
+            - fieldPath: .parallelism
+              message: replicas is the most TPUs that a pool holds; leave parallelism out
+              rule: "!has(self.pool) || !(has(self.parallelism) && !has(self.template.spec.run))"
+            - fieldPath: .wait.returnAfter
+              message: "a Run would lose the TPU under it; leave returnAfter out: a fallback goes after idleTimeout"
+              rule: "!has(self.pool) || !(has(self.wait) && has(self.wait.returnAfter))"
+            - fieldPath: .updateStrategy.type
               message: >-
-                runFailures counts the failures of a script; add template.spec.run, or leave it
-                out
-              rule: "!(has(self.requeue) && has(self.requeue.runFailures)) || has(self.template.spec.run)"
+                a Run would lose the TPU under it; use Recreate, which replaces a pool's TPUs
+                between Runs
+              rule: "!has(self.pool) || !(has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge')"
+            - fieldPath: .template.spec.tpu
+              message: >-
+                Google takes 512 KiB of metadata in all, and a Run's script and variables
+                travel in it; keep the node's own under 16,000 characters, and fetch the rest in
+                pool.setup
+              rule: "!has(self.pool) || !(!has(self.template.spec.run) && has(self.template.spec.tpu) && self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() > 16000)"
+            - fieldPath: .pool
+              message: >-
+                tpuq's agent is the start-up script, and a node has only one; move those
+                commands into run.script or pool.setup
+              rule: "!has(self.pool) || !has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
             - fieldPath: .placements
               message: >-
-                run is sent as the start-up script, and a node has only one; move those
-                commands into run.script
-              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+                tpuq's agent is the start-up script, and a node has only one; move those
+                commands into run.script or pool.setup
+              rule: "!(has(self.pool) || has(self.template.spec.run)) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k == 'startup-script' || k == 'startup-script-url')) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key == 'startup-script' || m.key == 'startup-script-url'))))"
+            - fieldPath: .pool
+              message: metadata keys that start with tpuq-run- carry the run; choose another
+              rule: "!has(self.pool) || !has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, ((!has(s.node.metadata) || !s.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(s.node.metadataFrom) || !s.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
             - fieldPath: .placements
               message: metadata keys that start with tpuq-run- carry the run; choose another
-              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+              rule: "!(has(self.pool) || has(self.template.spec.run)) || !has(self.placements) || self.placements.all(p, !has(p.node) || ((!has(p.node.metadata) || !p.node.metadata.exists(k, k.startsWith('tpuq-run-'))) && (!has(p.node.metadataFrom) || !p.node.metadataFrom.exists(m, m.key.startsWith('tpuq-run-')))))"
+            - fieldPath: .pool
+              message: >-
+                under autocheckpointEnabled an unfinished trainer exits with 0, which would
+                count as success; leave it out, and have the script save checkpoints
+              rule: "!has(self.pool) || !has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, (!has(s.node.autocheckpointEnabled) || !s.node.autocheckpointEnabled))"
             - fieldPath: .placements
               message: >-
                 under autocheckpointEnabled an unfinished trainer exits with 0, which would
                 count as success; leave it out, and have the script save checkpoints
-              rule: "!has(self.template.spec.run) || !has(self.placements) || self.placements.all(p, !has(p.node) || (!has(p.node.autocheckpointEnabled) || !p.node.autocheckpointEnabled))"
+              rule: "!(has(self.pool) || has(self.template.spec.run)) || !has(self.placements) || self.placements.all(p, !has(p.node) || (!has(p.node.autocheckpointEnabled) || !p.node.autocheckpointEnabled))"
+            - fieldPath: .matrix
+              message: this makes more than 10,000 runs; split it into several sets
+              rule: "!has(self.matrix) || [self.matrix.map(k, double(size(self.matrix[k])))].all(n, (size(n) > 0 ? n[0] : 1.0) * (size(n) > 1 ? n[1] : 1.0) * (size(n) > 2 ? n[2] : 1.0) * (size(n) > 3 ? n[3] : 1.0) * (size(n) > 4 ? n[4] : 1.0) * (size(n) > 5 ? n[5] : 1.0) * (size(n) > 6 ? n[6] : 1.0) * (size(n) > 7 ? n[7] : 1.0) * (size(n) > 8 ? n[8] : 1.0) * (size(n) > 9 ? n[9] : 1.0) * (size(n) > 10 ? n[10] : 1.0) * (size(n) > 11 ? n[11] : 1.0) * (size(n) > 12 ? n[12] : 1.0) * (size(n) > 13 ? n[13] : 1.0) * (size(n) > 14 ? n[14] : 1.0) * (size(n) > 15 ? n[15] : 1.0) * (has(self.parameters) ? double(size(self.parameters)) : 1.0) <= 10000.0)"
+            - fieldPath: .matrix
+              message: a name is in both matrix and parameters; keep it in one
+              rule: "!has(self.matrix) || !has(self.parameters) || self.parameters.all(p, self.matrix.all(k, !(k in p)))"
+            - fieldPath: .parameters
+              message: >-
+                parameters has variables for a script; add template.spec.run, or write replicas
+                instead
+              rule: "!has(self.parameters) || has(self.template.spec.run)"
+            - fieldPath: .replicas
+              message: >-
+                there is one run for each entry of parameters; leave replicas out, and edit
+                that instead
+              rule: "!has(self.parameters) || self.replicas == 1"
+            - fieldPath: .matrix
+              message: >-
+                matrix has variables for a script; add template.spec.run, or write replicas
+                instead
+              rule: "!has(self.matrix) || has(self.template.spec.run)"
+            - fieldPath: .replicas
+              message: >-
+                there is one run for each entry of matrix; leave replicas out, and edit that
+                instead
+              rule: "!has(self.matrix) || self.replicas == 1"
+            - fieldPath: .requeue.runFailures
+              message: this counts the failures of a script; add template.spec.run, or leave it out
+              rule: "!(has(self.requeue) && has(self.requeue.runFailures)) || has(self.template.spec.run)"
+            - fieldPath: .maxFailures
+              message: this counts the failures of a script; add template.spec.run, or leave it out
+              rule: "!has(self.maxFailures) || has(self.template.spec.run)"
+            - fieldPath: .template.spec.run.retryOn
+              message: "retryOn picks the failures to retry; add how often, such as \"requeue: {runFailures: 3}\""
+              rule: "!(has(self.template.spec.run) && has(self.template.spec.run.retryOn)) || (has(self.requeue) && has(self.requeue.runFailures))"
             - fieldPath: .replicas
               message: "a read-write disk attaches to one replica only; give each of dataDisks \"mode: READ_ONLY\", or keep one replica"
-              rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
+              rule: "(has(self.matrix) ? (has(self.parallelism) ? self.parallelism : 1000) : has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
             - message: >-
                 wait.returnAfter and Surge give a replica two TPUs for a moment, and only one
                 can have a read-write disk; leave returnAfter out, and use Recreate
               rule: "!((has(self.wait) && has(self.wait.returnAfter)) || (has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge')) || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.dataDisks) || s.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.dataDisks) || p.node.dataDisks.all(d, has(d.mode) && d.mode == 'READ_ONLY'))))"
             - fieldPath: .replicas
               message: a cidrBlock serves one replica only; leave it out, or keep one replica
-              rule: "(has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))"
+              rule: "(has(self.matrix) ? (has(self.parallelism) ? self.parallelism : 1000) : has(self.parameters) ? size(self.parameters) : self.replicas) <= 1 || ((!has(self.template.spec.tpu) || self.template.spec.tpu.nodeSpec.all(s, !has(s.node.cidrBlock))) && (!has(self.placements) || self.placements.all(p, !has(p.node) || !has(p.node.cidrBlock))))"
             - message: >-
                 wait.returnAfter and Surge give a replica two TPUs for a moment, and only one
                 can have a cidrBlock; leave returnAfter out, and use Recreate
@@ -1648,7 +1810,7 @@ spec:
               rule: "!(has(self.updateStrategy) && has(self.updateStrategy.type) && self.updateStrategy.type == 'Surge') || !has(self.template.spec.run)"
             - fieldPath: .template
               message: "this leaves no room for status: metadata, run and parameters may have 1,200,000 characters in all, less 400 for each replica of a set; move large values to a ConfigMap, and name it in metadataFrom"
-              rule: "(has(self.template.spec.tpu) ? self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) + (has(self.template.metadata) ? (has(self.template.metadata.annotations) ? self.template.metadata.annotations.map(k, size(self.template.metadata.annotations[k])).sum() : 0) : 0) + (has(self.placements) ? self.placements.map(p, has(p.node) ? (has(p.node.metadata) ? p.node.metadata.map(k, size(p.node.metadata[k])).sum() : 0) : 0).sum() : 0) + (has(self.template.spec.run) ? (has(self.template.spec.run.script) ? size(self.template.spec.run.script) : 0) + (has(self.template.spec.run.env) ? self.template.spec.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) : 0) + (has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0) + (has(self.adopt) ? 400 * size(self.adopt) : 0) + 400 * (has(self.parameters) ? size(self.parameters) : self.replicas) <= 1200000"
+              rule: "(has(self.template.spec.tpu) ? self.template.spec.tpu.nodeSpec.map(s, (has(s.node.metadata) ? s.node.metadata.map(k, size(s.node.metadata[k])).sum() : 0)).sum() : 0) + (has(self.template.metadata) ? (has(self.template.metadata.annotations) ? self.template.metadata.annotations.map(k, size(self.template.metadata.annotations[k])).sum() : 0) : 0) + (has(self.placements) ? self.placements.map(p, has(p.node) ? (has(p.node.metadata) ? p.node.metadata.map(k, size(p.node.metadata[k])).sum() : 0) : 0).sum() : 0) + (has(self.template.spec.run) ? (has(self.template.spec.run.script) ? size(self.template.spec.run.script) : 0) + (has(self.template.spec.run.env) ? self.template.spec.run.env.map(e, size(e.name) + (has(e.value) ? size(e.value) : 0)).sum() : 0) : 0) + (has(self.parameters) ? self.parameters.map(p, p.map(k, size(k) + size(p[k])).sum()).sum() : 0) + (has(self.matrix) ? 300000 + self.matrix.map(k, self.matrix[k].map(v, size(v)).sum()).sum() : 0) + (has(self.pool) && has(self.pool.setup) ? size(self.pool.setup) : 0) + (has(self.adopt) ? 400 * size(self.adopt) : 0) + 400 * (has(self.matrix) ? (has(self.parallelism) ? self.parallelism : 1000) : has(self.parameters) ? size(self.parameters) : self.replicas) <= 1200000"
           status:
             default:
               observedGeneration: -1
@@ -1736,7 +1898,7 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               failed:
-                description: With a run, how many of them have stopped without success.
+                description: With a run, how many of its Runs have failed or were cancelled.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
@@ -1774,8 +1936,64 @@ spec:
                 - Ready
                 - Completed
                 type: string
+              pool:
+                description: >-
+                  With pool or a run, the Runs that are not finished, and what keeps them from a
+                  TPU.
+                properties:
+                  fault:
+                    description: What a TPU has shown to be wrong. While it is here, the set asks for no TPU.
+                    properties:
+                      kind:
+                        description: What is wrong.
+                        enum:
+                        - SetupFailed
+                        - PermissionDenied
+                        - AgentSilent
+                        type: string
+                      message:
+                        description: The cause and the fix, for people.
+                        type: string
+                      tpu:
+                        description: The QueuedResource that showed it.
+                        type: string
+                      until:
+                        description: A digest of what a person has to change to lift it.
+                        type: string
+                    required:
+                    - kind
+                    - message
+                    - tpu
+                    - until
+                    type: object
+                  obstacle:
+                    description: Why no pending Run will start without a person.
+                    properties:
+                      message:
+                        description: The cause and the fix, for people.
+                        type: string
+                      reason:
+                        description: The cause, as one word that programs can rely on.
+                        type: string
+                    required:
+                    - message
+                    - reason
+                    type: object
+                  pending:
+                    description: Runs that wait for a TPU.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  running:
+                    description: Runs that have one.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                type: object
               readyReplicas:
-                description: How many of them are Ready.
+                description: How many TPUs are Ready.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
@@ -1792,7 +2010,7 @@ spec:
                     type: array
                 type: object
               replicas:
-                description: How many replicas there are.
+                description: How many replicas there are. With a run, how many Runs.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
@@ -1805,7 +2023,9 @@ spec:
                 description: The label selector of the set's QueuedResources.
                 type: string
               slots:
-                description: One for each replica.
+                description: >-
+                  One for each replica. With pool or a run, one for each TPU that is held or
+                  sought.
                 items:
                   properties:
                     activeSeconds:
@@ -1864,11 +2084,14 @@ spec:
                       - reason
                       - time
                       type: object
+                    lastZone:
+                      description: The zone in which it last won. After a preemption it asks there at once too.
+                      type: string
                     node:
                       description: The ID of that one's first node.
                       type: string
                     parameters:
-                      description: The entry of spec.parameters that it last started with, as a digest.
+                      description: No longer written. An upgrade finds the Run by it.
                       type: string
                     phase:
                       description: The replica's own phase, with the meanings of the set's.
@@ -1933,7 +2156,7 @@ spec:
                       description: The template and placements that it last acted on, as a digest.
                       type: string
                     runFailures:
-                      description: How often its script has failed. What clears requeues clears this too.
+                      description: No longer written. An upgrade moves it to the Run.
                       format: int32
                       maximum: 2147483647
                       minimum: -2147483648
@@ -1954,7 +2177,7 @@ spec:
                         record:
                           description: >-
                             The serial of the QueuedResource that stays as its record. Deleting that runs
-                            the replica again, unless its script has succeeded.
+                            the replica again.
                           format: int64
                           type: integer
                         timeoutSeconds:
@@ -1984,11 +2207,44 @@ spec:
                   type: object
                 type: array
               succeeded:
-                description: With a run, how many of them have succeeded.
+                description: With a run, how many of its Runs have succeeded.
                 format: int32
                 maximum: 2147483647
                 minimum: -2147483648
                 type: integer
+              sweep:
+                description: With a run, what the set remembers of its entries.
+                properties:
+                  cancelled:
+                    description: How many of the failed runs were cancelled.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  earlierScript:
+                    description: How many of the runs that have succeeded had an earlier script.
+                    format: int32
+                    maximum: 2147483647
+                    minimum: -2147483648
+                    type: integer
+                  entries:
+                    description: "For each entry: its ID, its number, and once it has succeeded the digest of the script that it ran."
+                    items:
+                      type: string
+                    type: array
+                  nextNumber:
+                    description: No entry has had this number or a higher one.
+                    format: uint32
+                    maximum: 4294967295
+                    minimum: 0
+                    type: integer
+                  scriptDigest:
+                    description: A digest of the script and its variables, as last read.
+                    type: string
+                  seenRetry:
+                    description: A digest of the last value of the annotation tpuq.dev/retry.
+                    type: string
+                type: object
               updatedReplicas:
                 description: How many of them have no request from an older template.
                 format: int32

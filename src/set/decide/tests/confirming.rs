@@ -95,13 +95,6 @@ fn a_slice_is_not_replaced_for_poor_health_that_it_may_have_got_over() {
 }
 
 #[test]
-fn an_edited_entry_spares_a_script_that_may_have_begun() {
-    let mut story = Story::new(&json!({"parameters": [{"A": "1"}], "template": {"spec": {"run": {"script": "s"}}}}));
-    story.child_becomes(1, Phase::Queued).reads(read_at(0)).advance_to(100).edit(&json!({"parameters": [{"A": "2"}]}));
-    story.has(Waiting, &[spot(1, "a")]).reads(read_at(100)).has(Waiting, &[spot(2, "a")]);
-}
-
-#[test]
 fn an_entry_that_is_edited_during_its_adoption_is_given_to_no_second_replica() {
     let adopt = |created| json!({"adopt": [{"zone": "a", "queuedResourceId": "id", "createTime": at(created)}]});
     let mut story = Story::new(&adopt(-9));

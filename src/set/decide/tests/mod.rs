@@ -6,7 +6,6 @@ mod confirming;
 mod fallbacks;
 mod quotas;
 mod renewals;
-mod runs;
 mod stopping;
 
 use serde_json::{Value, from_value, json};
@@ -25,7 +24,7 @@ fn at(seconds: i64) -> Timestamp {
 }
 
 fn read_at(seconds: i64) -> Freshness {
-    Freshness::Read(Reading { at: at(seconds), reports_at: at(seconds) })
+    Freshness::Read(Reading { at: at(seconds) })
 }
 
 fn fallback(timeout: &str) -> Value {
@@ -126,6 +125,7 @@ impl Story {
                 refused_changes: &BTreeMap::new(),
                 surveys: &surveys,
                 published: None,
+                demand: None,
             };
             let decision = decide(&set, view, &self.policy, at(self.now));
             self.set["status"] = json!(decision.status);

@@ -1,6 +1,6 @@
-//! The controller in a running operator: the shell, connected to the API server and the caches.
+//! The loop in a running operator: the shell, connected to the API server and the caches.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use kube::{
@@ -11,24 +11,18 @@ use parking_lot::Mutex;
 use serde_json::json;
 
 use super::{
-    TAKEN_BACK_ANNOTATION,
-    child::Child,
-    decide::ChildAction,
-    garbage,
-    index::ChildIndex,
-    memory::SetMemory,
-    metrics::SetMetrics,
-    shell::{self, SetEnvironment},
+    PoolMemory,
+    shell::{self, PoolEnvironment},
 };
 use crate::{
     admission::{Admission, SharedAdmission},
     api::{
-        SET_RESET_ANNOTATION, block_owner_deletion, key::ObjectKey, publish::PublishResult, resource::QueuedResource,
-        set::QueuedResourceSet, set_status::SetPhase,
+        SET_RESET_ANNOTATION, TAKEN_BACK_ANNOTATION, assignment::Task, block_owner_deletion, key::ObjectKey,
+        publish::PublishResult, resource::QueuedResource, run::Run, set::QueuedResourceSet, set_status::SetPhase,
     },
     kube::{
-        cache::{Cache, Observer},
-        client::{KubeClient, MANAGER, patch_params},
+        cache::Observer,
+        client::{KubeClient, MANAGER, patch_params, trim_metadata},
         error::KubeError,
         runner::{ReconcileSlot, Reconciler},
     },
@@ -38,13 +32,14 @@ use crate::{
         Publisher,
         objects::{Addresses, Listing},
     },
+    run::{controller::Caches, index::RunIndex},
+    set::{child::Child, decide::ChildAction, garbage, index::ChildIndex, metrics::SetMetrics, shell::SetEnvironment},
 };
 
 pub struct SetContext {
     kube: KubeClient,
     policy: Policy,
-    sets: Cache<QueuedResourceSet>,
-    resources: Cache<QueuedResource>,
+    caches: Caches,
     /// It has to observe the cache of `QueuedResource`s.
     pub children: Arc<ChildIndex>,
     publisher: Arc<Publisher>,
@@ -56,14 +51,13 @@ impl SetContext {
     pub fn new(
         kube: KubeClient,
         policy: Policy,
-        sets: Cache<QueuedResourceSet>,
-        resources: Cache<QueuedResource>,
+        caches: Caches,
         publisher: Arc<Publisher>,
         admission: Arc<SharedAdmission>,
         metrics: Arc<Metrics>,
     ) -> Self {
         let metrics = Mutex::new(SetMetrics::new(metrics));
-        Self { kube, policy, sets, resources, children: Arc::default(), publisher, admission, metrics }
+        Self { kube, policy, caches, children: Arc::default(), publisher, admission, metrics }
     }
 
     fn child_api(&self, set: &QueuedResourceSet) -> Api<QueuedResource> {
@@ -117,7 +111,7 @@ impl SetContext {
 
 impl Reconciler for SetContext {
     type Object = QueuedResourceSet;
-    type Memory = SetMemory;
+    type Memory = PoolMemory;
 
     fn group(set: &QueuedResourceSet) -> String {
         format!("{:?}", (set.namespace(), &set.spec.template.spec.project))
@@ -126,13 +120,21 @@ impl Reconciler for SetContext {
     async fn reconcile(
         &self,
         set: &mut Arc<QueuedResourceSet>,
-        memory: &mut SetMemory,
+        memory: &mut PoolMemory,
         _slot: ReconcileSlot,
     ) -> Result<Option<Timestamp>, KubeError> {
-        self.resources.wait_until_loaded().await;
+        self.caches.resources.wait_until_loaded().await;
         // In a namespace whose children could not be listed, it would take every child for missing.
-        if !self.resources.is_listed(&set.namespace().unwrap_or_default()) {
+        if !self.caches.resources.is_listed(&set.namespace().unwrap_or_default()) {
             return Err(KubeError::Failed("the namespace's QueuedResources have not been listed".into()));
+        }
+        if set.spec.takes_runs() && !self.caches.runs.is_listed(&set.namespace().unwrap_or_default()) {
+            drop(tokio::time::timeout(Duration::from_secs(5), self.caches.runs.wait_until_loaded()).await);
+            if !self.caches.runs.is_listed(&set.namespace().unwrap_or_default()) {
+                return Err(KubeError::Failed(
+                    "the namespace's Runs have not been listed; check the CRDs and RBAC".into(),
+                ));
+            }
         }
         let requeue_at = shell::reconcile(self, set, memory).await?;
         garbage::collect(&self.kube, set, &self.children.children(set)).await?;
@@ -143,6 +145,17 @@ impl Reconciler for SetContext {
 impl Observer<QueuedResourceSet> for SetContext {
     fn on_apply(&self, set: &QueuedResourceSet) {
         self.metrics.lock().update(set);
+        // A TPU starts the setup once it has won, and again after an edit.
+        if set.spec.takes_runs() {
+            let is_waiting = |child: &&Arc<Child>| {
+                child.is_ready() && child.assignment().is_none_or(|it| it.is_clear() || it.task == Task::Setup)
+            };
+            self.children
+                .children(set)
+                .iter()
+                .filter(is_waiting)
+                .for_each(|child| self.caches.resources.wake(&child.key));
+        }
     }
 
     fn on_delete(&self, key: &ObjectKey) {
@@ -207,6 +220,38 @@ impl SetEnvironment for SetContext {
             }
             addresses
         };
-        self.publisher.update(set, set.spec.publish.as_deref(), &status.conditions, addresses, &self.sets);
+        self.publisher.update(set, set.spec.publish.as_deref(), &status.conditions, addresses, &self.caches.sets);
+    }
+}
+
+impl PoolEnvironment for SetContext {
+    fn runs(&self) -> &RunIndex {
+        &self.caches.run_index
+    }
+
+    fn cached_resource(&self, key: &ObjectKey) -> Option<Arc<QueuedResource>> {
+        self.caches.resources.get(key)
+    }
+
+    async fn create_run(&self, run: &Run) -> Result<Run, KubeError> {
+        let (api, options) =
+            (self.kube.api_of(run), PostParams { field_manager: Some(MANAGER.into()), ..PostParams::default() });
+        self.kube.write(async || api.create(&options, run).await).await.map(trim_metadata)
+    }
+
+    async fn adopt_run(&self, set: &QueuedResourceSet, run: &Run) -> Result<Run, KubeError> {
+        let owners: Vec<_> = set.controller_owner_ref(&()).map(block_owner_deletion).into_iter().collect();
+        let patch = json!({"metadata": {"resourceVersion": run.resource_version(), "ownerReferences": owners}});
+        let api = self.kube.api_of(run);
+        self.kube
+            .write(async || api.patch(&run.name_any(), &patch_params(), &Patch::Merge(&patch)).await)
+            .await
+            .map(trim_metadata)
+    }
+
+    async fn delete_run(&self, run: &Run) -> Result<Option<Run>, KubeError> {
+        let unchanged = Preconditions { uid: run.uid(), resource_version: run.resource_version() };
+        let (api, options) = (self.kube.api_of(run), DeleteParams::default().preconditions(unchanged));
+        Ok(self.kube.write(async || api.delete(&run.name_any(), &options).await).await?.left().map(trim_metadata))
     }
 }

@@ -1,0 +1,4 @@
+//! What earlier releases stored, converted at the edge. No other module knows an old shape.
+
+pub mod sweep;
+pub mod wrapper;

@@ -1,0 +1,200 @@
+//! Whether the TPU is free, and what it is given next: the pool's setup, a Run, or the object's own script.
+
+use kube::ResourceExt;
+
+use super::workers;
+use crate::{
+    agent::message::parse_task,
+    api::{
+        assignment::{AssignedSlice, Assignment, EndReason, ScriptEnd, Task},
+        digest,
+        pool::FaultKind,
+        status::{Phase, Status},
+        time::after,
+    },
+    resource::{
+        decide::{
+            inputs::Inputs,
+            step::{Next, Step},
+        },
+        memory::ScriptFacts,
+    },
+    run::orders::setup_revision,
+};
+
+pub const SETUP_TRIES: i32 = 2;
+
+/// An object that was restored, or that took its request over, learns from the reports what its agents were last given.
+pub fn take_up(inputs: &Inputs, status: &mut Status) {
+    let tpu_uid = inputs.object.uid().unwrap_or_default();
+    if status.assignment.take_if(|assignment| assignment.tpu_uid != tpu_uid).is_some() {
+        status.agent = None;
+    }
+    if status.assignment.is_some() {
+        return;
+    }
+    let reported = inputs.memory.agent.workers().filter_map(|worker| worker.report.assignment.as_ref());
+    let Some(last) = reported.max_by_key(|script| script.number) else { return };
+    let Some((slices, (task, run))) = workers::present(inputs, status).zip(parse_task(&last.task)) else { return };
+    let reads = slices.iter().filter_map(|slice| inputs.memory.agent.slice(&slice.node)?.read_at);
+    status.assignment = Some(Box::new(Assignment {
+        number: last.number.into(),
+        id: last.id.clone(),
+        tpu_uid,
+        task,
+        run: run.map(Into::into),
+        script_digest: last.digest.clone(),
+        time: reads.min().unwrap_or(inputs.now),
+        slices,
+        ..Assignment::default()
+    }));
+    let agent = status.agent.get_or_insert_default();
+    agent.idle = false;
+    agent.runs = (task != Task::Setup).into();
+    agent.has_had_secrets = !workers::are_single_use(inputs);
+}
+
+pub fn update_idle(inputs: &Inputs, status: &mut Status) {
+    let present = workers::present(inputs, status);
+    let is_free = is_free(inputs, status);
+    let Some(slices) = present else {
+        // As after a restart. Nothing has been read that could correct what is shown.
+        status.agent.iter_mut().for_each(|agent| agent.idle &= is_free);
+        return;
+    };
+    if !have_all_reported(&slices) {
+        status.agent.iter_mut().for_each(|agent| agent.idle = false);
+        return;
+    }
+    let setup = wanted_setup(inputs, &slices);
+    let agent = status.agent.get_or_insert_default();
+    agent.idle_since.get_or_insert(inputs.now);
+    agent.idle = is_free && (setup.is_none() || setup == agent.setup);
+    if setup != agent.tried_setup {
+        agent.fault.take_if(|fault| fault.kind == FaultKind::SetupFailed);
+    }
+}
+
+fn is_free(inputs: &Inputs, status: &Status) -> bool {
+    // What made the TPU decline a Run may still hold, so it is not offered the next at once.
+    let has_just_declined = status
+        .assignment
+        .as_ref()
+        .is_some_and(|last| last.slices.is_empty() && inputs.now < after(last.time, inputs.policy.poll_interval));
+    status.phase == Some(Phase::Ready)
+        && workers::open(status).is_none()
+        && !has_just_declined
+        && !inputs.memory.agent.workers().any(|worker| worker.report.dirty || worker.report.is_single_use)
+}
+
+fn have_all_reported(slices: &[AssignedSlice]) -> bool {
+    slices.iter().flat_map(|slice| &slice.boots).all(|boot| !boot.is_empty())
+}
+
+/// A worker that has rebooted may have lost its disk. One that has not answers the setup at once.
+fn wanted_setup(inputs: &Inputs, slices: &[AssignedSlice]) -> Option<String> {
+    let set = inputs.view.orders.pool.as_ref()?;
+    set.spec.pool.as_ref()?.setup.as_ref()?;
+    Some(digest(&format!("{} {}", setup_revision(set), serde_json::json!(slices)), 8))
+}
+
+/// Returns a step if something has to be read first.
+pub fn next(inputs: &Inputs, status: &mut Status) -> Option<Step> {
+    if workers::open(status).is_some() {
+        return None;
+    }
+    let orders = &inputs.view.orders;
+    let slices = workers::present(inputs, status).filter(|slices| have_all_reported(slices));
+    let agent = status.agent.as_deref().cloned().unwrap_or_default();
+    let setup = slices.as_ref().and_then(|slices| wanted_setup(inputs, slices));
+    let may_try_setup = setup != agent.tried_setup || agent.setup_failures < SETUP_TRIES;
+    let needs_setup = setup.is_some() && setup != agent.setup && may_try_setup;
+    let task = if orders.offer.is_some() {
+        Task::Run
+    } else if inputs.object.spec.run.is_some() && agent.idle && (orders.has_won || orders.pool.is_none()) {
+        Task::Own
+    } else if needs_setup && orders.has_won && !orders.awaits_take_up && is_free(inputs, status) {
+        Task::Setup
+    } else {
+        return None;
+    };
+    if let Some(step) = await_holder(inputs, status) {
+        return matches!(step, Step::Now(_)).then_some(step);
+    }
+    let is_withdrawn = orders.offer.as_ref().is_some_and(|run| orders.stop_rules(run, inputs.now).now.is_some());
+    if task == Task::Run && (is_withdrawn || !agent.idle) {
+        decline(inputs, status);
+        return None;
+    }
+    let slices = slices?;
+    match &inputs.observations.script {
+        None => return Some(Step::Now(Next::ReadScript(task))),
+        Some((read, _)) if *read != task => return Some(Step::WatchUntil(inputs.now)),
+        Some((_, Ok(facts))) => store(inputs, status, task, slices, facts),
+        Some((_, Err(_))) if task == Task::Run => decline(inputs, status),
+        Some((_, Err(_))) => {}
+    }
+    if task == Task::Setup
+        && let Some(agent) = &mut status.agent
+        && agent.tried_setup != setup
+    {
+        (agent.tried_setup, agent.setup_failures) = (setup, 0);
+    }
+    None
+}
+
+/// The result of a Run's attempt stays in status until the Run has it. The cache may not show the attempt at all.
+pub fn await_holder(inputs: &Inputs, status: &Status) -> Option<Step> {
+    let assignment = status.assignment.as_ref()?;
+    if inputs.view.orders.holder.is_some() {
+        return Some(Step::Idle);
+    }
+    assignment.run.as_ref()?;
+    match inputs.observations.is_held {
+        None => Some(Step::Now(Next::ReadHolder)),
+        Some(true) => Some(Step::SleepUntil(after(inputs.now, inputs.policy.poll_interval / 10))),
+        Some(false) => None,
+    }
+}
+
+fn new_assignment(inputs: &Inputs, status: &Status, task: Task) -> Assignment {
+    let after = status.assignment.as_ref().map_or(0, |last| last.number);
+    let (tpu_uid, number) = (inputs.object.uid().unwrap_or_default(), after.saturating_add(1));
+    let run = inputs.view.orders.offer.as_ref();
+    Assignment {
+        number,
+        after,
+        id: Assignment::id_for(&tpu_uid, number),
+        tpu_uid,
+        task,
+        run: run.map(|run| run.name_any()),
+        run_uid: run.and_then(|run| run.uid()),
+        time: inputs.now,
+        ..Assignment::default()
+    }
+}
+
+fn store(inputs: &Inputs, status: &mut Status, task: Task, slices: Vec<AssignedSlice>, facts: &ScriptFacts) {
+    let assignment = Assignment { script_digest: facts.digest.clone(), slices, ..new_assignment(inputs, status, task) };
+    status.assignment = Some(Box::new(assignment));
+    status.outputs = Some(vec![]);
+    let agent = status.agent.get_or_insert_default();
+    agent.idle = false;
+    agent.has_had_secrets |= facts.has_secrets;
+    agent.runs = agent.runs.saturating_add((task != Task::Setup).into());
+}
+
+/// An assignment for no slice is never sent. It tells the Run that its attempt will not be taken.
+fn decline(inputs: &Inputs, status: &mut Status) {
+    let end = ScriptEnd::new(EndReason::Withdrawn, "The TPU did not take it.", inputs.now);
+    let declined =
+        Assignment { end: Some(end), clear_time: Some(inputs.now), ..new_assignment(inputs, status, Task::Run) };
+    status.assignment = Some(Box::new(declined));
+    status.agent.get_or_insert_default().idle = false;
+}
+
+/// Whether the pool no longer wants the setup that this assignment runs.
+pub fn is_setup_edited(inputs: &Inputs, assignment: &Assignment) -> bool {
+    let tried = inputs.object.status.as_ref().and_then(|status| status.agent.as_ref()?.tried_setup.as_ref());
+    inputs.view.orders.pool.is_some() && tried.is_some() && wanted_setup(inputs, &assignment.slices).as_ref() != tried
+}

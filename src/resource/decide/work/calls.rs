@@ -1,0 +1,129 @@
+//! The next call to a TPU's agents: a message that has to be sent, or a read of their reports.
+
+use jiff::Timestamp;
+
+use super::workers::{self, Worker, WorkerState, workers_per_slice};
+use crate::{
+    agent::message::Command,
+    api::{
+        assignment::Assignment,
+        status::Status,
+        time::{after, earliest},
+    },
+    cloud::error::ErrorKind,
+    resource::{
+        decide::{
+            inputs::Inputs,
+            step::{Next, Step},
+        },
+        reports::DeliveryResult,
+    },
+};
+
+/// Between reads of a TPU that is idle, and between looks for a Secret that someone's ssh has brought back.
+const POLLS_AT_REST: i32 = 6;
+
+/// `next_check` is when the caller has to decide again in any case.
+pub fn next(inputs: &Inputs, status: &Status, next_check: Option<Timestamp>) -> Step {
+    let (message, read) = (next_message(inputs, status), next_read(inputs, status));
+    let is_due = |call: &Option<(Next, Timestamp)>| call.as_ref().is_some_and(|(_, due)| *due <= inputs.now);
+    let next_due = earliest([message.as_ref().map(|it| it.1), read.as_ref().map(|it| it.1), next_check]);
+    // One call of each kind a reconcile, so that a large request leaves the others their turns.
+    let call = if is_due(&message) && !inputs.observations.message_sent {
+        message
+    } else if is_due(&read) && !inputs.observations.reports_read {
+        read
+    } else {
+        None
+    };
+    match call {
+        Some((call, _)) => Step::Paced(call),
+        None => next_due.map_or(Step::Watch, |time| Step::WatchUntil(time.max(inputs.now))),
+    }
+}
+
+/// Each node that has VMs, with how many.
+fn nodes(status: &Status) -> Vec<(&String, usize)> {
+    match workers::open(status) {
+        Some(assignment) => assignment.slices.iter().map(|slice| (&slice.node, slice.boots.len())).collect(),
+        None if workers_per_slice(status) == 0 => vec![],
+        None => status.nodes.iter().map(|node| (&node.name, workers_per_slice(status))).collect(),
+    }
+}
+
+/// A read of a slice that has not been read since this time, if there is one. One that fails is repeated each poll.
+pub fn read_since(inputs: &Inputs, status: &Status, time: Timestamp) -> Option<Step> {
+    let unread = nodes(status).into_iter().filter_map(|(node, workers)| {
+        let slice = inputs.memory.agent.slice(node);
+        let due = match slice.and_then(|slice| slice.asked_at) {
+            _ if slice.is_some_and(|slice| slice.read_at >= Some(time)) => return None,
+            Some(asked_at) if asked_at >= time => after(asked_at, inputs.policy.poll_interval),
+            Some(_) | None => inputs.now,
+        };
+        Some((Next::ReadReports { node: node.clone(), workers }, due))
+    });
+    let (read, due) = unread.min_by_key(|(_, due)| *due)?;
+    let is_due = due <= inputs.now && !inputs.observations.reports_read;
+    Some(if is_due { Step::Paced(read) } else { Step::WatchUntil(due.max(inputs.now)) })
+}
+
+/// The slice that has waited longest, and when it is due.
+fn next_read(inputs: &Inputs, status: &Status) -> Option<(Next, Timestamp)> {
+    let is_at_rest = status.agent.as_ref().is_some_and(|agent| agent.idle) && inputs.object.spec.run.is_none();
+    let pause = inputs.policy.poll_interval * if is_at_rest { POLLS_AT_REST } else { 1 };
+    let asked_at = |node: &str| inputs.memory.agent.slice(node)?.asked_at;
+    let (node, workers) = nodes(status).into_iter().min_by_key(|(node, _)| asked_at(node))?;
+    Some((
+        Next::ReadReports { node: node.clone(), workers },
+        asked_at(node).map_or(inputs.now, |time| after(time, pause)),
+    ))
+}
+
+fn next_message(inputs: &Inputs, status: &Status) -> Option<(Next, Timestamp)> {
+    let assignment = status.assignment.as_deref().filter(|_| !workers::are_single_use(inputs))?;
+    let all = workers::of_assignment(inputs, assignment);
+    let has_had_secrets = status.agent.as_ref().is_some_and(|agent| agent.has_had_secrets);
+    let messages = nodes(status).into_iter().enumerate().filter_map(|(slice, (node, _))| {
+        // After a restart the reports say what is still needed. A stop must not wait for them.
+        if assignment.stop_time.is_none() {
+            inputs.memory.agent.slice(node)?.read_at?;
+        }
+        let workers: Vec<_> = all.iter().filter(|worker| worker.slice == slice).collect();
+        let command = command(inputs, assignment, &workers).filter(|it| *it != Command::Keep || has_had_secrets)?;
+        Some((Next::Send { node: node.clone(), slice, command }, due(inputs, assignment, node, command)))
+    });
+    messages.min_by_key(|(_, due)| *due)
+}
+
+fn command(inputs: &Inputs, assignment: &Assignment, workers: &[&Worker]) -> Option<Command> {
+    if assignment.is_clear() || workers.iter().all(|worker| worker.has_ended()) {
+        Some(Command::Keep)
+    } else if assignment.stop_time.is_some() {
+        Some(Command::Stop)
+    } else if workers.iter().all(|worker| worker.state != WorkerState::Waiting) {
+        Some(Command::Keep)
+    } else if !assignment.was_made_here() {
+        None
+    } else if super::is_overdue(inputs, assignment.time, super::POLLS_OF_PATIENCE) {
+        // A Secret does not stay for a worker that cannot be heard.
+        Some(Command::Keep)
+    } else {
+        Some(Command::Start)
+    }
+}
+
+/// Until the workers show that they have a message, the node is read back each poll: someone's ssh may have undone it.
+fn due(inputs: &Inputs, assignment: &Assignment, node: &str, command: Command) -> Timestamp {
+    let last = inputs.memory.agent.slice(node).and_then(|slice| slice.delivery.as_ref());
+    let Some(last) = last.filter(|last| (last.number, last.command) == (assignment.number, command)) else {
+        return inputs.now;
+    };
+    let poll = inputs.policy.poll_interval;
+    let pause = match &last.result {
+        DeliveryResult::Shown if command == Command::Keep => poll * POLLS_AT_REST,
+        // Another patch is under way.
+        DeliveryResult::Refused(error) if matches!(error.kind, ErrorKind::Exists | ErrorKind::WrongState) => poll / 4,
+        _ => poll,
+    };
+    after(last.time, pause)
+}

@@ -1,0 +1,59 @@
+//! What a set that takes Runs is told of them. It decides how many TPUs the set holds, in place of `replicas`.
+
+use std::collections::HashMap;
+
+use jiff::Timestamp;
+
+use crate::api::{key::ObjectKey, pool::PoolObstacle, set_status::Stop};
+
+pub struct Demand {
+    pub tpus: usize,
+    /// The most that may be held, with those that are being given back.
+    pub most_tpus: usize,
+    /// By child.
+    pub uses: HashMap<ObjectKey, TpuUse>,
+    /// Whether a search for a TPU that ends at `wait.timeout` or `requeue.limit` is handed back as a [`FailedSearch`].
+    /// Otherwise its replica stops.
+    pub takes_failed_searches: bool,
+    pub work: WorkSummary,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum TpuUse {
+    /// It is given back.
+    Spent,
+    /// Scaling down takes first those that are not ready for work, and then those that have had none for longest.
+    Spare { is_idle: bool, since: Option<Timestamp> },
+    /// It is not scaled away, but follows `updateStrategy`.
+    Unmanaged,
+    /// Only `suspend`, `activeUntil` and `unhealthyAfter` take it. If it has ended, its object stays.
+    Busy,
+}
+
+/// The work's part in the set's phase and message.
+#[derive(Default)]
+pub struct WorkSummary {
+    /// The message begins with this.
+    pub counts: String,
+    /// It makes the set `Degraded`.
+    pub problem: Option<PoolObstacle>,
+    pub progress: WorkProgress,
+}
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub enum WorkProgress {
+    /// More may always come.
+    #[default]
+    Open,
+    /// Some has yet to start.
+    Waiting,
+    Running,
+    Finished,
+}
+
+#[derive(Debug)]
+pub struct FailedSearch {
+    pub stop: Stop,
+    pub requeues: i64,
+    pub message: String,
+}
