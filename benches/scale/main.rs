@@ -14,6 +14,7 @@ mod floor;
 mod jobs;
 mod journal;
 mod large;
+mod pools;
 mod probes;
 mod process;
 mod quota;
@@ -58,6 +59,14 @@ enum Part {
     Runs,
     /// 200 runs, 20 at a time
     Sweep,
+    /// 200 short runs on TPUs that are slow to come, with and without a pool
+    Pool,
+    /// A pool of 100, busy and then idle
+    HandOver,
+    /// The writes of a sweep of 1,000 without a pool
+    FreshWrites,
+    /// A sweep of 10,000
+    LargeSweep,
     /// 1,000 and then 10,000 requests behind a ChipQuota that fits 20
     ChipQuota,
     /// 1,000 requests behind a quota of Google's that fits 20
@@ -91,7 +100,11 @@ async fn main() -> Result<()> {
         Part::Storm => bench.save("storm", &storm::run(&bench).await?),
         Part::ApiRestart => bench.save("api-restart", &api_restart::run(&bench).await?),
         Part::Runs => bench.save("runs", &runs::run(&bench).await?),
-        Part::Sweep => bench.save("sweep", &sweep::run(&bench).await?),
+        Part::Sweep => bench.save("sweep", &sweep::fresh_tpus(&bench).await?),
+        Part::Pool => bench.save("pool", &sweep::pool_and_not(&bench).await?),
+        Part::HandOver => bench.save("hand-over", &pools::hand_over(&bench).await?),
+        Part::FreshWrites => bench.save("fresh-writes", &pools::fresh_writes(&bench).await?),
+        Part::LargeSweep => bench.save("large-sweep", &pools::large_sweep(&bench).await?),
         Part::ChipQuota => bench.save("chip-quota", &quota::behind_a_chip_quota(&bench).await?),
         Part::GoogleQuota => bench.save("google-quota", &quota::behind_googles_quota(&bench).await?),
         Part::Jobs => bench.save("jobs", &jobs::run(&bench).await?),

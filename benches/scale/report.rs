@@ -10,12 +10,13 @@ use crate::{
     fleet::{Fleet, STEADY_POLLS},
     jobs::Jobs,
     large::{LargeSet, MEMORY_LIMIT},
+    pools::{ENTRIES, HandOver, MOST_ENTRIES, PATCH_SECONDS, SLICES},
     quota::{ChipQuotaLine, GoogleQuotaLine},
     rebuild::Rebuilt,
     rig::{PAGE, POLL, Traffic, ZONES},
     runs::{MOST_RUNS, Runs, TIMED_SLICES},
     storm::{CREATES_PER_MINUTE, REPLICAS, Storm},
-    sweep::{PARALLELISM, RUNS, Sweep},
+    sweep::{PARALLELISM, PoolAndNot, RUNS, Sweep},
 };
 
 /// A figure in words, and whether it meets its target.
@@ -98,6 +99,51 @@ fn report_runs(bench: &Bench) -> Result<()> {
     let sweep: Option<Sweep> = bench.load_if_present("sweep")?;
     let figure = format!("A sweep of {RUNS} runs, {PARALLELISM} at a time, a tenth preempted");
     row(&figure, sweep.as_ref().map(against_the_ideal), "1.15 times its ideal time");
+    report_pools(bench)
+}
+
+fn report_pools(bench: &Bench) -> Result<()> {
+    let both: Option<PoolAndNot> = bench.load_if_present("pool")?;
+    let of_both = |cell: fn(&PoolAndNot) -> Cell| both.as_ref().map(cell);
+    let against_its_ideal = |PoolAndNot { pool, .. }: &PoolAndNot| {
+        let ratio = pool.seconds / pool.ideal_seconds;
+        (format!("{:.0} s, {ratio:.2} times its ideal {:.0} s", pool.seconds, pool.ideal_seconds), ratio <= 1.2)
+    };
+    row(
+        &format!("{RUNS} short runs on a pool of {PARALLELISM}, a tenth preempted"),
+        of_both(against_its_ideal),
+        "1.2 times its ideal time",
+    );
+    let speed_up = |PoolAndNot { pool, fresh }: &PoolAndNot| {
+        let ratio = fresh.seconds / pool.seconds;
+        (format!("{:.0} s, {ratio:.2} times as long", fresh.seconds), ratio >= 2.5)
+    };
+    row("The same without `pool`", of_both(speed_up), "at least 2.5 times as long");
+    let shares = |PoolAndNot { pool, fresh }: &PoolAndNot| {
+        (format!("{:.0}% ({:.0}%)", 100.0 * pool.share_in_scripts, 100.0 * fresh.share_in_scripts), true)
+    };
+    row("The share of held chip-time in their runs (without `pool`)", of_both(shares), "none");
+
+    let hand_over: Option<HandOver> = bench.load_if_present("hand-over")?;
+    let of_hand_over = |cell: fn(&HandOver) -> Cell| hand_over.as_ref().map(cell);
+    row(
+        &format!("A run's end to the next one's start on that TPU, at {SLICES} slices"),
+        of_hand_over(|it| {
+            (format!("{:.1} s", it.between_runs.p99), it.between_runs.p99 <= 2.0 * POLL.as_secs_f64() + PATCH_SECONDS)
+        }),
+        "p99 within 2 polls and the patch",
+    );
+    row(
+        "A new Run to the patch call, on an idle TPU",
+        of_hand_over(|it| (format!("{:.0} ms", 1000.0 * it.first_patch.p99), it.first_patch.p99 < 0.5)),
+        "p99 under 500 ms",
+    );
+    let kilobytes = |bytes: usize| (format!("{:.0} kB", bytes as f64 / 1000.0), bytes <= 100_000);
+    let figure = format!("Writes to the API server for each run of a sweep of {ENTRIES}");
+    row(&figure, hand_over.as_ref().map(|it| kilobytes(it.bytes_per_run)), "at most 100 kB");
+    row("The same without `pool`", bench.load_if_present("fresh-writes")?.map(kilobytes), "at most 100 kB");
+    let peak = bench.load_if_present("large-sweep")?.map(|peak: f64| (format!("{peak:.0} MiB"), peak < 150.0));
+    row(&format!("Memory at its peak, with a sweep of {MOST_ENTRIES}"), peak, "under 150 MiB");
     Ok(())
 }
 

@@ -45,7 +45,7 @@ pub struct Rig {
     _emulator: Process,
 }
 
-/// A create, delete or reset that reached the emulator.
+/// A create, delete, reset or patch that reached the emulator.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Change {
@@ -54,6 +54,7 @@ pub struct Change {
     pub id: String,
     pub time: Timestamp,
     pub status: u16,
+    pub body: Value,
     /// For a delete, if the request had a run that has ended.
     pub run_end: Option<RunEnd>,
 }
@@ -61,6 +62,24 @@ pub struct Change {
 #[derive(Deserialize)]
 pub struct RunEnd {
     pub time: Timestamp,
+}
+
+/// What an emulated agent did with an assignment.
+#[derive(Deserialize)]
+pub struct EmulatedScript {
+    project: String,
+    zone: String,
+    pub id: String,
+    task: String,
+    pub variables: HashMap<String, String>,
+    pub start: Timestamp,
+    pub end: Option<Timestamp>,
+}
+
+impl EmulatedScript {
+    pub fn request(&self) -> Result<Intent> {
+        Ok(serde_json::from_value(json!({"project": self.project, "zone": self.zone, "queuedResourceId": self.id}))?)
+    }
 }
 
 impl Rig {
@@ -120,6 +139,28 @@ impl Rig {
         Ok(())
     }
 
+    /// A set that is named as its project, with this many entries and TPUs, whose runs take this long.
+    pub async fn apply_sweep(&self, project: &str, size: (usize, usize), seconds: f64, fields: Value) -> Result<()> {
+        let (entries, parallelism) = size;
+        let mut template = request(0, project);
+        let env = json!([{"name": "EMULATED_SECONDS", "value": seconds.to_string()}]);
+        template["run"] = json!({"script": "python3 train.py --seed $SEED", "env": env});
+        let parameters: Value = (0..entries).map(|seed| json!({"SEED": seed.to_string()})).collect();
+        let mut spec = json!({"parameters": parameters, "parallelism": parallelism, "template": {"spec": template}});
+        json_patch::merge(&mut spec, &fields);
+        self.sets()
+            .create(&PostParams::default(), &QueuedResourceSet::new(project, serde_json::from_value(spec)?))
+            .await?;
+        Ok(())
+    }
+
+    /// The attempts of the project's Runs.
+    pub async fn scripts(&self, project: &str) -> Result<Vec<EmulatedScript>> {
+        let mut scripts: Vec<EmulatedScript> = self.read("scripts").await?;
+        scripts.retain(|script| script.project == project && script.task.starts_with("run/"));
+        Ok(scripts)
+    }
+
     pub async fn control<T: DeserializeOwned>(&self, method: Method, path: &str, body: &Value) -> Result<T> {
         let reply = self.http.request(method, format!("{}/emulator/{path}", self.endpoint)).json(body).send().await?;
         ensure!(reply.status().is_success(), "the emulator refused {path}: {}", reply.text().await?);
@@ -157,6 +198,10 @@ impl Rig {
         self.changes("delete").await
     }
 
+    pub async fn patches(&self) -> Result<Vec<Change>> {
+        self.changes("patch").await
+    }
+
     async fn changes(&self, verb: &str) -> Result<Vec<Change>> {
         let changes: Vec<Change> = self.read("changes").await?;
         Ok(changes.into_iter().filter(|change| change.call.ends_with(verb)).collect())
@@ -176,7 +221,8 @@ impl Rig {
         for line in metrics.lines().filter(|line| line.starts_with("apiserver_request_total{")) {
             let is = |label: &str, values: &[&str]| values.iter().any(|it| line.contains(&format!("{label}=\"{it}")));
             // All that the operator may write, but for its Lease.
-            let ours = is(",resource", &["queuedresource", "events", "configmaps", "services\"", "endpointslices"]);
+            let ours =
+                is(",resource", &["queuedresource", "runs", "events", "configmaps", "services\"", "endpointslices"]);
             let count: f64 = line.rsplit(' ').next().context("an empty line")?.parse()?;
             if is(",resource", &["chipquotas"]) && is("verb", &["PATCH"]) {
                 traffic.quota_writes += count;

@@ -12,7 +12,7 @@ use crate::{
     Bench,
     api::{
         resource::QueuedResource,
-        run::{Run, RunState},
+        script::{Script, ScriptState},
         status::Intent,
     },
     journal::Version,
@@ -60,13 +60,14 @@ pub async fn run(bench: &Bench) -> Result<Runs> {
 
 fn with_a_run(index: usize) -> Result<QueuedResource> {
     let mut object = object(PREFIX, index, PROJECT)?;
-    object.spec.run = Some(Box::new(Run { script: Some(String::from("python3 train.py").into()), ..Run::default() }));
+    object.spec.run =
+        Some(Box::new(Script { script: Some(String::from("python3 train.py").into()), ..Script::default() }));
     Ok(object)
 }
 
 fn running(versions: &[Version]) -> Option<Intent> {
     let status = &versions.last()?.status;
-    if status.run.as_ref()?.state == RunState::Running { status.intent.clone() } else { None }
+    if status.run.as_ref()?.state == ScriptState::Running { status.intent.clone() } else { None }
 }
 
 /// Ends runs one by one, and starts a new one for each, so that their number does not fall.

@@ -13,6 +13,7 @@ pub const LOG_TAIL_BYTES: usize = 2048;
 #[skip_serializing_none]
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
+#[expect(clippy::struct_field_names, reason = "the names that users write")]
 pub struct Script {
     /// Run as root on every worker, by `bash -eo pipefail` unless it starts with `#!`.
     #[schemars(length(max = 262_144))]

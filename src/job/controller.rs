@@ -111,7 +111,7 @@ impl<'a> JobContext<'a> {
             sets.map(|set| self.on_set(&set)).boxed_local(),
             children.map(|child| self.on_child(&child)).boxed_local(),
         ]);
-        work_queue::run(wakes.flat_map(stream::iter), async |name| self.reconcile(name).await).await;
+        work_queue::run(wakes.flat_map(stream::iter), async |name| Box::pin(self.reconcile(name)).await).await;
     }
 
     async fn reconcile(&self, name: &JobName) -> Result<Option<Timestamp>, KubeError> {

@@ -1,7 +1,5 @@
 //! Following the open attempt in its TPU's status, and what its end means for the Run.
 
-use kube::ResourceExt;
-
 use super::{RunInputs, finish};
 use crate::{
     agent::report::last_bytes,
@@ -10,6 +8,7 @@ use crate::{
         conditions::clip,
         is_deleting,
         run_status::{OUTPUT_BYTES, RunAttempt, RunPhase, RunStatus},
+        status::Status,
         time::after,
     },
     run::orders::holds,
@@ -54,10 +53,7 @@ pub fn follow(inputs: &RunInputs, status: &mut RunStatus) {
         None => {
             // Each of these is for good, so a cache that lags can only be late in showing it.
             let has_moved_on = tpu.assignment().is_some_and(|last| last.number > open.after);
-            if has_moved_on
-                || is_deleting(tpu)
-                || tpu.status.as_ref().is_some_and(crate::api::status::Status::has_ended)
-            {
+            if has_moved_on || is_deleting(tpu) || tpu.status.as_ref().is_some_and(Status::has_ended) {
                 withdraw(status);
             }
         }
@@ -105,10 +101,7 @@ fn record_end(inputs: &RunInputs, status: &mut RunStatus, end: &ScriptEnd, assig
         AttemptOutcome::Failed if !is_by_a_limit && terms.retries(spent.failures, end.exit_code) => {
             return go_again(status);
         }
-        AttemptOutcome::Failed => {
-            (end.reason, Some(format!("`tpuq logs run/{}` prints its last output.", inputs.run.name_any())))
-        }
-        AttemptOutcome::Cancelled => (end.reason, None),
+        AttemptOutcome::Failed | AttemptOutcome::Cancelled => (end.reason, None),
         AttemptOutcome::Interrupted if spent.faults >= MOST_FAULTS => {
             let remark = format!("That is {MOST_FAULTS} interruptions in a row, so the script may be the cause.");
             (EndReason::TooManyInterruptions, Some(remark))

@@ -3,7 +3,7 @@
 mod attempt;
 mod events;
 pub mod restart;
-mod show;
+pub mod show;
 #[cfg(test)]
 mod tests;
 
@@ -20,6 +20,7 @@ use crate::{
         run::Run,
         run_status::{RunPhase, RunStatus},
         set::QueuedResourceSet,
+        sweep::SweepStatus,
         time::{after, earliest},
     },
     policy::Policy,
@@ -165,6 +166,6 @@ fn is_unrecorded_success(inputs: &RunInputs, status: &RunStatus) -> bool {
         && record.is_some_and(|it| it.succeeded_with.is_none())
 }
 
-fn sweep_status(view: RunView<'_>) -> Option<&crate::api::sweep::SweepStatus> {
+fn sweep_status(view: RunView<'_>) -> Option<&SweepStatus> {
     view.set?.status.as_ref()?.sweep.as_deref()
 }

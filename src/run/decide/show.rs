@@ -4,10 +4,12 @@ use jiff::Timestamp;
 
 use super::{RunInputs, attempt};
 use crate::api::{
+    assignment::Assignment,
     conditions::{FINISHED, QUIET, Summary},
     is_deleting,
     lenient::Unreadable,
     reason::Reason,
+    run::Run,
     run_status::{RunPhase, RunStatus},
     time::whole_seconds,
 };
@@ -26,7 +28,9 @@ pub(super) fn update(inputs: &RunInputs, status: &mut RunStatus) {
     if !status.phase.is_some_and(RunPhase::is_final) {
         let (summary, (reason, message)) = match (refusal, status.phase) {
             (Some(refusal), _) => (Summary::Stalled, (refusal.reason.clone(), refusal.message.clone())),
-            (None, Some(RunPhase::Running)) => (Summary::Reconciling, running(inputs, status)),
+            (None, Some(RunPhase::Running)) => {
+                (Summary::Reconciling, running(inputs.run, attempt::assignment(inputs), status))
+            }
             (None, _) => match obstacle(inputs) {
                 Some(obstacle) => (Summary::Stalled, obstacle),
                 None => (Summary::Reconciling, (Reason::WaitingForTpu, waiting(inputs, status))),
@@ -47,6 +51,13 @@ pub(super) fn update(inputs: &RunInputs, status: &mut RunStatus) {
     status.conditions.set_observed_generation(generation);
 }
 
+/// For a Run that has just been given an attempt.
+pub fn starting(run: &Run, status: &mut RunStatus, now: Timestamp) {
+    let (reason, message) = running(run, None, status);
+    set(status, Summary::Reconciling, &reason, &message, now);
+    status.conditions.set_observed_generation(run.metadata.generation.unwrap_or_default());
+}
+
 pub(super) fn finished(status: &mut RunStatus, message: &str, now: Timestamp) {
     let reason = status.reason.map_or(Reason::Succeeded, Reason::from);
     let summary = if status.phase == Some(RunPhase::Succeeded) { Summary::Complete } else { Summary::Stalled };
@@ -59,12 +70,11 @@ fn set(status: &mut RunStatus, summary: Summary, reason: &Reason, message: &str,
     status.message = status.conditions.primary().map(|condition| condition.message.clone());
 }
 
-fn running(inputs: &RunInputs, status: &RunStatus) -> (Reason, String) {
+fn running(run: &Run, assignment: Option<&Assignment>, status: &RunStatus) -> (Reason, String) {
     let (tpu, zone) = status.attempts.last().map(|it| (it.tpu.as_str(), it.zone.as_str())).unwrap_or_default();
-    let assignment = attempt::assignment(inputs);
     if let Some(end) = assignment.and_then(|assignment| assignment.end.as_ref()) {
         (Reason::Stopping, format!("{} tpuq waits until nothing of it runs on {tpu}.", end.message))
-    } else if inputs.run.is_cancelled() || is_deleting(inputs.run) {
+    } else if run.is_cancelled() || is_deleting(run) {
         (Reason::Stopping, format!("It is being stopped on {tpu}."))
     } else if assignment.is_some_and(|assignment| assignment.start_time.is_some()) {
         (Reason::Running, format!("It runs on {tpu} in {zone}."))

@@ -14,11 +14,15 @@ use kube::ResourceExt;
 
 pub use self::tpus::Reservation;
 use self::tpus::{PoolTpu, TpuState};
-use super::terms::Terms;
+use super::{
+    decide::{needs_sources, show},
+    terms::Terms,
+};
 use crate::{
     api::{
         assignment::AttemptOutcome,
         chips::chips_in_request,
+        conditions::STALLED,
         has_finalizer, is_deleting,
         key::ObjectKey,
         pool::PoolFault,
@@ -149,8 +153,8 @@ fn wishes_to_start(inputs: &PoolInputs, run: &Run) -> bool {
 
 /// Whether the Run's controller has yet to say if its script can be used.
 fn is_unchecked(run: &Run) -> bool {
-    let is_stalled = run.status.as_ref().is_some_and(|it| it.conditions.get(crate::api::conditions::STALLED).is_some());
-    super::decide::needs_sources(run) && !is_stalled && !is_deleting(run)
+    let is_stalled = run.status.as_ref().is_some_and(|it| it.conditions.get(STALLED).is_some());
+    needs_sources(run) && !is_stalled && !is_deleting(run)
 }
 
 fn was_kept(run: &Run) -> bool {
@@ -163,8 +167,7 @@ fn is_being_lost(inputs: &PoolInputs, tpu: &PoolTpu) -> bool {
     let end = tpu.child.assignment().and_then(|assignment| assignment.end.as_ref());
     let terms = Terms::of(run, Some(inputs.set));
     let requeues = run.status.as_ref().and_then(|status| status.spent).unwrap_or_default().requeues;
-    !tpu.child.is_live()
-        && !(run.is_cancelled() || is_deleting(&**run))
+    !(tpu.child.is_live() || run.is_cancelled() || is_deleting(&**run))
         && terms.active_until().is_none_or(|time| time > inputs.now)
         && terms.is_within_requeue_limit(requeues + 1)
         && end.is_none_or(|end| end.reason.outcome() == AttemptOutcome::Interrupted && terms.requeues_on(end.reason))
@@ -209,7 +212,7 @@ impl Binding {
     }
 
     /// The Run's status with the attempt open. `revision` is that of a sweep's template.
-    pub fn status(&self, revision: Option<&str>) -> RunStatus {
+    pub fn status(&self, revision: Option<&str>, now: Timestamp) -> RunStatus {
         let mut status = self.run.status.clone().unwrap_or_default();
         let accelerator_type = self.tpu.status.accelerator_type.clone();
         let chips =
@@ -232,6 +235,7 @@ impl Binding {
         status.phase = Some(RunPhase::Running);
         status.kept_until = None;
         status.revision = revision.map(Into::into);
+        show::starting(&self.run, &mut status, now);
         status
     }
 }

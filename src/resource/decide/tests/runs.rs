@@ -73,7 +73,10 @@ impl Case {
 
     /// A read at this time gave these reports.
     fn heard(self, seconds: i64, reports: Vec<Value>) -> Self {
-        self.asked_at(seconds, Ok(reports.iter().map(|it| WorkerReport::parse(&it.to_string()).unwrap()).collect()))
+        self.asked_at(
+            seconds,
+            Ok(reports.into_iter().map(|it| WorkerReport::parse(&it.to_string()).unwrap()).collect()),
+        )
     }
 
     fn asked_at(self, seconds: i64, result: Result<Vec<WorkerReport>, CloudError>) -> Self {
@@ -146,7 +149,9 @@ fn a_reboot_of_one_worker_stops_the_others_and_a_success_stands_through_one() {
 fn a_read_from_before_the_assignment_or_a_report_on_another_says_nothing_of_it() {
     assert_eq!(Case::assigned(-5).heard(-6, vec![idle(0, "earlier"), idle(1, "earlier")]).end(), None);
     let mut stale = both(0, 0);
-    stale.iter_mut().for_each(|report| report["assignment"]["id"] = "another".into());
+    for report in &mut stale {
+        report["assignment"]["id"] = "another".into();
+    }
     assert_eq!(Case::assigned(-5).heard(0, stale).end(), None);
 }
 
