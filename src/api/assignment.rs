@@ -134,6 +134,7 @@ pub enum EndReason {
     TooManyInterruptions,
     RequeueLimit,
     WaitTimedOut,
+    RequestEnded,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -187,6 +188,8 @@ pub struct WorkerOutput {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase", default)]
 pub struct AgentStatus {
+    /// The UID of this object. With another, the rest is from a backup.
+    pub tpu_uid: String,
     /// True while every worker has reported and is free, and the pool's setup has succeeded on each.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub idle: bool,
@@ -222,6 +225,16 @@ impl Assignment {
     /// False if the TPU was found running it.
     pub fn was_made_here(&self) -> bool {
         self.id == Self::id_for(&self.tpu_uid, self.number)
+    }
+
+    /// When it began to use the TPU.
+    pub fn began(&self) -> Timestamp {
+        if self.was_made_here() { self.time } else { self.start_time.unwrap_or(self.time).min(self.time) }
+    }
+
+    /// Whether the TPU has refused the Run's attempt, and sent nothing.
+    pub fn was_declined(&self) -> bool {
+        self.slices.is_empty()
     }
 
     /// Whether this is that attempt of the Run with this UID.

@@ -32,6 +32,9 @@ pub struct PoolStatus {
     pub obstacle: Option<PoolObstacle>,
     /// What a TPU has shown to be wrong. While it is here, the set asks for no TPU.
     pub fault: Option<PoolFault>,
+    /// The TPUs that have failed before they could take a Run, since one last could. The third is a fault.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub unfit: Vec<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -60,6 +63,7 @@ pub enum FaultKind {
     SetupFailed,
     PermissionDenied,
     AgentSilent,
+    TpusUnfit,
 }
 
 impl From<FaultKind> for Reason {
@@ -68,6 +72,7 @@ impl From<FaultKind> for Reason {
             FaultKind::SetupFailed => Self::SetupFailed,
             FaultKind::PermissionDenied => Self::PermissionDenied,
             FaultKind::AgentSilent => Self::AgentSilent,
+            FaultKind::TpusUnfit => Self::TpusUnfit,
         }
     }
 }

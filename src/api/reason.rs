@@ -102,6 +102,7 @@ pub enum Reason {
     SetupFailed,
     Starting,
     Stopping,
+    TpusUnfit,
     WaitingForTpu,
     // Only in the Events of a QueuedResource.
     Adopted,

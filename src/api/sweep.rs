@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
 pub const MOST_RUNS: usize = 10_000;
+/// How a value of the annotation `tpuq.dev/retry` starts that has a sweep run its deleted successes again.
+pub const RETRY_ALL: &str = "all";
 /// The most that a record takes of status.
 pub const ENTRY_BYTES: usize = 34;
 /// In place of the digest of a script that was not recorded. It counts as the present one.
@@ -21,11 +23,14 @@ pub struct SweepStatus {
     pub next_number: u32,
     /// A digest of the script and its variables, as last read.
     pub script_digest: Option<String>,
+    /// A digest of template.spec.run as it was written then.
+    pub run_digest: Option<String>,
     /// How many of the runs that have succeeded had an earlier script.
     pub earlier_script: i32,
     /// How many of the failed runs were cancelled.
     pub cancelled: i32,
-    /// A digest of the last value of the annotation tpuq.dev/retry.
+    /// A digest of the last value of the annotation tpuq.dev/retry. A new one that starts with "all" forgets the
+    /// successes whose Runs were deleted.
     pub seen_retry: Option<String>,
 }
 

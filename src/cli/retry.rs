@@ -12,7 +12,9 @@ use super::{
     output,
     runs::{SweepObjects, SweepWatch},
 };
-use crate::api::{RETRY_ANNOTATION, is_deleting, run::Run, run_status::RunPhase, set::QueuedResourceSet};
+use crate::api::{
+    RETRY_ANNOTATION, is_deleting, run::Run, run_status::RunPhase, set::QueuedResourceSet, sweep::RETRY_ALL,
+};
 
 const POOL_TRIES_AGAIN: &str = "the pool tries again";
 
@@ -84,17 +86,11 @@ impl RetryRuns {
         let sweep = SweepWatch::load(cluster, name).await?.objects();
         let deleted = sweep.entries_without_a_run().iter().filter(|entry| entry.succeeded_with.is_some()).count();
         let has_fault = has_fault(&sweep);
-        // One annotation on the set does both.
-        ensure!(
-            self.all || !has_fault || deleted == 0,
-            "a retry of qrset/{name} would also repeat {deleted} runs that succeeded and were deleted; add --all, or \
-             edit what `tpuq status qrset/{name}` names"
-        );
-
         let mut restarted = edit_each(cluster, &sweep.runs, &|run| self.restart(run)).await?;
         if let Some(set) = sweep.set.as_deref().filter(|_| self.all || has_fault) {
-            edit(cluster, set, &|_| Some(retry_patch())).await?;
-            restarted += deleted;
+            let value = format!("{}{}", if self.all { RETRY_ALL } else { "" }, Timestamp::now());
+            edit(cluster, set, &|_| Some(json!({"metadata": {"annotations": {RETRY_ANNOTATION: value}}}))).await?;
+            restarted += if self.all { deleted } else { 0 };
         }
         let stopping = sweep.runs.iter().filter(|run| run.is_cancelled() && !run.is_finished()).count();
         ensure!(

@@ -4,7 +4,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use jiff::Timestamp;
 use kube::ResourceExt;
 
 use crate::api::{
@@ -78,12 +77,7 @@ fn replica_of(child: &QueuedResource) -> Option<u32> {
     child.labels().get(REPLICA_LABEL)?.parse().ok()
 }
 
-pub fn convert(
-    set: &QueuedResourceSet,
-    children: &[Arc<QueuedResource>],
-    script_digest: Option<&str>,
-    now: Timestamp,
-) -> Converted {
+pub fn convert(set: &QueuedResourceSet, children: &[Arc<QueuedResource>], script_digest: Option<&str>) -> Converted {
     let mut status = set.status.clone().unwrap_or_default();
     let slots = std::mem::take(&mut status.slots);
     let (ids, template_digest, revision) = (entry_ids(&set.spec), set.spec.template_digest(), set.spec.revision());
@@ -103,7 +97,7 @@ pub fn convert(
             let digest = record.and_then(|child| old_child(set, child, &template_digest, script_digest));
             let digest = digest.map_or_else(|| script_digest.unwrap_or(UNKNOWN_SCRIPT).into(), |old| old.script_digest);
             let mut entry = EntryRecord { id: ids[place].clone(), number, succeeded_with: None };
-            let (status, end) = past_of(&slot, record, &digest, now);
+            let (status, end) = past_of(&slot, record, &digest);
             if matches!(end, Some((EndReason::Succeeded, _))) {
                 entry.succeeded_with = Some(digest);
             }
@@ -167,7 +161,6 @@ fn past_of(
     slot: &ReplicaStatus,
     record: Option<&QueuedResource>,
     script_digest: &str,
-    now: Timestamp,
 ) -> (RunStatus, Option<(EndReason, String)>) {
     let outcome = record.and_then(outcome_of).or(slot.last_outcome.as_ref().filter(|_| slot.stop.is_some()));
     let reason = outcome.map(|outcome| end_reason(slot.stop.as_ref().map(|stop| stop.reason), outcome.reason));
@@ -176,7 +169,7 @@ fn past_of(
         failures: slot.run_failures.unwrap_or_default() + i32::from(is_uncounted_failure),
         requeues: slot.requeues + i64::from(reason == Some(EndReason::RequeueLimit)),
         faults: 0,
-        active_seconds: slot.active_seconds + slot.active_since.map_or(0, |since| now.duration_since(since).as_secs()),
+        active_seconds: slot.active_seconds,
         timeout_seconds: slot.stop.as_ref().and_then(|stop| stop.timeout_seconds),
     };
     let mut status = RunStatus {
@@ -221,6 +214,6 @@ fn end_reason(stop: Option<StopReason>, outcome: OutcomeReason) -> EndReason {
         (Some(StopReason::NotRequeued), OutcomeReason::Preempted) => EndReason::Preempted,
         (Some(StopReason::NotRequeued), OutcomeReason::Released) => EndReason::Released,
         (Some(StopReason::NotRequeued), OutcomeReason::Completed) => EndReason::Completed,
-        _ => EndReason::TpuFailed,
+        _ => EndReason::RequestEnded,
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use crate::{
-    api::{entries::entry_ids, set::QueuedResourceSet, size::room_for_status},
+    api::{digest, entries::entry_ids, set::QueuedResourceSet, size::room_for_status},
     set::memory::SetMemory,
 };
 
@@ -18,6 +18,9 @@ pub struct WorkMemory {
     pub generation: Option<i64>,
     pub entry_ids: Vec<String>,
     pub template_digest: String,
+    pub revision: String,
+    /// A digest of `template.spec.run` as it is written.
+    pub run_digest: String,
     pub room_for_status: usize,
     /// The digest of a sweep's script or why it cannot be used, and when it was read.
     pub script: Option<(Result<String, String>, Timestamp)>,
@@ -33,6 +36,8 @@ impl WorkMemory {
             generation: set.metadata.generation,
             entry_ids: entry_ids(&set.spec),
             template_digest: set.spec.template_digest(),
+            revision: set.spec.revision(),
+            run_digest: digest(&serde_json::json!(set.spec.template.spec.run).to_string(), 8),
             room_for_status: room_for_status(set, &set.spec),
             script: None,
             counted_at: Timestamp::UNIX_EPOCH,

@@ -169,7 +169,7 @@ fn with_reservations<E: PoolEnvironment>(
             Reservation { run: old.run, script_digest: old.script_digest, is_kept: object.may_keep_its_tpu() };
         reservations.insert(child.key.clone(), reservation);
         if old.is_current {
-            Arc::make_mut(child).revision = set.spec.revision();
+            Arc::make_mut(child).revision.clone_from(&work.revision);
         }
     }
     (children, reservations)
@@ -185,7 +185,7 @@ async fn convert<E: PoolEnvironment>(
     ObjectApi::<QueuedResourceSet>::confirm(kube, set).await?;
     let children: Vec<_> =
         environment.cached_children(set).iter().filter_map(|it| environment.cached_resource(&it.key)).collect();
-    let converted = migrate::sweep::convert(set, &children, work.script_digest(), environment.now());
+    let converted = migrate::sweep::convert(set, &children, work.script_digest());
     for OldRun { place, entry, mut status, end } in converted.runs {
         let run = new_run(set, place, &entry);
         let run = match environment.runs().find(&run.namespace().unwrap_or_default(), &run.name_any()) {

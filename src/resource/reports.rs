@@ -64,6 +64,8 @@ pub enum DeliveryResult {
     /// Google has taken the patch on, in this operation.
     Sent(String),
     Refused(Box<CloudError>),
+    /// The cache has yet to show the Run, which has the script.
+    PutOff,
     /// The script is no longer the one that was assigned, or cannot be read.
     Unavailable,
 }

@@ -12,7 +12,7 @@ use kube::{Resource, ResourceExt};
 use super::{ORIGIN_ANNOTATION, REVISION_ANNOTATION, SET_LABEL, TAKEN_BACK_ANNOTATION};
 use crate::api::{
     RESET_ANNOTATION, SET_RESET_ANNOTATION,
-    assignment::Assignment,
+    assignment::{AgentStatus, Assignment},
     conditions::{READY, SYNCED},
     digest, is_deleting,
     key::ObjectKey,
@@ -245,6 +245,11 @@ impl Child {
     /// Its last one. One from a backup's status does not count.
     pub fn assignment(&self) -> Option<&Assignment> {
         self.status.assignment.as_deref().filter(|assignment| assignment.tpu_uid == self.key.uid())
+    }
+
+    /// The same holds for this.
+    pub fn agent(&self) -> Option<&AgentStatus> {
+        self.status.agent.as_deref().filter(|agent| agent.tpu_uid == self.key.uid())
     }
 
     /// Whether anything of it may be left in the cloud.

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use jiff::Timestamp;
 
-use crate::api::{key::ObjectKey, pool::PoolObstacle, set_status::Stop};
+use crate::api::{key::ObjectKey, pool::PoolObstacle, set_status::Stop, status::Outcome};
 
 pub struct Demand {
     pub tpus: usize,
@@ -12,9 +12,8 @@ pub struct Demand {
     pub most_tpus: usize,
     /// By child.
     pub uses: HashMap<ObjectKey, TpuUse>,
-    /// Whether a search for a TPU that ends at `wait.timeout` or `requeue.limit` is handed back as a [`FailedSearch`].
-    /// Otherwise its replica stops.
-    pub takes_failed_searches: bool,
+    /// How many searches that end without a TPU are handed back, each as a [`FailedSearch`]. Beyond that their replicas stop.
+    pub failed_searches_taken: usize,
     pub work: WorkSummary,
 }
 
@@ -55,5 +54,5 @@ pub enum WorkProgress {
 pub struct FailedSearch {
     pub stop: Stop,
     pub requeues: i64,
-    pub message: String,
+    pub outcome: Outcome,
 }

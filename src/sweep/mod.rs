@@ -13,14 +13,14 @@ use kube::{Resource, ResourceExt};
 use self::sum::Counts;
 use crate::{
     api::{
-        FINALIZER, REPLICA_LABEL, SET_LABEL, SWEEP_LABEL, block_owner_deletion,
+        FINALIZER, REPLICA_LABEL, RETRY_ANNOTATION, SET_LABEL, SWEEP_LABEL, block_owner_deletion,
         entries::{entry_values, run_name},
         is_deleting, retry_request,
         run::{Run, RunSpec},
         run_status::RunPhase,
         script::{Script, Variable},
         set::QueuedResourceSet,
-        sweep::{EntryRecord, SweepStatus, UNKNOWN_SCRIPT},
+        sweep::{EntryRecord, RETRY_ALL, SweepStatus, UNKNOWN_SCRIPT},
     },
     run::{decide::restart, terms::Terms},
 };
@@ -30,6 +30,8 @@ pub struct SweepInputs<'a> {
     /// Of the spec as it is now.
     pub entry_ids: &'a [String],
     pub template_digest: &'a str,
+    /// Of `template.spec.run` as it is written.
+    pub run_digest: &'a str,
     /// `None` if the script cannot be read.
     pub script_digest: Option<&'a str>,
     /// All that name the set as their pool.
@@ -62,7 +64,9 @@ pub enum RunAction {
 pub fn plan(inputs: &SweepInputs) -> SweepPlan {
     let set = inputs.set;
     let stored = set.status.as_ref().and_then(|status| status.sweep.as_deref());
-    let is_retried = stored.is_some_and(|it| retry_request(set).is_some_and(|request| Some(request) != it.seen_retry));
+    let asks_for_all = set.annotations().get(RETRY_ANNOTATION).is_some_and(|value| value.starts_with(RETRY_ALL));
+    let is_retried = asks_for_all
+        && stored.is_some_and(|it| retry_request(set).is_some_and(|request| Some(request) != it.seen_retry));
     let mut plan = SweepPlan {
         status: records::follow_spec(inputs, stored),
         counts: Counts { total: inputs.entry_ids.len(), ..Counts::default() },

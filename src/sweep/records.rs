@@ -31,11 +31,14 @@ pub fn follow_spec(inputs: &SweepInputs, stored: Option<&SweepStatus>) -> SweepS
         });
         entries.push(record);
     }
-    let last_digest = stored.and_then(|stored| stored.script_digest.clone());
+    // The ConfigMap of a finished sweep may be deleted. That is no edit of its script.
+    let unedited = stored.filter(|stored| stored.run_digest.as_deref() == Some(inputs.run_digest));
+    let script_digest = inputs.script_digest.map(Into::into).or(unedited.and_then(|it| it.script_digest.clone()));
     SweepStatus {
         entries,
         next_number,
-        script_digest: inputs.script_digest.map(Into::into).or(last_digest),
+        script_digest,
+        run_digest: Some(inputs.run_digest.into()),
         seen_retry: retry_request(inputs.set).or(stored.and_then(|stored| stored.seen_retry.clone())),
         ..SweepStatus::default()
     }

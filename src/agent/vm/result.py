@@ -61,4 +61,4 @@ def _parse(text: bytes) -> object:
 
 
 def _refuse(constant: str) -> NoReturn:
-    raise ValueError(f"is not JSON, which has no {constant}: write null or a string")
+    raise ValueError(f"is not JSON, which has no {constant}: write a string")

@@ -167,6 +167,9 @@ fn fill_in(
     if let Some(outcome) = &status.outcome {
         status.conditions.set_true(FINISHED, outcome.reason.phase().into(), "Nothing more will run.", outcome.time);
     }
+    if let Some(agent) = status.agent.as_mut().filter(|agent| agent.tpu_uid.is_empty()) {
+        agent.tpu_uid = object.uid().unwrap_or_default();
+    }
     let generation = object.metadata.generation.unwrap_or_default();
     status.observed_generation = Some(generation);
     status.conditions.set_observed_generation(generation);

@@ -137,9 +137,8 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
                     secrets.add_secrets(script.secrets());
                     payload = Some(self.payload(script, assignment, slice, &orders));
                 }
-                // The cache has yet to show the Run.
                 Err(_) if assignment.task == Task::Run && orders.holder.is_none() => {
-                    return Ok(Ok(DeliveryResult::Shown));
+                    return Ok(Ok(DeliveryResult::PutOff));
                 }
                 Ok(_) | Err(_) => return Ok(Ok(DeliveryResult::Unavailable)),
             }

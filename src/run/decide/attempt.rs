@@ -36,7 +36,7 @@ pub fn follow(inputs: &RunInputs, status: &mut RunStatus) {
         return let_go(status);
     };
     match assignment(inputs) {
-        Some(declined) if declined.slices.is_empty() => withdraw(status),
+        Some(declined) if declined.was_declined() => withdraw(status),
         Some(assignment) => {
             if let Some(attempt) = status.attempts.last_mut() {
                 attempt.script_digest.get_or_insert_with(|| assignment.script_digest.clone());
@@ -123,7 +123,7 @@ fn count(status: &mut RunStatus, attempt: &RunAttempt, end: &ScriptEnd, assignme
     let seconds_since = |start| end.time.duration_since(start).as_millis().max(0).cast_unsigned().div_ceil(1000);
     let seconds_since = |start| i64::try_from(seconds_since(start)).unwrap_or(i64::MAX);
     let spent = status.spent.get_or_insert_default();
-    spent.active_seconds = spent.active_seconds.saturating_add(assignment.map_or(0, |it| seconds_since(it.time)));
+    spent.active_seconds = spent.active_seconds.saturating_add(assignment.map_or(0, |it| seconds_since(it.began())));
     let has_lost_its_tpu = matches!(
         end.reason,
         EndReason::Preempted | EndReason::Completed | EndReason::Released | EndReason::TpuFailed | EndReason::BadHost

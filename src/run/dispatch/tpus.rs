@@ -5,31 +5,17 @@ use std::{collections::HashMap, sync::Arc};
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use super::{Binding, PoolInputs};
+use super::{Binding, PoolInputs, reserved, size::is_unchecked};
 use crate::{
     api::{
-        assignment::{EndReason, Task},
+        assignment::{Assignment, EndReason, Task},
         is_deleting,
         run::Run,
         run_status::RunPhase,
-        time::after,
     },
-    run::{
-        orders::{awaits_take_up, holds, may_take_up},
-        terms::Terms,
-    },
+    run::orders::awaits_take_up,
     set::{child::Child, demand::TpuUse},
 };
-
-/// A TPU that was made with a script of its own is for that one Run.
-#[derive(Clone, Debug)]
-pub struct Reservation {
-    /// `None` if its entry has been edited away.
-    pub run: Option<String>,
-    pub script_digest: String,
-    /// Whether `keepOnFailure` may be holding it.
-    pub is_kept: bool,
-}
 
 pub enum TpuState {
     /// It is on its way, being set up, or idle. Since when it has had no work, if it has had a TPU.
@@ -56,16 +42,16 @@ pub struct PoolTpu {
     /// When its state changes by itself.
     pub next_check: Option<Timestamp>,
     /// The Run that it was found running, until that has it as an attempt.
-    found: Option<Arc<Run>>,
+    pub found: Option<Arc<Run>>,
 }
 
 /// The Runs that bear on a TPU.
 #[derive(Default)]
-struct Lookups<'a> {
+pub struct Lookups<'a> {
     /// By the TPU's UID.
-    holders: HashMap<&'a str, &'a Arc<Run>>,
+    pub holders: HashMap<&'a str, &'a Arc<Run>>,
     keepers: HashMap<&'a str, &'a Arc<Run>>,
-    by_name: HashMap<&'a str, &'a Arc<Run>>,
+    pub by_name: HashMap<&'a str, &'a Arc<Run>>,
 }
 
 pub fn judge(inputs: &PoolInputs) -> Vec<PoolTpu> {
@@ -76,102 +62,85 @@ pub fn judge(inputs: &PoolInputs) -> Vec<PoolTpu> {
         if last.holds_tpu {
             lookups.holders.insert(&last.tpu_uid, run);
         }
-        if status.kept_until > Some(inputs.now) && !is_deleting(&**run) {
+        if status.kept_until > Some(inputs.now) && !is_deleting(&**run) && !run.is_cancelled() {
             lookups.keepers.insert(&last.tpu_uid, run);
         }
     }
     let judge = |child: &Arc<Child>| match inputs.reservations.get(&child.key) {
-        Some(reservation) => reserved(inputs, &lookups, child, reservation),
+        Some(reservation) => reserved::judge(inputs, &lookups, child, reservation),
         None => ordinary(inputs, &lookups, child),
     };
     inputs.children.iter().map(judge).collect()
 }
 
 fn ordinary(inputs: &PoolInputs, lookups: &Lookups, child: &Arc<Child>) -> PoolTpu {
-    let (holder, keeper) = (lookups.holders.get(child.key.uid()), lookups.keepers.get(child.key.uid()));
+    let holder = lookups.holders.get(child.key.uid()).copied();
+    // An edit of the template is not tried on a TPU from before it.
+    let keeper =
+        lookups.keepers.get(child.key.uid()).filter(|run| run.is_finished() || child.revision == inputs.revision);
     let assignment = child.assignment().filter(|assignment| assignment.task == Task::Run);
-    let open = assignment.filter(|assignment| !assignment.is_clear());
-    let named = assignment.and_then(|assignment| lookups.by_name.get(assignment.run.as_deref()?));
-    let is_found = assignment.is_some_and(|it| awaits_take_up(it, inputs.set, named.map(|run| &***run)));
-    let agent = child.status.agent.as_deref();
-    let is_unheard = !child.has_been_looked_up() || (child.is_running() && agent.is_none());
+    let named = assignment.and_then(|assignment| lookups.by_name.get(assignment.run.as_deref()?)).copied();
+    let is_found = assignment.is_some_and(|it| awaits_take_up(it, inputs.set, named.map(|run| &**run)));
+    // A result does not hold its TPU for a Run that needs a person first.
+    let is_awaited = is_found && named.is_none_or(|run| has_a_known_script(run) || is_unchecked(run));
     // Without `pool`, each attempt gets a fresh TPU.
-    let is_used_up = inputs.set.spec.pool.is_none() && agent.is_some_and(|agent| agent.runs > 0);
-    let is_out_of_time = open.and_then(|it| it.end.as_ref()).is_some_and(|end| is_a_limit(end.reason));
+    let is_used_up = inputs.set.spec.pool.is_none() && child.agent().is_some_and(|agent| agent.runs > 0);
 
     let state = if !child.is_live() {
         TpuState::Spent
     } else if !child.has_agent {
         TpuState::WithoutAgent
-    } else if (child.takes_over.is_some() || child.is_taken_back) && is_unheard {
+    } else if is_unheard(child) {
         TpuState::Unknown
     } else if let Some(run) = keeper {
         TpuState::Kept(Arc::clone(run))
-    } else if is_used_up {
-        let is_undecided =
-            holder.map_or(open.is_some_and(|it| it.end.is_none()), |run| run.phase() == Some(RunPhase::Running));
-        if is_found || (is_undecided && !is_out_of_time) { TpuState::Busy } else { TpuState::Spent }
-    } else if holder.is_some() || open.is_some() || is_found {
+    } else if is_awaited || is_needed(assignment, holder, is_used_up) {
         TpuState::Busy
+    } else if is_used_up {
+        TpuState::Spent
     } else {
-        // A request that was taken over waits for the Runs that are applied with its set.
-        let taken_over_at = child.takes_over.and(inputs.set.creation_timestamp()).map(|time| time.0);
-        TpuState::Spare {
-            idle_since: agent.and_then(|it| it.idle_since).max(child.status.active_time).max(taken_over_at),
-        }
+        TpuState::Spare { idle_since: idle_since(inputs, child) }
     };
     PoolTpu {
         child: child.clone(),
         state,
-        holder: holder.copied().cloned(),
+        holder: holder.cloned(),
         may_be_running: assignment.filter(|it| !it.is_clear() || is_found).and_then(|it| it.run.clone()),
         next_check: keeper.and_then(|run| run.status.as_ref()?.kept_until),
-        found: named.filter(|_| is_found).copied().cloned(),
+        found: if is_found { named.cloned() } else { None },
     }
 }
 
-fn is_a_limit(reason: EndReason) -> bool {
-    matches!(reason, EndReason::MaxActiveDuration | EndReason::ActiveUntil)
+/// Whether it may have a TPU from before a restore or a lost cluster, whose agents have not reported since.
+fn is_unheard(child: &Child) -> bool {
+    let is_from_before = child.takes_over.is_some() || child.is_taken_back || child.status.agent.is_some();
+    let has_been_heard = child.assignment().is_some() || child.agent().is_some_and(|agent| agent.idle_since.is_some());
+    let has_no_request = child.is_known_to_wait() || child.is_blocked();
+    is_from_before && !has_been_heard && (child.is_running() || !(child.has_been_looked_up() || has_no_request))
 }
 
-/// Such a TPU may take no message, so its script is stopped by giving it back.
-fn reserved(inputs: &PoolInputs, lookups: &Lookups, child: &Arc<Child>, reservation: &Reservation) -> PoolTpu {
-    let run = reservation.run.as_deref().and_then(|name| lookups.by_name.get(name)).copied();
-    let (assignment, spec) = (child.assignment(), &inputs.set.spec);
-    let mut slots = inputs.set.status.iter().flat_map(|status| &status.slots);
-    let has_won = slots.any(|slot| slot.winner == Some(child.serial.to_stored()));
-    let is_news = run.zip(assignment).is_some_and(|(run, assignment)| may_take_up(run, assignment));
-    let is_held = run.zip(assignment).is_some_and(|(run, it)| holds(run, it) && run.phase() == Some(RunPhase::Running));
-    let has_a_result = assignment.and_then(|it| it.verdict()).is_some_and(|end| end.exit_code.is_some());
-
-    let time_left =
-        run.and_then(|run| Terms::of(run, Some(inputs.set)).time_left(run.status.as_ref()?.spent.unwrap_or_default()));
-    let unheard_until = child
-        .status
-        .active_time
-        .zip(time_left)
-        .filter(|_| assignment.is_none())
-        .map(|(since, left)| after(since, left));
-    let is_wanted = match run {
-        Some(run) => !(run.is_finished() || run.is_cancelled() || is_deleting(&**run)),
-        None => reservation.run.is_some(),
-    };
-    let may_keep = !spec.is_suspended() && spec.active_until.as_ref().is_none_or(|time| time.get() > inputs.now);
-    let is_busy = if child.is_live() {
-        is_wanted && assignment.is_none_or(|it| it.end.is_none()) && unheard_until.is_none_or(|time| time > inputs.now)
-    } else {
-        let is_kept = reservation.is_kept && may_keep && run.is_some_and(|run| run.phase() == Some(RunPhase::Failed));
-        !child.deleting && (is_kept || (has_a_result && (is_news || is_held || (is_wanted && run.is_none()))))
-    };
-    let may_run = child.may_hold_a_request() && assignment.map_or(!child.status.has_ended(), |it| !it.is_clear());
-    PoolTpu {
-        child: child.clone(),
-        state: if is_busy { TpuState::Busy } else { TpuState::Spent },
-        holder: lookups.holders.get(child.key.uid()).copied().cloned(),
-        may_be_running: reservation.run.clone().filter(|_| may_run || is_busy),
-        next_check: unheard_until.filter(|time| *time > inputs.now),
-        found: run.filter(|_| is_news && has_won).cloned(),
+/// Whether a Run's attempt needs the TPU. One that will take no other Run goes as soon as the attempt is decided, and its
+/// deletion stops what is left.
+fn is_needed(assignment: Option<&Assignment>, holder: Option<&Arc<Run>>, is_used_up: bool) -> bool {
+    let open = assignment.filter(|assignment| !assignment.is_clear());
+    if !is_used_up {
+        return holder.is_some() || open.is_some();
     }
+    match (open.map(|open| open.end.as_ref().map(|end| end.reason)), holder) {
+        (Some(Some(EndReason::MaxActiveDuration | EndReason::ActiveUntil)), _) => false,
+        (_, Some(run)) => run.phase() == Some(RunPhase::Running),
+        (end, None) => end == Some(None),
+    }
+}
+
+fn idle_since(inputs: &PoolInputs, child: &Child) -> Option<Timestamp> {
+    // A request that was taken over waits for the Runs that are applied with its set.
+    let taken_over_at = child.takes_over.and(inputs.set.creation_timestamp()).map(|time| time.0);
+    child.agent().and_then(|agent| agent.idle_since).max(child.status.active_time).max(taken_over_at)
+}
+
+fn has_a_known_script(run: &Run) -> bool {
+    run.spec.entry.is_some() || run.status.as_ref().is_some_and(|status| status.script_digest.is_some())
 }
 
 impl PoolTpu {
@@ -192,7 +161,7 @@ impl PoolTpu {
     pub fn is_idle(&self) -> bool {
         matches!(self.state, TpuState::Spare { .. } | TpuState::Kept(_))
             && self.holder.is_none()
-            && self.child.status.agent.as_ref().is_some_and(|agent| agent.idle)
+            && self.child.agent().is_some_and(|agent| agent.idle)
     }
 
     pub fn idle_since(&self) -> Option<Timestamp> {
@@ -203,28 +172,26 @@ impl PoolTpu {
         if let TpuState::Kept(run) = &self.state { Some(run.clone()) } else { None }
     }
 
-    /// Whether a pending Run needs no other TPU than this one.
-    pub fn is_in_use_for(&self, run: &Run) -> bool {
+    /// The name of a Run that needs no other TPU than this one, even while it is pending.
+    pub fn provides_for(&self) -> Option<&String> {
         match &self.state {
-            TpuState::Kept(keeper) => keeper.uid() == run.uid(),
-            TpuState::Busy => self.may_be_running == run.metadata.name,
-            _ => false,
+            TpuState::Kept(run) => run.metadata.name.as_ref(),
+            TpuState::Busy => self.may_be_running.as_ref(),
+            _ => None,
         }
     }
 
-    pub fn has_a_fault(&self) -> bool {
-        self.child.status.agent.as_ref().is_some_and(|agent| agent.fault.is_some())
+    /// Whether it runs a script, or may soon.
+    pub fn works(&self) -> bool {
+        matches!(self.state, TpuState::Spare { .. } | TpuState::Busy)
+            && self.child.is_running()
+            && self.child.agent().is_none_or(|agent| agent.fault.is_none())
     }
 
     pub(super) fn take_up(&self, inputs: &PoolInputs) -> Option<Binding> {
         let (run, assignment) = (self.found.as_ref()?, self.child.assignment()?);
-        let is_checked = run.spec.entry.is_some() || run.status.as_ref().is_some_and(|it| it.script_digest.is_some());
         let script_digest = inputs.reservations.get(&self.child.key).map(|it| it.script_digest.clone());
-        (run.phase() == Some(RunPhase::Pending) && run.open_attempt().is_none() && is_checked).then(|| Binding {
-            run: run.clone(),
-            tpu: self.child.clone(),
-            after: assignment.after,
-            script_digest,
-        })
+        (run.phase() == Some(RunPhase::Pending) && run.open_attempt().is_none() && has_a_known_script(run))
+            .then(|| Binding { run: run.clone(), tpu: self.child.clone(), after: assignment.after, script_digest })
     }
 }

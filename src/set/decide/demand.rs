@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use super::{Replicas, SetInputs, effects::Effects, replica::Replica, scale};
 use crate::{
-    api::set_status::StopReason,
+    api::{set_status::StopReason, status::OutcomeReason},
     set::{
         child::Child,
         demand::{Demand, FailedSearch, TpuUse},
@@ -39,14 +39,16 @@ pub fn remove_surplus(inputs: &SetInputs, demand: &Demand, replicas: &mut Replic
 
 /// The replica is then free to search for the next Run.
 pub fn hand_back_failed_search(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effects) {
-    let Some(stop) =
-        replica.stop().filter(|stop| matches!(stop.reason, StopReason::TimedOut | StopReason::RequeueLimit))
-    else {
-        return;
+    let Some((stop, outcome)) = replica.stop().zip(replica.last_outcome.as_ref()) else { return };
+    let is_of_one_search = match stop.reason {
+        StopReason::TimedOut | StopReason::RequeueLimit => true,
+        // What Google has rejected, it would reject for each Run.
+        StopReason::NotRequeued => outcome.reason != OutcomeReason::Rejected,
+        StopReason::WindowClosed | StopReason::MaxActiveDuration | StopReason::ActiveUntil => false,
     };
-    if inputs.demand.is_some_and(|demand| demand.takes_failed_searches) {
-        let message = replica.last_outcome.as_ref().map(|outcome| outcome.message.clone()).unwrap_or_default();
-        effects.failed_searches.push(FailedSearch { stop: stop.clone(), requeues: replica.requeues, message });
+    if is_of_one_search && inputs.demand.is_some_and(|it| effects.failed_searches.len() < it.failed_searches_taken) {
+        let search = FailedSearch { stop: stop.clone(), requeues: replica.requeues, outcome: outcome.clone() };
+        effects.failed_searches.push(search);
         replica.requeues = 0;
         replica.start_over(inputs);
     }

@@ -29,7 +29,7 @@ pub fn on_serving_ended(inputs: &SetInputs, replica: &mut Replica, child: &Child
     // Whether the work goes on is judged for each Run. A TPU is sought for as long as any wants one.
     if inputs.demand.is_some() {
         replica.requeues = 0;
-        if !matches!(outcome.reason, OutcomeReason::Succeeded | OutcomeReason::RunFailed) {
+        if child.has_agent {
             effects.requeues = effects.requeues.saturating_add(1);
             let what = format!("asks again: {} ended as {:?}.", child.name, outcome.reason);
             effects.warning(replica.number, Reason::Requeued, &what);

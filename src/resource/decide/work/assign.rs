@@ -6,7 +6,7 @@ use super::workers;
 use crate::{
     agent::message::parse_task,
     api::{
-        assignment::{AssignedSlice, Assignment, EndReason, ScriptEnd, Task},
+        assignment::{AgentStatus, AssignedSlice, Assignment, EndReason, ScriptEnd, Task},
         digest,
         pool::FaultKind,
         status::{Phase, Status},
@@ -27,8 +27,10 @@ pub const SETUP_TRIES: i32 = 2;
 /// An object that was restored, or that took its request over, learns from the reports what its agents were last given.
 pub fn take_up(inputs: &Inputs, status: &mut Status) {
     let tpu_uid = inputs.object.uid().unwrap_or_default();
-    if status.assignment.take_if(|assignment| assignment.tpu_uid != tpu_uid).is_some() {
-        status.agent = None;
+    status.assignment.take_if(|assignment| assignment.tpu_uid != tpu_uid);
+    if let Some(agent) = status.agent.as_mut().filter(|agent| !agent.tpu_uid.is_empty() && agent.tpu_uid != tpu_uid) {
+        // It stays present, which tells the pool that the TPU has a past.
+        **agent = AgentStatus::default();
     }
     if status.assignment.is_some() {
         return;
@@ -80,7 +82,7 @@ fn is_free(inputs: &Inputs, status: &Status) -> bool {
     let has_just_declined = status
         .assignment
         .as_ref()
-        .is_some_and(|last| last.slices.is_empty() && inputs.now < after(last.time, inputs.policy.poll_interval));
+        .is_some_and(|last| last.was_declined() && inputs.now < after(last.time, inputs.policy.poll_interval));
     status.phase == Some(Phase::Ready)
         && workers::open(status).is_none()
         && !has_just_declined
@@ -100,29 +102,16 @@ fn wanted_setup(inputs: &Inputs, slices: &[AssignedSlice]) -> Option<String> {
 
 /// Returns a step if something has to be read first.
 pub fn next(inputs: &Inputs, status: &mut Status) -> Option<Step> {
-    if workers::open(status).is_some() {
-        return None;
+    let slices = workers::present(inputs, status).filter(|slices| have_all_reported(slices));
+    let task = wanted_task(inputs, status, slices.as_deref())?;
+    match await_holder(inputs, status) {
+        Some(read @ Step::Now(_)) => return Some(read),
+        Some(_) => return None,
+        None => {}
     }
     let orders = &inputs.view.orders;
-    let slices = workers::present(inputs, status).filter(|slices| have_all_reported(slices));
-    let agent = status.agent.as_deref().cloned().unwrap_or_default();
-    let setup = slices.as_ref().and_then(|slices| wanted_setup(inputs, slices));
-    let may_try_setup = setup != agent.tried_setup || agent.setup_failures < SETUP_TRIES;
-    let needs_setup = setup.is_some() && setup != agent.setup && may_try_setup;
-    let task = if orders.offer.is_some() {
-        Task::Run
-    } else if inputs.object.spec.run.is_some() && agent.idle && (orders.has_won || orders.pool.is_none()) {
-        Task::Own
-    } else if needs_setup && orders.has_won && !orders.awaits_take_up && is_free(inputs, status) {
-        Task::Setup
-    } else {
-        return None;
-    };
-    if let Some(step) = await_holder(inputs, status) {
-        return matches!(step, Step::Now(_)).then_some(step);
-    }
-    let is_withdrawn = orders.offer.as_ref().is_some_and(|run| orders.stop_rules(run, inputs.now).now.is_some());
-    if task == Task::Run && (is_withdrawn || !agent.idle) {
+    let is_idle = status.agent.as_ref().is_some_and(|agent| agent.idle);
+    if orders.offer.as_ref().is_some_and(|run| !is_idle || orders.stop_rules(run, inputs.now).now.is_some()) {
         decline(inputs, status);
         return None;
     }
@@ -134,13 +123,25 @@ pub fn next(inputs: &Inputs, status: &mut Status) -> Option<Step> {
         Some((_, Err(_))) if task == Task::Run => decline(inputs, status),
         Some((_, Err(_))) => {}
     }
-    if task == Task::Setup
-        && let Some(agent) = &mut status.agent
-        && agent.tried_setup != setup
-    {
-        (agent.tried_setup, agent.setup_failures) = (setup, 0);
-    }
     None
+}
+
+/// Nothing goes to the loser of a race. A pool offers Runs only to winners.
+fn wanted_task(inputs: &Inputs, status: &Status, slices: Option<&[AssignedSlice]>) -> Option<Task> {
+    let orders = &inputs.view.orders;
+    if workers::open(status).is_some() {
+        return None;
+    }
+    if orders.offer.is_some() {
+        return Some(Task::Run);
+    }
+    let agent = status.agent.as_ref()?;
+    if inputs.object.spec.run.is_some() {
+        return (agent.idle && (orders.has_won || orders.pool.is_none())).then_some(Task::Own);
+    }
+    let setup = Some(wanted_setup(inputs, slices?)?);
+    let needs_setup = setup != agent.setup && (setup != agent.tried_setup || agent.setup_failures < SETUP_TRIES);
+    (needs_setup && orders.has_won && !orders.awaits_take_up && is_free(inputs, status)).then_some(Task::Setup)
 }
 
 /// The result of a Run's attempt stays in status until the Run has it. The cache may not show the attempt at all.
@@ -175,12 +176,16 @@ fn new_assignment(inputs: &Inputs, status: &Status, task: Task) -> Assignment {
 }
 
 fn store(inputs: &Inputs, status: &mut Status, task: Task, slices: Vec<AssignedSlice>, facts: &ScriptFacts) {
+    let setup = wanted_setup(inputs, &slices);
     let assignment = Assignment { script_digest: facts.digest.clone(), slices, ..new_assignment(inputs, status, task) };
     status.assignment = Some(Box::new(assignment));
     status.outputs = Some(vec![]);
     let agent = status.agent.get_or_insert_default();
     agent.idle = false;
     agent.has_had_secrets |= facts.has_secrets;
+    if task == Task::Setup && agent.tried_setup != setup {
+        (agent.tried_setup, agent.setup_failures) = (setup, 0);
+    }
     agent.runs = agent.runs.saturating_add((task != Task::Setup).into());
 }
 

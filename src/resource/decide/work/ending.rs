@@ -192,7 +192,7 @@ fn undelivered(inputs: &Inputs, assignment: &Assignment, workers: &[Worker]) -> 
 fn stop_rules(inputs: &Inputs, assignment: &Assignment) -> StopRules {
     let orders = &inputs.view.orders;
     match (&orders.holder, &inputs.object.spec.run) {
-        (Some(run), _) => orders.stop_rules(run, assignment.time),
+        (Some(run), _) => orders.stop_rules(run, assignment.began()),
         (None, Some(script)) => StopRules::of(script),
         (None, None) if assignment.task == Task::Setup => {
             let is_edited = super::assign::is_setup_edited(inputs, assignment);

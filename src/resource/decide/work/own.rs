@@ -60,7 +60,9 @@ pub fn show_progress(inputs: &Inputs, status: &mut Status) {
     let (state, message) = if let Some(message) = failure::describe_unconfirmed(inputs, status) {
         (going, Some(message))
     } else if let Some(silence) = progress::silence(inputs, status) {
-        let message = format!("{} The TPU is kept, and bills; look with ssh, or delete this object.", silence.message);
+        let rule = if assignment.is_none() { " No script starts until every worker has reported." } else { "" };
+        let message =
+            format!("{}{rule} The TPU is kept, and bills; look with ssh, or delete this object.", silence.message);
         // A silence is written once, however its cause varies.
         (ScriptState::Unknown, if shown.state == ScriptState::Unknown { shown.message } else { Some(message) })
     } else if let Some(end) = assignment.and_then(|assignment| assignment.end.as_ref()) {

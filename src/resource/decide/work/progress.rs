@@ -82,11 +82,9 @@ pub fn refusal<'a>(inputs: &Inputs<'a>, assignment: &Assignment) -> Option<&'a C
 }
 
 pub fn describe_refusal(error: &CloudError) -> String {
-    format!(
-        "Google refuses to change the node's metadata, which is how a script gets to it. The operator needs the \
-         permission tpu.nodes.update. {}",
-        error.advice()
-    )
+    let need =
+        if error.kind == ErrorKind::Invalid { "" } else { " The operator needs the permission tpu.nodes.update." };
+    format!("Google refuses to change the node's metadata, which is how a script gets to it.{need} {}", error.advice())
 }
 
 pub fn update_warning(inputs: &Inputs, status: &mut Status) {

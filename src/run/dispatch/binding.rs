@@ -1,0 +1,61 @@
+//! A Run's next attempt, and the status that opens it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use crate::{
+    api::{
+        chips::chips_in_request,
+        run::Run,
+        run_status::{RunAttempt, RunPhase, RunStatus},
+    },
+    run::decide::show,
+    set::child::Child,
+};
+
+const ATTEMPTS_KEPT: usize = 10;
+
+pub struct Binding {
+    pub run: Arc<Run>,
+    pub(super) tpu: Arc<Child>,
+    /// The number of the TPU's assignment before this one.
+    pub(super) after: i64,
+    /// Of a script that the TPU runs already, if its reports cannot say.
+    pub(super) script_digest: Option<String>,
+}
+
+impl Binding {
+    pub(super) fn next_on(tpu: &Arc<Child>, run: Arc<Run>) -> Self {
+        let after = tpu.assignment().map_or(0, |last| last.number);
+        Self { run, tpu: tpu.clone(), after, script_digest: None }
+    }
+
+    /// The Run's status with the attempt open. `revision` is that of a sweep's template.
+    pub fn status(&self, revision: Option<&str>, now: Timestamp) -> RunStatus {
+        let mut status = self.run.status.clone().unwrap_or_default();
+        let accelerator_type = self.tpu.status.accelerator_type.clone();
+        let chips =
+            accelerator_type.as_ref().and_then(|name| chips_in_request(name, self.tpu.status.nodes.len().max(1)));
+        let number = status.attempt_count.unwrap_or_default() + 1;
+        status.attempts.push(RunAttempt {
+            number,
+            tpu: self.tpu.name.clone(),
+            tpu_uid: self.tpu.key.uid().into(),
+            after: self.after,
+            holds_tpu: true,
+            zone: self.tpu.zone.clone(),
+            accelerator_type,
+            chips: chips.and_then(|chips| chips.try_into().ok()),
+            script_digest: self.script_digest.clone(),
+            ..RunAttempt::default()
+        });
+        status.attempts.drain(..status.attempts.len().saturating_sub(ATTEMPTS_KEPT));
+        status.attempt_count = Some(number);
+        status.phase = Some(RunPhase::Running);
+        status.kept_until = None;
+        status.revision = revision.map(Into::into);
+        show::starting(&self.run, &mut status, now);
+        status
+    }
+}

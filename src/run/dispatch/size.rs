@@ -1,0 +1,97 @@
+//! How many TPUs a pool wants: those that are occupied, and spare ones for the Runs that wait or may come.
+
+use std::{collections::HashSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
+
+use super::{
+    PoolInputs,
+    tpus::{PoolTpu, TpuState},
+};
+use crate::{
+    api::{
+        assignment::AttemptOutcome,
+        conditions::STALLED,
+        is_deleting,
+        run::Run,
+        run_status::RunPhase,
+        time::{DurationSpec, after},
+    },
+    run::{decide::needs_sources, terms::Terms},
+};
+
+const DEFAULT_IDLE_TIMEOUT: SignedDuration = SignedDuration::from_mins(10);
+
+pub struct PoolSize {
+    pub wanted: usize,
+    pub occupied: usize,
+    /// When the next spare TPU has been idle for long enough.
+    pub next_expiry: Option<Timestamp>,
+}
+
+/// `waiting` are the Runs that wish to start. While the pool `is_blind`, any Run may turn out to.
+pub fn of(inputs: &PoolInputs, tpus: &[PoolTpu], waiting: &[&Arc<Run>], is_blind: bool, has_a_fault: bool) -> PoolSize {
+    let occupied = count_replicas(tpus.iter().filter(|tpu| tpu.is_occupied()));
+    let spare: Vec<_> = tpus.iter().filter(|tpu| matches!(tpu.state, TpuState::Spare { .. })).collect();
+
+    // Runs that are yet to be made or looked at buy nothing. But places in Google's queue are kept for them, and for a
+    // while TPUs too.
+    let expects_more = inputs.expects_more || is_blind || inputs.runs.iter().any(|run| is_unchecked(run));
+    let patience = if expects_more { idle_timeout(inputs).max(DEFAULT_IDLE_TIMEOUT) } else { idle_timeout(inputs) };
+    let expiry = |tpu: &PoolTpu| tpu.idle_since().map(|since| after(since, patience));
+    let is_worth_keeping = |tpu: &&PoolTpu| expiry(tpu).map_or(expects_more && !has_a_fault, |time| time > inputs.now);
+    let kept = count_replicas(spare.iter().copied().filter(is_worth_keeping));
+
+    let mut needed = seekers(inputs, tpus, waiting).max(min_replicas(inputs).saturating_sub(occupied));
+    if has_a_fault {
+        needed = needed.min(spare.iter().filter(|tpu| tpu.works()).count());
+    }
+    let wanted = if inputs.set.spec.is_suspended() { 0 } else { (occupied + needed.max(kept)).min(inputs.most_tpus) };
+    let next_expiry = spare.iter().filter_map(|tpu| expiry(tpu)).filter(|time| *time > inputs.now).min();
+    PoolSize { wanted, occupied, next_expiry }
+}
+
+/// The requests of a race count as one.
+fn count_replicas<'a>(tpus: impl Iterator<Item = &'a PoolTpu>) -> usize {
+    tpus.map(|tpu| tpu.child.replica).collect::<HashSet<_>>().len()
+}
+
+fn idle_timeout(inputs: &PoolInputs) -> SignedDuration {
+    let spec = &inputs.set.spec;
+    let default = if spec.has_run() { SignedDuration::ZERO } else { DEFAULT_IDLE_TIMEOUT };
+    spec.pool.as_ref().and_then(|pool| pool.idle_timeout.as_ref()).map_or(default, DurationSpec::get)
+}
+
+fn min_replicas(inputs: &PoolInputs) -> usize {
+    let spec = &inputs.set.spec;
+    let is_over = spec.has_run() && inputs.runs.iter().all(|run| run.is_finished());
+    if is_over || !inputs.may_start {
+        return 0;
+    }
+    spec.pool.as_ref().and_then(|pool| pool.min_replicas?.try_into().ok()).unwrap_or_default()
+}
+
+/// Whether the Run's controller has yet to say if its script can be used.
+pub fn is_unchecked(run: &Run) -> bool {
+    let is_stalled = run.status.as_ref().is_some_and(|status| status.conditions.get(STALLED).is_some());
+    needs_sources(run) && !is_stalled && !is_deleting(run)
+}
+
+/// How many Runs need a TPU that is not occupied yet.
+fn seekers(inputs: &PoolInputs, tpus: &[PoolTpu], waiting: &[&Arc<Run>]) -> usize {
+    let provided: HashSet<_> = tpus.iter().filter_map(PoolTpu::provides_for).collect();
+    let waiting = waiting.iter().filter(|run| run.metadata.name.as_ref().is_none_or(|name| !provided.contains(name)));
+    waiting.count() + tpus.iter().filter(|tpu| inputs.may_start && is_being_lost(inputs, tpu)).count()
+}
+
+/// Whether a Run will go again once its TPU is down. The next TPU is asked for meanwhile.
+fn is_being_lost(inputs: &PoolInputs, tpu: &PoolTpu) -> bool {
+    let Some(run) = tpu.holder.as_ref().filter(|run| run.phase() == Some(RunPhase::Running)) else { return false };
+    let end = tpu.child.assignment().and_then(|assignment| assignment.end.as_ref());
+    let terms = Terms::of(run, Some(inputs.set));
+    let requeues = run.status.as_ref().and_then(|status| status.spent).unwrap_or_default().requeues;
+    !(tpu.child.is_live() || run.is_cancelled() || is_deleting(&**run))
+        && terms.active_until().is_none_or(|time| time > inputs.now)
+        && terms.is_within_requeue_limit(requeues + 1)
+        && end.is_none_or(|end| end.reason.outcome() == AttemptOutcome::Interrupted && terms.requeues_on(end.reason))
+}
