@@ -200,6 +200,14 @@ fn with_listed_namespaces_it_has_no_rights_elsewhere_and_outlasts_their_deletion
     let quota = rig.quota(16, json!({}));
     rig.reach("Ready", "a", json!({}));
     quota.until(16, 0);
+    rig.delete_and_wait(QR, "a");
+    rig.cloud.set(json!({"reports": {"seconds": 0}}));
+    rig.apply(&set("s", json!({"parameters": [{"LR": "1"}], "template": {"run": {"script": "train"}}})));
+    rig.set_phase("Completed");
+    rig.cloud.set(json!({"reports": {"seconds": 86_400}}));
+    rig.edit_set(json!({"parameters": [{"LR": "2"}]}));
+    crate::daily::replica_in(&rig, 1, "Running");
+    eventually("the removed entry's Run to go", || rig.list(RUN).len() == 1);
     eventually("the binding to be held", || {
         rig.kubectl(&["get", "rolebindings", "-o", "yaml"], "").ok().contains("tpuq.dev/release")
     });

@@ -138,6 +138,8 @@ fn every_command_that_uses_a_cluster_takes_kubeconfig_and_context() {
         ("wait qr/a --timeout 1m", "a"),
         ("logs qr/a", "it has no spec.run"),
         ("ssh qr/b", "there is no QueuedResource b"),
+        ("cancel run/b", "there is no Run b"),
+        ("retry run/b", "there is no Run b"),
         ("doctor --project demo-project", "QueuedResources can be listed"),
         ("orphans --project demo-project --installation-id test -o json", "[]"),
     ] {

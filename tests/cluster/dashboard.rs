@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use crate::{
     chart::{find, render},
+    daily::{run_in, run_on_pool},
     rig::*,
 };
 
@@ -74,17 +75,23 @@ fn every_query_shows_what_has_happened() {
     rig.delete_and_wait(QR, "retained");
     rig.forbid("UPDATE", "queuedresources/status", "object.metadata.name == 'refused'");
 
+    rig.apply(&set("lab", json!({"pool": {}})));
+    rig.apply(&run_on_pool("pending", json!({"pool": "missing"})));
+
     // A counter shows an increase only from its second value on.
     for round in 1..=2 {
         rig.cloud.preempt(cloud_id(&rig.reach("Ready", &format!("preempted-{round}"), json!({}))));
         rig.reach("Succeeded", &format!("run-{round}"), json!({"run": {"script": "true"}}));
-        prometheus.until_positive(&format!("tpuq_runs_total == {round}"));
+        let name = format!("pooled-{round}");
+        rig.apply(&run_on_pool(&name, json!({"pool": "lab", "env": [{"name": "EMULATED_SECONDS", "value": "2"}]})));
+        run_in(&rig, &name, "Succeeded");
+        prometheus.until_positive(&format!("tpuq_runs_total == {}", 2 * round));
         prometheus.until_positive(&format!("tpuq_outcomes_total{{outcome='Preempted'}} == {round}"));
     }
     rig.apply(&qr("refused", json!({})));
 
     let queries = queries();
-    assert!(queries.len() >= 18);
+    assert!(queries.len() >= 22);
     for query in queries {
         prometheus.until_positive(&query);
     }

@@ -14,7 +14,7 @@ fn doctor(cloud: &Cloud, flags: &[&str]) -> Command {
     command
 }
 
-/// Asserts the verdicts on the cluster, two CRDs, objects, credentials, access and accelerators. Returns the report.
+/// Asserts the verdicts on the cluster, each CRD, objects, credentials, access and accelerators. Returns the report.
 #[track_caller]
 fn assert_verdicts(command: &mut Command, verdicts: &str) -> String {
     let ran = run(command, "");
@@ -33,14 +33,14 @@ fn a_sound_set_up_passes_and_nothing_is_changed() {
     let mut command = doctor(&cloud, &[]);
     let report = assert_verdicts(
         command.env_remove("TPUQ_NO_CREDENTIALS").env("GCE_METADATA_HOST", &issuer.host),
-        "ok ok ok ok ok ok ok ok ok",
+        "ok ok ok ok ok ok ok ok ok ok",
     );
     assert_contains(&report, "v6e-8, v6e-16");
     assert!(!report.contains("secret") && cloud.changes("").is_empty());
 
     command.args(["--impersonate", "x@y", "--iam-endpoint", &format!("http://{}", issuer.host)]);
     assert_contains(
-        &assert_verdicts(&mut command, "ok ok ok ok ok ok FAILED skipped skipped"),
+        &assert_verdicts(&mut command, "ok ok ok ok ok ok ok FAILED skipped skipped"),
         "serviceAccountTokenCreator",
     );
 }
@@ -50,12 +50,12 @@ fn each_fault_of_the_cloud_comes_with_its_fix() {
     let cloud = Cloud::start();
     let report = assert_verdicts(
         doctor(&cloud, &[]).env_remove("TPUQ_NO_CREDENTIALS"),
-        "ok ok ok ok ok ok FAILED skipped skipped",
+        "ok ok ok ok ok ok ok FAILED skipped skipped",
     );
     assert_contains(&report, "gcloud auth application-default login");
     let report = assert_verdicts(
         &mut doctor(&cloud, &["--accelerator-type", "v6e-16,v6e-3"]),
-        "ok ok ok ok ok ok skipped ok FAILED",
+        "ok ok ok ok ok ok ok skipped ok FAILED",
     );
     assert_contains(&report, "does not offer v6e-3; it offers v2-8");
     let faults = [
@@ -66,7 +66,7 @@ fn each_fault_of_the_cloud_comes_with_its_fix() {
     ];
     for (settings, fix) in faults {
         cloud.set(settings);
-        assert_contains(&assert_verdicts(&mut doctor(&cloud, &[]), "ok ok ok ok ok ok skipped FAILED skipped"), fix);
+        assert_contains(&assert_verdicts(&mut doctor(&cloud, &[]), "ok ok ok ok ok ok ok skipped FAILED skipped"), fix);
     }
 }
 
@@ -82,15 +82,16 @@ fn a_cluster_that_cannot_be_used_does_not_stop_the_other_checks() {
     let down = with(
         "/clusters/0/cluster/server",
         "https://127.0.0.1:9".into(),
-        "FAILED skipped skipped skipped skipped skipped skipped ok ok",
+        "FAILED skipped skipped skipped skipped skipped skipped skipped ok ok",
     );
     assert_contains(&down, "kubectl version");
-    let user = with("/users/0/user/as", "somebody".into(), "ok skipped skipped skipped skipped FAILED skipped ok ok");
+    let user =
+        with("/users/0/user/as", "somebody".into(), "ok skipped skipped skipped skipped skipped FAILED skipped ok ok");
     assert_contains(&user, "is installed, but this account may not read it");
     assert_contains(&user, "name its namespaces with --namespace");
     let none = assert_verdicts(
         doctor(&cloud, &[]).env("KUBECONFIG", "/nonexistent"),
-        "FAILED skipped skipped skipped skipped skipped skipped ok ok",
+        "FAILED skipped skipped skipped skipped skipped skipped skipped ok ok",
     );
     assert_contains(&none, "set KUBECONFIG");
 }
@@ -100,9 +101,12 @@ fn an_object_that_no_operator_has_seen_is_named() {
     let (cloud, namespace) = (Cloud::start(), Namespace::new());
     namespace.apply(&qr("a", json!({})));
     let mut command = doctor(&cloud, &["--namespace", &namespace.name]);
-    assert_verdicts(&mut command, "ok ok ok ok ok ok ok skipped ok ok");
+    assert_verdicts(&mut command, "ok ok ok ok ok ok ok ok skipped ok ok");
     crate::validation::tamper(&namespace, "a", &json!({"metadata": {"creationTimestamp": from_now(-600)}}));
-    assert_contains(&assert_verdicts(&mut command, "ok ok ok ok ok ok FAILED skipped ok ok"), "No operator has seen");
+    assert_contains(
+        &assert_verdicts(&mut command, "ok ok ok ok ok ok ok FAILED skipped ok ok"),
+        "No operator has seen",
+    );
 }
 
 fn with_credentials(cloud: &Cloud, metadata_host: &str) -> Command {
@@ -150,11 +154,11 @@ fn it_names_the_account_of_a_pod_an_impersonated_one_and_a_user() {
 fn an_account_that_can_only_read_fails_with_the_permissions_that_it_lacks() {
     let cloud = Cloud::start();
     assert_contains(&run(&mut doctor(&cloud, &[]), "").ok(), "ok      permissions");
-    cloud.set(json!({"iam": {"missingPermissions": ["tpu.nodes.create", "tpu.nodes.delete"]}}));
+    cloud.set(json!({"iam": {"missingPermissions": ["tpu.nodes.create", "tpu.nodes.update"]}}));
     let ran = run(&mut doctor(&cloud, &[]), "");
     assert_eq!(ran.code, Some(3));
     assert_contains(&ran.stdout, "ok      API access");
-    assert_contains(&ran.stdout, "FAILED  permissions   This account lacks tpu.nodes.create, tpu.nodes.delete in");
+    assert_contains(&ran.stdout, "FAILED  permissions   This account lacks tpu.nodes.create, tpu.nodes.update in");
     assert_contains(&ran.stdout, "roles/tpu.admin");
     assert_eq!(cloud.create("a", json!({})).0, 403);
 }
@@ -195,13 +199,13 @@ mod alone {
         let older = r#"[{"op": "remove", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/suspend"}]"#;
         namespace.kubectl(&["patch", "crd", NAME, "--type=json", "--patch", older], "").ok();
         assert_contains(
-            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok ok ok skipped ok ok"),
+            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok ok ok ok skipped ok ok"),
             "not that of this version",
         );
         restore();
         namespace.kubectl(&["delete", "crd", NAME], "").ok();
         assert_contains(
-            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok ok ok skipped ok ok"),
+            &assert_verdicts(&mut doctor(&cloud, &[]), "ok ok FAILED ok ok ok ok skipped ok ok"),
             "tpuq crds | kubectl apply",
         );
         restore();

@@ -1,8 +1,5 @@
 use super::*;
-use crate::{
-    gitops::{act, assert_health},
-    sets::name,
-};
+use crate::gitops::{act, assert_health};
 
 /// The cell of `kubectl get qrset s` under this heading.
 fn cell(rig: &Rig, heading: &str) -> String {

@@ -78,6 +78,23 @@ fn a_tpu_that_is_kept_after_a_failure_can_be_reached() {
 }
 
 #[test]
+fn a_run_is_reached_on_its_own_tpu_and_only_while_that_is_its_own() {
+    let rig = Rig::new();
+    rig.start_sweep(
+        json!({"replicas": 3, "pool": {"idleTimeout": "1h"}, "template": {"run": {"keepOnFailure": "1h"}}}),
+    );
+    let runs = [0, 1, 2].map(|number| replica_in(&rig, number, "Running"));
+    let commands = runs.each_ref().map(|run| expected(cloud_id(&tpu_of(&rig, run)), ZONE));
+    assert_eq!(ssh(&rig, "qrset/s --replica 2", &[]).stdout, commands[2]);
+    assert_contains(&ssh(&rig, "sweep/s", &[]).failed(), "choose one with --replica");
+
+    end_attempt(&rig, &runs[0], 0);
+    end_attempt(&rig, &runs[1], 1);
+    assert_contains(&ssh(&rig, "sweep/s --replica 0", &[]).failed(), "has no TPU");
+    assert_eq!(ssh(&rig, &format!("run/{}", name(&runs[1])), &[]).stdout, commands[1]);
+}
+
+#[test]
 fn what_it_cannot_reach_is_explained() {
     let rig = Rig::new();
     rig.cloud.set(json!({"zones": {"full": {"capacityChips": 0}}}));

@@ -25,8 +25,9 @@ fn the_fleet_is_one_screen_of_chips_waits_quotas_sweeps_and_problems() {
     rig.start_sweep(json!({"parameters": [{"LR": "1"}, {"LR": "2"}, {"LR": "3"}, {"LR": "4"}], "parallelism": 1}));
     rig.end_replica(0, 0);
     rig.end_replica(1, 3);
-    rig.next_child(2, "Ready", &[]);
-    rig.until(SET, "s", "running", |it| it["status"]["readyReplicas"] == 1);
+    let runs =
+        [(0, "Succeeded"), (1, "Failed"), (2, "Running"), (3, "Pending")].map(|(at, it)| replica_in(&rig, at, it));
+    rig.until(SET, "s", "running", |it| it["status"]["pool"] == json!({"pending": 1, "running": 1}));
 
     let screen = rig.run("status").ok();
     for line in [
@@ -34,9 +35,9 @@ fn the_fleet_is_one_screen_of_chips_waits_quotas_sweeps_and_problems() {
         "\ncapped v5p Spot 0 8\ncapped v6e Spot 16 0\nus-east5-b v6e Spot 16 0\n",
         "s, qr/in-line. ",
         &format!("\n{0} ████████████████ 16 of 16 1 {1} qr/in-line {1} 16\n", quota.name, rig.name),
-        "\nqrset/s Degraded ████████░░░░░░░░ 1 of 4 succeeded, 1 failed, 1 running\n",
+        "\nqrset/s Degraded ████████░░░░░░░░ 1 of 4 succeeded, 1 failed, 1 running, 1 pending\n",
         "\nNeeds attention\nqrset/s: RunFailed\n",
-        &format!("`tpuq logs -n {} qr/s-1-2`", rig.name),
+        &format!("`tpuq logs -n {} run/{}`", rig.name, name(&runs[1])),
     ] {
         assert_contains(&squeezed(&screen), line);
     }
@@ -48,41 +49,59 @@ fn the_fleet_is_one_screen_of_chips_waits_quotas_sweeps_and_problems() {
     let everywhere: Value = serde_json::from_str(&rig.run("status -A -o json").ok()).unwrap();
     assert!(items(&everywhere["sets"]).contains(&report["sets"][0]) && everywhere["namespace"].is_null());
 
-    let replicas = squeezed(&rig.run("status qrset/s").ok());
-    for line in [
-        "\n0 Succeeded s-0-1 us-east5-b v6e-16 Spot 0 Succeeded LR=1\n",
-        "\n1 RunFailed s-1-2 us-east5-b v6e-16 Spot 0 exit 3 LR=2\n",
-        "\n3 Waiting 0 LR=4\n",
-    ] {
-        assert_contains(&replicas, line);
+    let sweep = squeezed(&rig.run("status qrset/s").ok());
+    for (number, start, end) in
+        [(0, "Succeeded 1 0 ", " LR=1"), (1, "Failed 1 3 ", " LR=2"), (3, "Pending 0 ", " LR=4")]
+    {
+        let start = format!("{number} run/{} {start}", name(&runs[number]));
+        assert!(sweep.lines().any(|line| line.starts_with(&start) && line.ends_with(end)), "{start}: {sweep}");
     }
     assert_contains(&rig.run("status qr/held").ok(), "The TPU is ready.");
 }
 
 #[test]
-fn a_run_is_shown_with_the_parameters_that_it_had_and_an_entry_that_will_not_run_is_reported() {
+fn a_pool_shows_what_its_tpus_do_and_a_run_its_attempts_and_result() {
     let rig = Rig::new();
-    rig.start_sweep(json!({"parameters": [{"LR": "1"}]}));
-    rig.end_replica(0, 0);
-    rig.set_phase("Completed");
-    assert_contains(&rig.run("status qrset/s").ok(), "Nothing needs attention");
+    start_pool(&rig, json!({}));
+    let first =
+        tpu_of(&rig, &start_run(&rig, "a", json!({"env": variables(&[("EMULATED_RESULT", r#"{"loss": 0.5}"#)])})));
+    rig.apply(&in_sweep("Bare_1", run_on_pool("b", json!({}))));
+    rig.until(SET, "s", "counted", |it| it["status"]["pool"] == json!({"pending": 1, "running": 1}));
+    let fleet = squeezed(&rig.run("status").ok());
+    for part in ["1 of 1 ready, 1 running, 1 pending\n", "\nrun/a Running s 1 ", " 0 of 1 succeeded, 1 pending\n"] {
+        assert_contains(&fleet, part);
+    }
+    let pool = squeezed(&rig.run("status qrset/s").ok());
+    assert_contains(&pool, &format!("\n0 Ready {} us-east5-b v6e-16 Spot 0 run/a\n", name(&first)));
+    assert_contains(&rig.run("status sweep/Bare_1").ok(), "run/b");
 
-    let edit = json!({"spec": {"parameters": [{"SEED": "7"}]}}).to_string();
-    rig.kubectl(&["patch", "qrset/s", "--type=merge", "--patch", &edit], "").ok();
-    rig.until(SET, "s", "warning", |it| message(it).contains("that entry will not run"));
-    let screen = squeezed(&rig.run("status qrset/s").ok());
-    assert_contains(&screen, " Succeeded LR=1\n");
-    assert_contains(&screen, "qrset/s: EditedTooLate\n");
+    rig.cloud.preempt(cloud_id(&first));
+    end_attempt(&rig, &rig.until(RUN, "a", "tried again", |it| it["status"]["attemptCount"] == 2), 0);
+    let screen = squeezed(&rig.run("status run/a").ok());
+    let interrupted = format!("\n1 Interrupted Preempted {} us-east5-b v6e-16 ", name(&first));
+    for part in ["run/a Succeeded on qrset/s\n", "\nResult: {\"loss\":0.5}\n", &interrupted, "\n2 Succeeded "] {
+        assert_contains(&screen, part);
+    }
+    let report: Value = serde_json::from_str(&rig.run("status run/a -o json").ok()).unwrap();
+    assert_eq!((&report["result"], items(&report["history"]).len()), (&json!({"loss": 0.5}), 2));
 }
 
 #[test]
-fn a_kept_tpu_that_holds_up_a_sweep_says_so() {
+fn a_large_sweep_shows_its_failures_and_counts_the_rest() {
     let rig = Rig::new();
-    let template = json!({"run": {"script": "train", "keepOnFailure": "30m"}});
-    rig.start_sweep(json!({"parameters": [{"LR": "1"}, {"LR": "2"}], "parallelism": 1, "template": template}));
-    rig.end_replica(0, 3);
-    rig.set_phase("Degraded");
-    assert_contains(&rig.run("status qrset/s").ok(), "`. Until then it counts towards parallelism. See `tpuq logs");
+    let seeds: Vec<_> = (0..100).map(|seed| seed.to_string()).collect();
+    rig.cloud.set_zone(json!({"capacityChips": 0}));
+    rig.start_sweep(json!({"matrix": {"SEED": seeds, "SHARED": ["x"]}, "parallelism": 1}));
+    rig.patch(RUN, name(&replica_in(&rig, 90, "Pending")), json!({"spec": {"priority": 1}}));
+    rig.cloud.set_zone(json!({"capacityChips": null}));
+    rig.end_replica(90, 3);
+    replica_in(&rig, 0, "Running");
+    let screen = squeezed(&rig.run("status sweep/s").ok());
+    for part in [" Failed 1 3 ", " SEED=90\nand 60 more (60 Pending); see -o json\n"] {
+        assert_contains(&screen, part);
+    }
+    let report: Value = serde_json::from_str(&rig.run("status sweep/s -o json").ok()).unwrap();
+    assert_eq!(report["runs"][99]["parameters"], json!({"SEED": "99", "SHARED": "x"}));
 }
 
 #[test]
@@ -136,6 +155,8 @@ fn it_is_a_kubectl_plugin_and_takes_a_context() {
 fn what_it_cannot_show_is_explained() {
     let rig = Rig::without_operator();
     assert_contains(&rig.run("status qrset/missing").failed(), "there is no QueuedResourceSet missing");
+    assert_contains(&rig.run("status run/missing").failed(), "there is no Run missing");
+    assert_contains(&rig.run("status sweep/missing").failed(), "has the label tpuq.dev/sweep=missing");
     assert_contains(&rig.run("status qr/a -A").failed(), "name its namespace with -n");
     let config = kubeconfig_as("reader");
     let as_reader = || run(rig.command("status").env("KUBECONFIG", config.path()), "");
@@ -146,6 +167,7 @@ fn what_it_cannot_show_is_explained() {
     rig.kubectl(&["create", "rolebinding", "reader", "--role=reader", "--user=reader"], "").ok();
     let ran =
         until("the rights to apply", || Some(as_reader()).filter(|ran| ran.code == Some(0)).ok_or_else(String::new));
+    assert_contains(&ran.stderr, "Runs are left out");
     assert_contains(&ran.stderr, "quotas are left out");
     assert_contains(&ran.stdout, "0 chips held");
 }

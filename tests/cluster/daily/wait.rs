@@ -1,7 +1,5 @@
 use super::*;
 
-const LOST: Option<i32> = Some(4);
-
 /// Starts to wait, and returns once it has shown its first progress.
 fn waiting(rig: &Rig, arguments: &str) -> Process {
     let process = Process::start(&mut rig.command(&format!("wait {arguments}")));
@@ -52,14 +50,77 @@ fn a_sweep_is_awaited_to_its_end_or_to_the_failure_that_rules_success_out() {
     let mut wait = waiting(&rig, "qrset/s");
     rig.end_replica(0, 3);
     assert_eq!(wait.exit_code(), LOST);
-    assert_contains(&wait.log(), "Replica 0 has stopped as RunFailed");
+    assert_contains(&wait.log(), "will not succeed. Degraded: ");
 
     // Until the operator has seen the edit, status still shows the failure.
     rig.kill();
-    rig.edit_set(json!({"parameters": [{"LR": "3"}, {"LR": "2"}]}));
+    rig.edit_set(json!({"template": {"spec": {"run": {"script": "mended"}}}}));
     let mut wait = waiting(&rig, "qrset/s");
     rig.start(&[]);
     rig.end_replica(0, 0);
     rig.end_replica(1, 0);
     assert_eq!(wait.exit_code(), Some(0));
+
+    rig.edit_set(json!({"template": {"spec": {"run": {"script": "never ran"}}}}));
+    assert_eq!(rig.run("wait sweep/s --timeout 1m").code, LOST);
+    rig.cloud.set(json!({"reports": {"seconds": 0}}));
+    rig.run("retry sweep/s --all").ok();
+    rig.run("wait sweep/s --timeout 1m").ok();
+}
+
+#[test]
+fn a_result_from_before_a_retry_ends_no_wait() {
+    let mut rig = Rig::new();
+    rig.start_sweep(json!({"replicas": 1}));
+    let run = format!("run/{}", name(&replica_in(&rig, 0, "Running")));
+    for (exit_code, phase) in [(3, "Degraded"), (0, "Completed")] {
+        rig.end_replica(0, exit_code);
+        rig.set_phase(phase);
+        rig.kill();
+        rig.run(&format!("retry {run} --all")).ok();
+        for object in [run.as_str(), "sweep/s", "qrset/s"] {
+            assert_eq!(rig.run(&format!("wait {object} --timeout 0.2s")).code, Some(5), "{object} after {phase}");
+        }
+        rig.start(&[]);
+    }
+}
+
+#[test]
+fn a_sweep_has_not_succeeded_while_its_set_cannot_make_a_run() {
+    let rig = Rig::new();
+    rig.start_sweep(json!({"replicas": 1}));
+    rig.end_replica(0, 0);
+    rig.forbid("CREATE", "runs", "true");
+    let probe = run_on_pool("probe", json!({})).to_string();
+    eventually("the policy", || rig.kubectl(&["create", "--dry-run=server", "-f", "-"], &probe).code != Some(0));
+    rig.edit_set(json!({"replicas": 2}));
+    rig.until(SET, "s", "aware of the edit", |it| it["status"]["replicas"] == 2);
+    assert_eq!(rig.run("wait sweep/s --timeout 0.2s").code, Some(5));
+    rig.allow();
+    rig.end_replica(1, 0);
+    rig.run("wait sweep/s --timeout 1m").ok();
+}
+
+#[test]
+fn runs_with_one_label_are_awaited_together_and_a_deleted_one_counts_as_it_ended() {
+    let rig = Rig::new();
+    start_pool(&rig, json!({}));
+    for name in ["a", "b"] {
+        rig.apply(&in_sweep("kept", run_on_pool(name, json!({"ttlAfterFinished": "0s"}))));
+    }
+    let mut wait = waiting(&rig, "sweep/kept");
+    for name in ["a", "b"] {
+        rig.cloud.plan_run(cloud_id(&tpu_of(&rig, &run_in(&rig, name, "Running"))), json!({"seconds": 0}));
+        rig.until_gone(RUN, name);
+    }
+    assert_eq!(wait.exit_code(), Some(0));
+    assert_contains(&wait.log(), "2 of 2 Runs have succeeded");
+
+    for name in ["c", "d"] {
+        rig.apply(&in_sweep("cut", run_on_pool(name, json!({}))));
+    }
+    let mut wait = waiting(&rig, "sweep/cut");
+    rig.delete(RUN, "d");
+    assert_eq!(wait.exit_code(), LOST);
+    assert_eq!([rig.run("wait qrset/s --for finished").code, rig.run("wait run/c --for ready").code], [LOST, Some(2)]);
 }
