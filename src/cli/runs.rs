@@ -10,7 +10,7 @@ use super::{
     mirror::{Mirror, named},
 };
 use crate::api::{
-    SWEEP_LABEL, retry_request,
+    SWEEP_LABEL, is_deleting, retry_request,
     run::Run,
     run_status::{RunPhase, RunStatus},
     set::QueuedResourceSet,
@@ -19,10 +19,12 @@ use crate::api::{
 };
 
 /// Its status, unless that is from before the last edit or retry.
-pub fn current_run_status(run: &Run) -> Option<&RunStatus> {
+fn current_run_status(run: &Run) -> Option<&RunStatus> {
     let status = run.status.as_ref()?;
     let has_seen_retry = retry_request(run).is_none_or(|request| Some(request) == status.seen_retry);
-    (has_seen_retry && status.observed_generation == run.metadata.generation).then_some(status)
+    // A deletion raises the generation too, and the operator writes no status for it.
+    let has_seen_edit = status.observed_generation == run.metadata.generation || is_deleting(run);
+    (has_seen_retry && has_seen_edit).then_some(status)
 }
 
 pub fn current_phase(run: &Run) -> Option<RunPhase> {

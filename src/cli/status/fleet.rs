@@ -199,7 +199,6 @@ impl SetRow {
     pub fn of(set: &QueuedResourceSet) -> Self {
         let status = set.status.clone().unwrap_or_default();
         let count = |value: Option<i32>| value.unwrap_or_default().unsigned_abs();
-        let up_to_date = status.updated_replicas.map_or(0, i32::unsigned_abs);
         Self {
             namespace: set.namespace().unwrap_or_default(),
             object: format!("qrset/{}", set.name_any()),
@@ -207,7 +206,7 @@ impl SetRow {
             replicas: count(status.replicas),
             ready: count(status.ready_replicas),
             fallbacks: count(status.fallback_replicas),
-            outdated: u32::try_from(status.slots.len()).unwrap_or_default().saturating_sub(up_to_date),
+            outdated: count(status.replicas).saturating_sub(count(status.updated_replicas)),
             succeeded: status.succeeded.map(i32::unsigned_abs),
             failed: status.failed.map(i32::unsigned_abs),
             pending: status.pool.as_ref().map(|pool| pool.pending.unsigned_abs()),

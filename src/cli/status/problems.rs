@@ -1,6 +1,9 @@
 //! What needs a person. The operator's messages name the fix, and this adds one only where they cannot.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
@@ -62,7 +65,19 @@ pub fn of_all(
             None => of_others.extend(of_resource(object, now)),
         }
     }
-    by_set.into_values().flatten().chain(of_others).chain(run_problems::of_all(runs, now)).collect()
+    // A sweep that is stalled names its first failure, or what holds up its pending Runs.
+    let stalled: BTreeSet<_> = sets
+        .iter()
+        .filter(|set| set.status.as_ref().is_some_and(|status| status.conditions.get(STALLED).is_some()))
+        .map(|set| (set.namespace(), set.name_any()))
+        .collect();
+    let is_summed_up = |run: &Run| {
+        run.spec.entry.is_some()
+            && run.open_attempt().is_none()
+            && stalled.contains(&(run.namespace(), run.pool().into()))
+    };
+    of_others.extend(run_problems::of_all(runs.iter().filter(|run| !is_summed_up(run)), now));
+    by_set.into_values().flatten().chain(of_others).collect()
 }
 
 fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Concern> {

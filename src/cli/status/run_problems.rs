@@ -19,19 +19,11 @@ use crate::{
 pub fn of_run(run: &Run, now: Timestamp) -> Option<Concern> {
     let (Some(status), Some(phase)) = (&run.status, run.phase()) else { return if_long_unseen("run", run, now) };
     let condition = status.conditions.get(STALLED).or(status.conditions.get(QUIET))?;
-    let problem = Concern::new("run", run, &condition.reason, &condition.message);
-    let target = format!("-n {} {}", run.namespace().unwrap_or_default(), problem.object);
-    match phase {
-        RunPhase::Cancelled | RunPhase::Succeeded => None,
-        RunPhase::Failed if !status.attempts.is_empty() => {
-            Some(problem.with_advice(&format!("See `tpuq logs {target}`.")))
-        }
-        RunPhase::Failed | RunPhase::Pending | RunPhase::Running => Some(problem),
-    }
+    (phase != RunPhase::Cancelled).then(|| Concern::new("run", run, &condition.reason, &condition.message))
 }
 
 /// One for each reason in a sweep, and among the Runs that wait for one pool, so that a thousand do not hide the others.
-pub fn of_all(runs: &[Arc<Run>], now: Timestamp) -> Vec<Concern> {
+pub fn of_all<'a>(runs: impl IntoIterator<Item = &'a Arc<Run>>, now: Timestamp) -> Vec<Concern> {
     let mut groups: BTreeMap<_, (Concern, usize)> = BTreeMap::new();
     for run in runs {
         let Some(problem) = of_run(run, now) else { continue };

@@ -124,7 +124,7 @@ impl Awaitable for QueuedResourceSet {
         let has_failed = status.failed > Some(0)
             || status.slots.iter().any(|slot| slot.stop.is_some() && slot.phase == Some(SetPhase::Degraded));
         // An old TPU that Kubernetes does not let the set delete still runs.
-        let is_updated = status.updated_replicas == status.slots.len().try_into().ok()
+        let is_updated = status.updated_replicas == status.replicas
             && status.conditions.get(STALLED).is_none_or(|it| it.reason != Reason::CannotChange);
         let update_has_failed = status.conditions.get(STALLED).is_some_and(|it| it.reason == Reason::UpdateFailed);
         match (goal, status.phase) {
@@ -142,8 +142,9 @@ impl Awaitable for QueuedResourceSet {
 
     fn counts(&self, goal: Goal) -> Option<(u64, u64)> {
         let status = self.status.as_ref()?;
-        if goal == Goal::Finished && self.spec.has_run() {
-            return Some((status.succeeded?.try_into().ok()?, status.replicas?.try_into().ok()?));
+        if self.spec.has_run() {
+            let done = if goal == Goal::Updated { status.updated_replicas } else { status.succeeded };
+            return Some((done?.try_into().ok()?, status.replicas?.try_into().ok()?));
         }
         let in_phase = |phase| status.slots.iter().filter(|slot| slot.phase == Some(phase)).count();
         let done = match goal {

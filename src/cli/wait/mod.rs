@@ -1,5 +1,6 @@
 //! `tpuq wait`: ends as soon as an object has reached a goal, or no longer can.
 
+mod followed;
 mod goal;
 mod runs;
 
@@ -11,6 +12,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use kube::ResourceExt;
 
 use self::{
+    followed::{Followed, FollowedObject, FollowedRun, FollowedSweep},
     goal::{Awaitable, Goal, Outlook, Prospect},
     runs::SweepJudge,
 };
@@ -38,46 +40,6 @@ pub struct WaitFor {
     cluster: ClusterFlags,
 }
 
-/// What is waited for, as it changes.
-trait Followed {
-    fn outlook(&mut self) -> Outlook;
-    async fn changed(&mut self) -> Result<()>;
-}
-
-struct FollowedObject<K: Awaitable> {
-    mirror: Mirror<K>,
-    uid: Option<String>,
-    goal: Goal,
-}
-
-impl<K: Awaitable> Followed for FollowedObject<K> {
-    fn outlook(&mut self) -> Outlook {
-        match self.mirror.objects().pop() {
-            Some(object) if object.uid() == self.uid => object.outlook(self.goal),
-            _ => Outlook::lost("It was deleted.".into()),
-        }
-    }
-
-    async fn changed(&mut self) -> Result<()> {
-        self.mirror.changed().await
-    }
-}
-
-struct FollowedSweep {
-    watch: SweepWatch,
-    judge: SweepJudge,
-}
-
-impl Followed for FollowedSweep {
-    fn outlook(&mut self) -> Outlook {
-        self.judge.outlook(&self.watch.objects())
-    }
-
-    async fn changed(&mut self) -> Result<()> {
-        self.watch.changed().await
-    }
-}
-
 impl WaitFor {
     pub async fn run(self) -> Result<Exit> {
         if let Err(error) = self.cluster.check(&self.object, None) {
@@ -90,7 +52,7 @@ impl WaitFor {
         let cluster = self.cluster.connect().await?;
         match &self.object {
             ObjectName::Resource(name) => self.wait_for::<QueuedResource>(&cluster, name).await,
-            ObjectName::Run(name) => self.wait_for::<Run>(&cluster, name).await,
+            ObjectName::Run(name) => self.wait_for_run(&cluster, name).await,
             ObjectName::Sweep(name) => self.wait_for_sweep(&cluster, name).await,
             ObjectName::Set(name) => {
                 let spec = cluster.get::<QueuedResourceSet>(name).await?.spec;
@@ -112,6 +74,14 @@ impl WaitFor {
         let first = mirror.objects().pop().ok_or_else(|| cluster.not_found::<K>(name))?;
         let goal = self.goal.unwrap_or(if first.has_run() { Goal::Finished } else { Goal::Ready });
         self.follow(FollowedObject { mirror, uid: first.uid(), goal }, goal).await
+    }
+
+    async fn wait_for_run(&self, cluster: &Connection, name: &str) -> Result<Exit> {
+        let mirror = Mirror::<Run>::load(cluster.kube.api(&cluster.namespace), named(name)).await?;
+        let first = mirror.objects().pop().ok_or_else(|| cluster.not_found::<Run>(name))?;
+        let pool = Mirror::load(cluster.kube.api(&cluster.namespace), named(first.pool())).await?;
+        let run = FollowedObject { mirror, uid: first.uid(), goal: Goal::Finished };
+        self.follow(FollowedRun { run, pool }, Goal::Finished).await
     }
 
     async fn wait_for_sweep(&self, cluster: &Connection, name: &str) -> Result<Exit> {

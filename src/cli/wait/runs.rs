@@ -2,14 +2,21 @@
 
 use std::collections::BTreeMap;
 
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::goal::{Awaitable, Goal, Outlook, Prospect, summary};
 use crate::{
     api::{
-        conditions::FINISHED, is_deleting, run::Run, run_status::RunPhase, set::QueuedResourceSet, set_status::SetPhase,
+        conditions::FINISHED,
+        is_deleting,
+        run::Run,
+        run_status::RunPhase,
+        set::{QueuedResourceSet, QueuedResourceSetSpec},
+        set_status::SetPhase,
     },
     cli::runs::{SweepObjects, current_phase, current_set_status},
+    run::{decide::restart, terms::Terms},
 };
 
 impl Awaitable for Run {
@@ -93,7 +100,7 @@ fn prospect_of_set(set: &QueuedResourceSet, sweep: &SweepObjects) -> Prospect {
     if have_all_succeeded && status.phase == Some(SetPhase::Completed) {
         return Prospect::Reached;
     }
-    let has_failed = status.failed > Some(0) && runs.iter().any(|run| has_failed_for_good(run));
+    let has_failed = status.failed > Some(0) && runs.iter().any(|run| has_failed_for_good(run, set));
     let present_script = status.sweep.as_ref().and_then(|sweep| sweep.script_digest.as_deref());
     let present_script_never_runs = have_all_succeeded
         && status.conditions.get(FINISHED).is_some()
@@ -103,8 +110,15 @@ fn prospect_of_set(set: &QueuedResourceSet, sweep: &SweepObjects) -> Prospect {
 }
 
 /// A set makes a Run again that was deleted after a failure.
-fn has_failed_for_good(run: &Run) -> bool {
-    !is_deleting(run) && matches!(current_phase(run), Some(RunPhase::Failed | RunPhase::Cancelled))
+fn has_failed_for_good(run: &Run, set: &QueuedResourceSet) -> bool {
+    !is_deleting(run) && run.prospect(Goal::Finished) == Prospect::Lost && !starts_again(run, set)
+}
+
+/// Whether an edit of its sweep has undone its failure. Its own generation does not show that.
+pub fn starts_again(run: &Run, set: &QueuedResourceSet) -> bool {
+    let Some(status) = &run.status else { return false };
+    let terms = Terms::of(run, Some(set));
+    restart::due(run, status, terms, QueuedResourceSetSpec::template_digest, Timestamp::now()).is_some()
 }
 
 fn last_script(run: &Run) -> Option<&str> {
