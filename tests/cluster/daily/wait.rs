@@ -55,6 +55,8 @@ fn a_sweep_is_awaited_to_its_end_or_to_the_failure_that_rules_success_out() {
     // Until the operator has seen the edit, status still shows the failure.
     rig.kill();
     rig.edit_set(json!({"template": {"spec": {"run": {"script": "mended"}}}}));
+    let failed = replica_in(&rig, 0, "Failed");
+    assert_eq!(rig.run(&format!("wait run/{} --timeout 0.2s", name(&failed))).code, Some(5));
     let mut wait = waiting(&rig, "qrset/s");
     rig.start(&[]);
     rig.end_replica(0, 0);

@@ -8,6 +8,7 @@ use super::{Ran, conditions, eventually, http, items, provided, run, text, until
 
 pub const QR: &str = "QueuedResource";
 pub const SET: &str = "QueuedResourceSet";
+pub const RUN: &str = "Run";
 
 /// The admin's kubeconfig.
 pub fn kubeconfig() -> &'static Value {
@@ -54,7 +55,7 @@ impl Namespace {
 
     pub fn path(&self, kind: &str, name: &str) -> String {
         let group = match kind {
-            _ if kind.starts_with(QR) => "apis/tpuq.dev/v1alpha1",
+            _ if kind.starts_with(QR) || kind == RUN => "apis/tpuq.dev/v1alpha1",
             "Lease" => "apis/coordination.k8s.io/v1",
             "EndpointSlice" => "apis/discovery.k8s.io/v1",
             "Job" => "apis/batch/v1",
@@ -202,9 +203,11 @@ impl Drop for Namespace {
     fn drop(&mut self) {
         drop(call("DELETE", &format!("{}?propagationPolicy=Background", self.path("Job", "")), "", &Value::Null));
         drop(call("DELETE", &self.path(SET, ""), "", &Value::Null));
-        let list = call("GET", &self.path(QR, ""), "", &Value::Null).unwrap_or_default();
-        for object in items(&list["items"]) {
-            self.destroy(QR, text(&object["metadata"]["name"]));
+        for kind in [RUN, QR] {
+            let list = call("GET", &self.path(kind, ""), "", &Value::Null).unwrap_or_default();
+            for object in items(&list["items"]) {
+                self.destroy(kind, text(&object["metadata"]["name"]));
+            }
         }
     }
 }

@@ -14,7 +14,7 @@ use std::{
 };
 
 pub use cloud::{Cloud, PROJECT, ZONE};
-pub use kube::{Namespace, QR, SET, call, kubeconfig, kubeconfig_as};
+pub use kube::{Namespace, QR, RUN, SET, call, kubeconfig, kubeconfig_as};
 pub use process::{Process, Ran, run, tpuq};
 use serde_json::{Value, json};
 
