@@ -38,7 +38,7 @@ fn a_request_that_someone_else_deletes_is_complete_only_with_a_startup_script() 
 fn a_surge_is_stalled_when_it_fails_and_reconciling_while_it_waits_and_serves_throughout() {
     let rig = Rig::with(&["--listen", "127.0.0.1:0"]);
     rig.apply(&set("s", json!({"updateStrategy": {"type": "Surge"}, "publish": {"configMap": {"name": "tpu"}}})));
-    let published = rig.until("ConfigMap", "tpu", "published", |_| true);
+    let published = rig.until("ConfigMap", "tpu", "published", |it| it["metadata"].get("annotations").is_some());
 
     rig.edit_set(accelerator("v6e-17"));
     let failed = rig.until(SET, "s", "stalled", |it| condition(it, "Stalled")["reason"] == "UpdateFailed");
