@@ -58,8 +58,7 @@ data:
   resource.customizations.actions.tpuq.dev_QueuedResourceSet: |
     discovery.lua: |
       local suspended = obj.spec.suspend == true
-      -- On a sweep, the annotation would also repeat the successes whose Runs were deleted.
-      local can_retry = obj.spec.template.spec.run == nil and ((obj.status or {}).pool or {}).fault ~= nil
+      local can_retry = ((obj.status or {}).pool or {}).fault ~= nil
       return {
         suspend = {disabled = suspended}, resume = {disabled = not suspended},
         reset = {disabled = suspended}, retry = {disabled = not can_retry},

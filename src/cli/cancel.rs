@@ -55,8 +55,9 @@ impl CancelRuns {
 }
 
 fn cancellation(run: &Run) -> Option<Value> {
-    let is_over = run.is_cancelled() || current_phase(run).is_some_and(RunPhase::is_final);
-    (!is_over).then(|| json!({"spec": {"cancel": true}}))
+    let keeps_a_tpu = run.status.as_ref().is_some_and(|status| status.kept_until.is_some());
+    let is_over = current_phase(run).is_some_and(RunPhase::is_final) && !keeps_a_tpu;
+    (!is_over && !run.is_cancelled()).then(|| json!({"spec": {"cancel": true}}))
 }
 
 async fn cancel_run(cluster: &Connection, name: &str) -> Result<String> {

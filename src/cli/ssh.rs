@@ -104,11 +104,13 @@ impl Ssh {
 /// The TPU that it runs on, or that is kept for it. Any other may be running someone else's Run by now.
 async fn tpu_of_run(cluster: &Connection, run: &Run) -> Result<QueuedResource> {
     let (name, status) = (run.name_any(), run.status.clone().unwrap_or_default());
-    let is_kept = status.kept_until.is_some_and(|until| until > Timestamp::now());
+    let is_kept = status.kept_until > Some(Timestamp::now()) && !run.is_cancelled();
     let Some(attempt) = status.attempts.last().filter(|attempt| attempt.holds_tpu || is_kept) else {
         bail!("run/{name} has no TPU. {}", status.message.unwrap_or_default());
     };
-    cluster.tpu_of(attempt).await?.with_context(|| format!("the TPU of run/{name}, qr/{}, is gone", attempt.tpu))
+    let has_moved_on = |tpu: &QueuedResource| tpu.assignment().is_some_and(|last| last.after > attempt.after);
+    let tpu = cluster.tpu_of(attempt).await?.filter(|tpu| attempt.holds_tpu || !has_moved_on(tpu));
+    tpu.with_context(|| format!("run/{name} no longer has its TPU, qr/{}", attempt.tpu))
 }
 
 /// Whether to tunnel, and the user's arguments without the flag for that. Those after another `--` are for ssh itself.

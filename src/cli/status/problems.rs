@@ -86,7 +86,11 @@ fn of_set(set: &QueuedResourceSet, now: Timestamp) -> Option<Concern> {
     };
     let unhealthy = status.conditions.primary().filter(|condition| condition.reason == Reason::Unhealthy);
     let condition = alarming(&status.conditions).or(unhealthy)?;
-    Some(Concern::new("qrset", set, &condition.reason, &condition.message))
+    let problem = Concern::new("qrset", set, &condition.reason, &condition.message);
+    if condition.reason == Reason::RunFailed {
+        return Some(problem.with_advice(&run_problems::after_a_failure(set, &format!("sweep/{}", set.name_any()))));
+    }
+    Some(problem)
 }
 
 /// How a child ended is its set's to judge.

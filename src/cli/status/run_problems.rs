@@ -19,7 +19,20 @@ use crate::{
 pub fn of_run(run: &Run, now: Timestamp) -> Option<Concern> {
     let (Some(status), Some(phase)) = (&run.status, run.phase()) else { return if_long_unseen("run", run, now) };
     let condition = status.conditions.get(STALLED).or(status.conditions.get(QUIET))?;
-    (phase != RunPhase::Cancelled).then(|| Concern::new("run", run, &condition.reason, &condition.message))
+    let problem = Concern::new("run", run, &condition.reason, &condition.message);
+    match phase {
+        RunPhase::Cancelled => None,
+        RunPhase::Failed if !status.attempts.is_empty() => {
+            let advice = after_a_failure(run, &problem.object);
+            Some(problem.with_advice(&advice))
+        }
+        _ => Some(problem),
+    }
+}
+
+pub fn after_a_failure(object: &impl ResourceExt, name: &str) -> String {
+    let target = format!("-n {} {name}", object.namespace().unwrap_or_default());
+    format!("See `tpuq logs {target}`. To try again, use `tpuq retry {target}`.")
 }
 
 /// One for each reason in a sweep, and among the Runs that wait for one pool, so that a thousand do not hide the others.

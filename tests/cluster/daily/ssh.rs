@@ -92,6 +92,8 @@ fn a_run_is_reached_on_its_own_tpu_and_only_while_that_is_its_own() {
     end_attempt(&rig, &runs[1], 1);
     assert_contains(&ssh(&rig, "sweep/s --replica 0", &[]).failed(), "has no TPU");
     assert_eq!(ssh(&rig, &format!("run/{}", name(&runs[1])), &[]).stdout, commands[1]);
+    rig.run("cancel sweep/s").ok();
+    eventually("the keep to end", || ssh(&rig, "sweep/s --replica 1", &[]).stderr.contains("has no TPU"));
 }
 
 #[test]

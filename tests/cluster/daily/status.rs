@@ -37,7 +37,7 @@ fn the_fleet_is_one_screen_of_chips_waits_quotas_sweeps_and_problems() {
         &format!("\n{0} ████████████████ 16 of 16 1 {1} qr/in-line {1} 16\n", quota.name, rig.name),
         "\nqrset/s Degraded ████████░░░░░░░░ 1 of 4 succeeded, 1 failed, 1 running, 1 pending\n",
         "\nNeeds attention\nqrset/s: RunFailed\n",
-        &format!("`tpuq logs run/{}`", name(&runs[1])),
+        &format!("({}): The script exited with 3 on worker 0. See `tpuq logs -n {} sweep/s`", name(&runs[1]), rig.name),
     ] {
         assert_contains(&squeezed(&screen), line);
     }
