@@ -11,7 +11,7 @@ use crate::{
         claims::Claims,
         quota::{
             census::Unheld,
-            class::{Class, Pool},
+            class::{Class, QuotaPool},
         },
     },
     api::{
@@ -88,7 +88,7 @@ pub fn unheld_id(claims: &Claims, location: &Location, remote: &RemoteResource) 
 fn describe(location: &Location, remote: &RemoteResource, since: Timestamp) -> Unheld {
     let spec = remote.spec.as_deref();
     let accelerator = spec.and_then(|spec| spec.accelerator.as_deref()).unwrap_or_default();
-    let pool = Pool {
+    let pool = QuotaPool {
         project: location.project.clone(),
         zone: location.zone.clone(),
         family: Family::of(accelerator),

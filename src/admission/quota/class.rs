@@ -12,7 +12,7 @@ use crate::{
 
 /// What one of Google's quotas covers.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Pool {
+pub struct QuotaPool {
     pub project: Project,
     pub zone: Zone,
     pub family: Option<Family>,
@@ -23,14 +23,14 @@ pub struct Pool {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Class {
     pub namespace: String,
-    pub pool: Pool,
+    pub pool: QuotaPool,
 }
 
 impl Class {
     /// A tier that could not be read may be any. An unknown family is none of those that a quota can list.
     pub fn matches(&self, quota: &ChipQuotaSpec) -> bool {
         let Some(wanted) = &quota.r#match else { return true };
-        let Pool { project, zone, family, tier } = &self.pool;
+        let QuotaPool { project, zone, family, tier } = &self.pool;
         covers_namespace(quota, &self.namespace)
             && wanted.projects.as_ref().is_none_or(|projects| projects.contains(project))
             && wanted.zones.as_ref().is_none_or(|zones| zones.contains(zone))

@@ -20,7 +20,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use self::{
     census::Census,
-    class::{Class, Pool},
+    class::{Class, QuotaPool},
     entries::{Entries, Entry, Holds, Place},
     refusals::{RefusedPool, Shortage},
 };
@@ -38,7 +38,7 @@ pub struct Ledger {
     quotas: BTreeMap<String, Quota>,
     entries: Entries,
     census: Census,
-    refused: BTreeMap<Pool, RefusedPool>,
+    refused: BTreeMap<QuotaPool, RefusedPool>,
     /// When to look for requests to admit. A change sets it to the past.
     plan_at: Option<Timestamp>,
     to_wake: Vec<ObjectKey>,

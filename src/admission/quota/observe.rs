@@ -8,7 +8,7 @@ use kube::ResourceExt;
 use super::{
     Ledger, Quota, QuotaKnowledge,
     census::{Census, Unheld},
-    class::{Class, Pool},
+    class::{Class, QuotaPool},
     entries::{Entry, Holds, Place, ReplicaId, SetTerms},
     refusals::{RefusedPool, Shortage},
 };
@@ -95,7 +95,7 @@ impl Ledger {
             None => (object.spec.project.as_ref().or(self.default_project.as_ref())?, object.spec.zone.as_ref()?),
         };
         let family = object.accelerator().as_deref().and_then(Family::of);
-        let pool = Pool { project: project.clone(), zone: zone.clone(), family, tier: object.tier() };
+        let pool = QuotaPool { project: project.clone(), zone: zone.clone(), family, tier: object.tier() };
         Some(Class { namespace: object.namespace().unwrap_or_default(), pool })
     }
 
@@ -179,7 +179,7 @@ impl Ledger {
     }
 
     fn wake_those_waiting_in(&mut self, project: &Project, zone: &Zone) {
-        let in_zone = |pool: &Pool| pool.project == *project && pool.zone == *zone;
+        let in_zone = |pool: &QuotaPool| pool.project == *project && pool.zone == *zone;
         self.to_wake.extend(self.entries.keys_where(|it| it.place == Place::Waiting && in_zone(&it.class.pool)));
     }
 

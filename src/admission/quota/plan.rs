@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{
     Ledger, Quota, QuotaKnowledge,
-    class::{Class, Pool},
+    class::{Class, QuotaPool},
     entries::Place,
     order::{self, Contender, Line, Rank, Shares, arrange},
 };
@@ -22,7 +22,7 @@ struct Round {
     /// When the answer may change, though nothing else does.
     look_again_at: Option<Timestamp>,
     /// Google's quotas that are not worth a try for their first in line.
-    closed: BTreeSet<Pool>,
+    closed: BTreeSet<QuotaPool>,
 }
 
 impl Round {
