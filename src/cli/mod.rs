@@ -50,11 +50,11 @@ Exit codes:
 )]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: CliCommand,
 }
 
 #[derive(Subcommand)]
-enum Command {
+enum CliCommand {
     /// Show chips, waits, quotas, sets, Runs and what needs attention; or the details of one object or sweep
     #[command(after_help = "Examples:\n  tpuq status -A --watch\n  tpuq status run/train\n  tpuq status sweep/lr")]
     Status(Box<status::ShowStatus>),
@@ -150,22 +150,22 @@ pub fn main() -> ExitCode {
     ExitCode::from(result.unwrap_or_else(|error| output::fail(&error, Exit::Failed)) as u8)
 }
 
-async fn execute(command: Command) -> anyhow::Result<Exit> {
+async fn execute(command: CliCommand) -> anyhow::Result<Exit> {
     match command {
-        Command::Status(args) => return args.run().await,
-        Command::Wait(args) => return args.run().await,
-        Command::Ssh(args) => return args.run().await,
-        Command::Cancel(args) => return args.run().await,
-        Command::Retry(args) => return args.run().await,
-        Command::Run(args) => args.run().await?,
-        Command::Crds => output::print(&output::yaml_documents(&api::crd::all())?)?,
-        Command::Emulator(args) => return args.run().await,
-        Command::EmulatorJanitor => emulator::vms::cleanup::run_janitor()?,
-        Command::Import(args) => return args.run().await,
-        Command::Logs(args) => return args.run().await,
-        Command::Orphans(args) => return args.run().await,
-        Command::Doctor(args) => return args.run().await,
-        Command::Completions { shell } => {
+        CliCommand::Status(args) => return args.run().await,
+        CliCommand::Wait(args) => return args.run().await,
+        CliCommand::Ssh(args) => return args.run().await,
+        CliCommand::Cancel(args) => return args.run().await,
+        CliCommand::Retry(args) => return args.run().await,
+        CliCommand::Run(args) => args.run().await?,
+        CliCommand::Crds => output::print(&output::yaml_documents(&api::crd::all())?)?,
+        CliCommand::Emulator(args) => return args.run().await,
+        CliCommand::EmulatorJanitor => emulator::vms::cleanup::run_janitor()?,
+        CliCommand::Import(args) => return args.run().await,
+        CliCommand::Logs(args) => return args.run().await,
+        CliCommand::Orphans(args) => return args.run().await,
+        CliCommand::Doctor(args) => return args.run().await,
+        CliCommand::Completions { shell } => {
             // Not straight to stdout, where it would panic on a closed pipe.
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "tpuq", &mut script);
