@@ -3,6 +3,8 @@
 //! Each file in `fixtures/stored/` is what one release left behind, or the part of that which is new, and is never edited. To add one, run
 //! `TPUQ_TEST_RELEASE=NAME scripts/test upgrade`.
 
+use std::path::Path;
+
 use serde_json::{Value, json};
 
 use crate::{
@@ -86,8 +88,8 @@ fn populate_with_work(rig: &Rig) -> Quota {
     end_run("kept", 3, "RunFailed");
     let parameters = json!([{"LR": "2"}, {"LR": "3"}]);
     rig.apply(&set("sweep", json!({"parameters": parameters, "parallelism": 2, "template": {"run": run}})));
-    end_run("sweep-0-1", 0, "Succeeded");
-    end_run("sweep-1-2", 1, "RunFailed");
+    rig.exit_attempt(&rig.entry("2"), 1, 0);
+    rig.exit_attempt(&rig.entry("3"), 1, 1);
     until_set("sweep", "Degraded");
 
     let wait = json!({"timeout": "0.5s", "onTimeout": "FallBackToOnDemand", "returnAfter": "1s"});
@@ -122,7 +124,7 @@ fn record(rig: &mut Rig, release: &str) {
         json!({"version": it["version"], "zone": it["zone"], "id": it["id"], "body": it["body"], "state": request["state"]})
     })
     };
-    let mut objects = [vec![quota.get()], rig.list(TEMPLATE), rig.list(SET), rig.list(QR)].concat();
+    let mut objects = [vec![quota.get()], rig.list(TEMPLATE), rig.list(SET), rig.list(QR), rig.list(RUN)].concat();
     for object in &mut objects {
         json_patch::merge(object, &json!({"metadata": {"managedFields": null, "resourceVersion": null}}));
     }
@@ -200,7 +202,15 @@ fn assert_taken_over(rig: &mut Rig, lines: &[Value]) -> usize {
             "slots",
             "requeues",
         ];
-        each.map(|it| json!([it["metadata"]["uid"], name(&it), kept.map(|field| &it["status"][field])])).collect()
+        // What a sweep kept of its finished runs becomes their Runs.
+        let is_a_record = |it: &Value| name(it).starts_with("sweep") && it["status"].get("outcome").is_some();
+        let summarize = |mut it: Value| {
+            if it["spec"]["template"]["spec"].get("run").is_some() {
+                it["status"]["slots"].take();
+            }
+            json!([it["metadata"]["uid"], name(&it), kept.map(|field| &it["status"][field])])
+        };
+        each.filter(|it| !is_a_record(it)).map(summarize).collect()
     };
     let before = (summary(rig), accepted(rig));
     rig.start(&[]);
@@ -253,6 +263,10 @@ fn assert_sets_are_rebuilt(rig: &mut Rig, lines: &[Value]) -> usize {
     sets.len()
 }
 
+fn read_lines(file: &Path) -> Vec<Value> {
+    std::fs::read_to_string(file).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect()
+}
+
 #[test]
 fn what_each_release_stored_is_taken_over_with_no_cloud_change() {
     Namespace::named(NAMESPACE);
@@ -268,11 +282,53 @@ fn what_each_release_stored_is_taken_over_with_no_cloud_change() {
     let files: Vec<_> = std::fs::read_dir(repository("tests/cluster/fixtures/stored")).unwrap().collect();
     let mut rebuilt = 0;
     for file in files {
-        let content = std::fs::read_to_string(file.unwrap().path()).unwrap();
-        rebuilt += assert_taken_over(
-            &mut fresh(),
-            &content.lines().map(|line| serde_json::from_str(line).unwrap()).collect::<Vec<_>>(),
-        );
+        rebuilt += assert_taken_over(&mut fresh(), &read_lines(&file.unwrap().path()));
     }
     assert!(rebuilt > 0);
+}
+
+/// The fixture is what 0.1.0 left of a sweep with `parallelism: 3` in a zone with room for two TPUs. Its requests hold
+/// that release's wrapper, which really runs here. Each script prints its entry, and all but the first two then wait for
+/// an exit code in `~/exit-code`.
+#[test]
+fn a_sweep_that_was_left_half_done_goes_on_with_no_cloud_change() {
+    let mut rig = Rig { operator: None, cloud: Cloud::running_scripts(), namespace: Namespace::named("half-done") };
+    rig.cloud.set_zone(json!({"capacityChips": 16}));
+    let lines = read_lines(&repository("tests/cluster/fixtures/half-done-sweep-0.1.0.jsonl"));
+    restore(&rig, &lines);
+    let old_requests: Vec<_> = lines.iter().filter_map(|line| line["request"]["id"].as_str()).collect();
+    let end_script = |rig: &Rig, request: &str, exit_code: &str| {
+        std::fs::write(rig.cloud.vm_directory(request).join("home/exit-code"), exit_code).unwrap();
+    };
+    rig.start(&[]);
+
+    let [good, bad, going, failing, queued, waiting] =
+        ["good", "bad", "going", "failing", "queued", "waiting"].map(|value| rig.entry(value));
+    rig.run_phase(&good, "Succeeded");
+    let failed = rig.run_phase(&bad, "Failed")["status"].take();
+    assert_eq!((&failed["exitCode"], text(&failed["outputs"][0]["text"])), (&json!(3), "entry bad\n"));
+    assert_eq!([&going, &failing].map(|run| rig.request_of(&rig.until_attempt(run, 1))), old_requests[..2]);
+    rig.start(&[]);
+    rig.cloud.await_polls(20);
+    for run in [&queued, &waiting] {
+        rig.run_phase(run, "Pending");
+    }
+    assert_contains(message(&rig.until_counts(1, 1)), "1 of 6 succeeded, 1 failed, 2 running");
+    assert_eq!(rig.cloud.changes("").len(), old_requests.len());
+
+    end_script(&rig, old_requests[0], "0");
+    end_script(&rig, old_requests[1], "7");
+    rig.run_phase(&going, "Succeeded");
+    assert_eq!(rig.run_phase(&failing, "Failed")["status"]["exitCode"], 7);
+    for (run, value) in [(&queued, "queued"), (&waiting, "waiting")] {
+        let request = rig.request_of(&rig.until_attempt(run, 1));
+        assert_eq!(request == old_requests[2], run == &queued);
+        end_script(&rig, &request, "0");
+        let done = rig.run_phase(run, "Succeeded");
+        assert_eq!(text(&done["status"]["outputs"][0]["text"]), format!("entry {value}\n"));
+    }
+    rig.until_counts(4, 2);
+    rig.until_sweep_ends();
+    rig.until_cloud_is_empty();
+    assert_eq!(rig.cloud.bought(), 4);
 }

@@ -22,7 +22,7 @@ impl Cloud {
         Self::start_with(|_| {})
     }
 
-    /// An emulator that runs start-up scripts, whose wrappers report every second.
+    /// An emulator that runs start-up scripts, whose agents report every second.
     pub fn running_scripts() -> Self {
         Self::running_scripts_with_path(std::env::var_os("PATH").unwrap())
     }
@@ -40,7 +40,7 @@ impl Cloud {
         configure(&mut command);
         let process = Process::start(&mut command);
         let cloud = Self { endpoint: process.address(""), gcloud_config: TempDir::new().unwrap(), process };
-        let steps = ["creating", "accepted", "provisioning", "booting", "suspending", "deleting"];
+        let steps = ["creating", "accepted", "provisioning", "booting", "patching", "suspending", "deleting"];
         cloud.set(json!({"seconds": steps.into_iter().map(|step| (step, 0.05)).collect::<Value>()}));
         cloud
     }
@@ -140,13 +140,27 @@ impl Cloud {
         })
     }
 
-    /// The directory of the request's first VM. It holds `home/`, `startup.log` and the wrapper's `tpuq/`.
+    /// The directory of the request's first VM. It holds `home/`, `startup.log` and the agent's `tpuq/`.
     pub fn vm_directory(&self, id: &str) -> PathBuf {
         text(&self.first_vm(id)["directory"]).into()
     }
 
     pub fn set_node(&self, id: &str, condition: Value) {
         self.control("POST", &format!("projects/{PROJECT}/locations/{ZONE}/nodes/{id}:set"), condition);
+    }
+
+    /// Reboots a worker, by `{worker, seconds, losesDisk}`.
+    pub fn maintain(&self, node: &str, event: Value) {
+        self.control("POST", &format!("projects/{PROJECT}/locations/{ZONE}/nodes/{node}:maintain"), event);
+    }
+
+    /// Reads the node's metadata now, and writes that back with an ssh key this many seconds later.
+    pub fn ssh(&self, node: &str, seconds: f64) {
+        self.control(
+            "POST",
+            &format!("projects/{PROJECT}/locations/{ZONE}/nodes/{node}:ssh"),
+            json!({"seconds": seconds}),
+        );
     }
 
     pub fn requests(&self) -> Vec<Value> {
@@ -166,6 +180,17 @@ impl Cloud {
     pub fn changes(&self, verb: &str) -> Vec<Value> {
         let all = self.control("GET", "changes", json!({}));
         items(&all).iter().filter(|change| text(&change["call"]).ends_with(verb)).cloned().collect()
+    }
+
+    /// The scripts that the emulated agents have started, in order.
+    pub fn scripts(&self) -> Vec<Value> {
+        items(&self.control("GET", "scripts", json!({}))).to_vec()
+    }
+
+    /// How many requests Google has accepted from the operator.
+    pub fn bought(&self) -> usize {
+        let is_ours = |create: &Value| create["body"].to_string().contains("tpuq-name");
+        self.changes("create").iter().filter(|create| create["status"] == 200 && is_ours(create)).count()
     }
 
     pub fn calls(&self, call: &str) -> u64 {

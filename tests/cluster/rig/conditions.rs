@@ -2,10 +2,13 @@
 
 use serde_json::Value;
 
-use super::{condition, items, text};
+use super::{RUN, condition, items, text};
 
 pub fn check(object: &Value) {
     let status = &object["status"];
+    if object["kind"] == RUN {
+        return check_run(object);
+    }
     if !text(&object["kind"]).starts_with("QueuedResource") {
         return;
     }
@@ -42,4 +45,23 @@ pub fn check(object: &Value) {
         assert!(phase == "Deleting" || status["outcome"]["reason"] == phase, "{status:#}");
         assert!(status.get("nodes").is_none(), "a request that has ended shows addresses: {status:#}");
     }
+}
+
+fn check_run(run: &Value) {
+    let status = &run["status"];
+    if items(&status["conditions"]).is_empty() {
+        return;
+    }
+    // Ready, Reconciling, Stalled, Complete, Finished.
+    let expected = match text(&status["phase"]) {
+        "Pending" | "Running" if condition(run, "Stalled").is_null() => ["False", "True", "", "", ""],
+        "Pending" | "Running" => ["False", "", "True", "", ""],
+        "Succeeded" => ["", "", "", "True", "True"],
+        "Failed" | "Cancelled" => ["False", "", "True", "", "True"],
+        phase => panic!("the phase {phase} is unknown"),
+    };
+    let kinds = ["Ready", "Reconciling", "Stalled", "Complete", "Finished"];
+    assert_eq!(kinds.map(|kind| text(&condition(run, kind)["status"])), expected, "{status:#}");
+    let open = items(&status["attempts"]).iter().filter(|attempt| attempt["holdsTpu"] == true);
+    assert!(open.count() <= 1, "a Run holds two TPUs: {status:#}");
 }

@@ -1,8 +1,16 @@
-//! `run` and sweeps, through the operator. `wrapper` has the tests of the VMs' side alone.
+//! Runs, pools, sweeps and `run`, through the operator. `tests/agent` has the tests of the VMs' side alone.
 
+mod edits;
+mod endings;
+mod limits;
 mod logs;
+mod obstacles;
+mod once;
+mod pools;
 mod reports;
 mod scripts;
+mod setup;
+pub mod steps;
 mod sweeps;
 mod validation;
 

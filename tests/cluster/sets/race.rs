@@ -55,6 +55,25 @@ fn killing_the_operator_at_any_point_of_a_race_changes_nothing() {
 }
 
 #[test]
+fn after_a_preemption_a_replica_asks_at_once_where_it_last_won_too() {
+    let rig = Rig::new();
+    rig.cloud.set(json!({"zones": {"a": {"capacityChips": 0}}}));
+    rig.apply(&set("s", json!({"placements": placements(&["a", "b", "c"]), "stagger": "1h"})));
+    in_zone(&rig, "a", "Queued");
+    rig.cloud.set(json!({"zones": {"b": {"capacityChips": 0}}}));
+    rig.edit_set(json!({"stagger": "0s"}));
+    let first = in_zone(&rig, "c", "Ready");
+    rig.until_only(&[&first]);
+    rig.edit_set(json!({"stagger": "1h"}));
+    rig.set_phase("Ready");
+
+    let earlier = rig.cloud.changes("create").len();
+    rig.cloud.preempt(cloud_id(&first));
+    assert_eq!(rig.next_child(0, "Ready", &[&first])["spec"]["zone"], "c");
+    assert!(rig.cloud.changes("create")[earlier..].iter().all(|create| create["zone"] != "b"));
+}
+
+#[test]
 fn stagger_holds_the_next_zone_back_unless_the_earlier_ones_are_blocked_or_have_failed() {
     let rig = Rig::new();
     let full = json!({"capacityChips": 0});

@@ -6,15 +6,15 @@ use super::{name, placements};
 use crate::rig::*;
 
 impl Rig {
-    /// Removes every set and child with no operator to notice.
+    /// Removes every set, Run and child with no operator to notice.
     pub fn lose_cluster(&mut self) {
         self.kill();
-        for kind in [SET, QR] {
+        for kind in [SET, RUN, QR] {
             for object in self.list(kind) {
                 self.destroy(kind, name(&object));
             }
         }
-        eventually("an empty cluster", || self.list(SET).is_empty() && self.list(QR).is_empty());
+        eventually("an empty cluster", || [SET, RUN, QR].iter().all(|kind| self.list(kind).is_empty()));
     }
 
     /// Returns how many changes the cloud had seen by then.
