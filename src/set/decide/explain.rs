@@ -40,8 +40,9 @@ pub fn halt(inputs: &SetInputs) -> Option<(Reason, String)> {
             (Reason::Unreadable, format!("This version of tpuq cannot read {fields}: {error}. {}", Unreadable::FIX))
         }
         Halt::TooLarge => {
-            let message = "The spec leaves no room for the status of these replicas, so tpuq asks for no TPU. Move \
-                           large scripts from metadata to metadataFrom, or keep fewer replicas.";
+            let message = "The spec leaves no room for the status of these replicas, so tpuq asks for no TPU. Kubernetes \
+                           stores <, > and & as six bytes each. Move large scripts from metadata to metadataFrom and \
+                           large parameters to a bucket, or split the set.";
             (Reason::TooLarge, message.into())
         }
     })
