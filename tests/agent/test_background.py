@@ -50,6 +50,12 @@ class Trainers(VmTest):
         command = shlex.quote(f"{trainer()}; sleep 600")
         self.check(f'tmux -S "$HOME/tmux" new-session -d {command}', 0, "is not known, since it ran under tmux")
 
+    def test_tmux_in_which_nothing_has_trained_is_named(self) -> None:
+        if not shutil.which("tmux"):
+            self.skipTest("it needs tmux")
+        ended = self.booted_vm().run('tmux -S "$HOME/tmux" new-session -d "no-such-trainer; sleep 600"')
+        self.assert_exit(ended, 0, "Nothing under tmux or screen was seen to open a TPU device")
+
     def test_a_trainer_that_a_service_starts_is_waited_for(self) -> None:
         vm = self.booted_vm()
         service = f"until [[ -e asked ]]; do sleep 0.05; done; {trainer()} & touch answered; wait"

@@ -40,6 +40,7 @@ class Background:
         self._launchers: set[Process] = set()
         # Trainers whose exit code goes to a terminal, or to a service such as Docker.
         self._hidden: set[Process] = set()
+        self._has_terminal = False
         # Up to this ID, a process only stood beside training that the script itself waited for.
         self._last_sidecar = 0
         self._activity = Activity()
@@ -63,6 +64,8 @@ class Background:
         ended = (newest for trainer, newest in self._trainers.items() if trainer not in view.all)
         self._last_sidecar = max(ended, default=0)
         self._hidden.intersection_update(view.all)
+        terminals = [process for process in view.own if process.name.startswith(_TERMINALS)]
+        self._has_terminal = any(not self._is_sidecar(process.pid) for process in terminals)
         # Since when no trainer has run, and since when nothing else was a reason to wait.
         free_since = quiet_since = time.monotonic()
         sleeps: set[Process] = set()
@@ -141,6 +144,9 @@ class Background:
         if self._hidden:
             trainer = min(self._hidden, key=lambda process: process.start_tick)
             note = f"The exit code of {trainer} is not known, since it ran under tmux, screen or a service."
+            return Ending("exited", 0, note)
+        if self._has_terminal:
+            note = "Nothing under tmux or screen was seen to open a TPU device, and exit codes there are not known."
             return Ending("exited", 0, note)
         if view.own:
             return Ending("exited", 0, f"The script left {view.own[0]} behind, which held no TPU device and was ended.")
