@@ -29,7 +29,7 @@ class Agent:
         self._highest: int = last.get("number", -1)
         if last.get("state") == "running":
             last = {**last, "state": "lost", "endTime": int(time.time())}
-            last["note"] = "The VM or its agent started again while the script ran."
+            last["note"] = "The VM was rebooted, or its agent was restarted."
         self._reporter.update(last, is_dirty=has_survivors())
 
     def run(self) -> None:

@@ -9,7 +9,7 @@ use super::{
     workers::{self, Worker, WorkerState},
 };
 use crate::{
-    agent::report::{last_bytes, log_tail},
+    agent::report::{ReportedState, ScriptReport, last_bytes, log_tail},
     api::{
         assignment::{Assignment, AttemptOutcome, EndReason, ScriptEnd, Task, WorkerOutput},
         pool::{FaultKind, PoolFault},
@@ -54,13 +54,22 @@ pub fn record_reports(inputs: &Inputs, status: &mut Status) {
 
 fn success(inputs: &Inputs, workers: &[Worker]) -> ScriptEnd {
     let time = workers.iter().filter_map(Worker::end_time).max().unwrap_or(inputs.now);
-    let mut end = ScriptEnd::new(EndReason::Succeeded, "The script has succeeded on every worker.", time);
+    let message = with_note("The script has succeeded on every worker.", workers);
+    let mut end = ScriptEnd::new(EndReason::Succeeded, message, time);
     match workers.first().and_then(|first| first.script?.result()) {
         Some(Ok(result)) => end.result = Some(result),
         Some(Err(why)) => end.result_error = Some(why),
         None => {}
     }
     ScriptEnd { exit_code: Some(0), ..end }
+}
+
+/// Only an agent knows of a full disk, a trainer in the background, or an exit code that tmux has kept.
+fn with_note(message: &str, workers: &[Worker]) -> String {
+    match workers.iter().find_map(|worker| worker.script?.note()) {
+        Some(note) => format!("{message} {note}"),
+        None => message.into(),
+    }
 }
 
 /// Gives the assignment its end, and has it stopped wherever it still runs.
@@ -144,7 +153,12 @@ fn reason_to_stop(inputs: &Inputs, assignment: &Assignment) -> Option<(EndReason
         None => {}
     }
     if let Some(worker) = workers.iter().find(|worker| worker.state == WorkerState::Rebooted) {
-        let message = format!("The VM of {} was rebooted or replaced.", worker.name(assignment));
+        let name = worker.name(assignment);
+        let lost = worker.script.filter(|script| script.state == ReportedState::Lost);
+        let message = match lost.and_then(ScriptReport::note) {
+            Some(note) => format!("The attempt was lost on {name}. {note}"),
+            None => format!("The VM of {name} was rebooted or replaced."),
+        };
         return Some((EndReason::Rebooted, message));
     }
     if workers::first_failure(&workers).is_some() {
@@ -159,12 +173,13 @@ fn reason_to_stop(inputs: &Inputs, assignment: &Assignment) -> Option<(EndReason
             EndReason::MaxActiveDuration => "It has used its maxActiveDuration.".into(),
             _ => "It has reached activeUntil.".into(),
         };
-        return Some((reason, message));
+        return Some((reason, with_note(&message, &workers)));
     }
     if let Some(limit) = rules.stall_timeout
         && progress::quiet_for(inputs, assignment, &workers).is_some_and(|quiet| quiet >= limit)
     {
-        return Some((EndReason::NoOutput, format!("No worker has printed anything for {limit:#}.")));
+        let message = format!("No worker has printed anything for {limit:#}.");
+        return Some((EndReason::NoOutput, with_note(&message, &workers)));
     }
     undelivered(inputs, assignment, &workers)
 }

@@ -30,7 +30,7 @@ pub fn conclude(inputs: &Inputs, status: &mut Status) -> Option<Step> {
     let run = ScriptStatus { start_time: assignment.start_time, end_time: Some(end.time), ..ScriptStatus::default() };
     let (run, verdict) = match end.reason.outcome() {
         AttemptOutcome::Succeeded => {
-            let message = "The script has succeeded on every worker, and the TPU is given back.";
+            let message = format!("{} The TPU is given back.", end.message);
             (ScriptStatus { state: ScriptState::Succeeded, ..run }, Verdict::new(OutcomeReason::Succeeded, message))
         }
         AttemptOutcome::Failed => {
