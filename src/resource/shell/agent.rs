@@ -7,7 +7,10 @@ use kube::ResourceExt;
 use super::{Flow, ResourceEnvironment, Shell};
 use crate::{
     admission::rate_limiter::PacedCall,
-    agent::message::{Command, Directory, Header, Payload},
+    agent::{
+        message::{Command, Directory, Header, Payload},
+        report::log_tail,
+    },
     api::{
         REPLICA_LABEL, SET_LABEL,
         assignment::{Assignment, Task},
@@ -238,10 +241,13 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         {
             values.add_secrets(script.secrets());
         }
-        let log_tail = status.run.as_mut().and_then(|run| run.log_tail.as_mut());
-        let fault = status.agent.as_mut().and_then(|agent| Some(&mut agent.fault.as_mut()?.message));
-        for text in outputs.iter_mut().map(|output| &mut output.text).chain(log_tail).chain(fault) {
-            *text = redact_secrets(text, &values);
+        let own_tail = status.run.as_mut().and_then(|run| run.log_tail.as_mut());
+        for text in outputs.iter_mut().map(|output| &mut output.text).chain(own_tail) {
+            // The mask may be longer than what it hides.
+            *text = log_tail(&redact_secrets(text, &values)).into();
+        }
+        if let Some(fault) = status.agent.as_mut().and_then(|agent| agent.fault.as_mut()) {
+            fault.message = redact_secrets(&fault.message, &values);
         }
         Ok(())
     }
