@@ -62,9 +62,3 @@ fn script(text: &str) -> Value {
 fn secret(name: &str, value: &str) -> Value {
     json!({"apiVersion": "v1", "kind": "Secret", "metadata": {"name": name}, "stringData": {"key": value}})
 }
-
-/// A report as the wrapper writes it, of a script that has just started or ended.
-fn report(worker: u64, exit_code: Option<u8>) -> Value {
-    let now = jiff::Timestamp::now().as_second();
-    json!({"worker": worker, "startTime": now, "time": now, "exitCode": exit_code})
-}

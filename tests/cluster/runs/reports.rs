@@ -2,17 +2,32 @@
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 
-use super::*;
+use super::{steps::pool, *};
 use crate::gitops::assert_health;
 
 const READ: &str = "nodes.getGuestAttributes";
+
+/// The report of a worker whose script is running, with a merge patch on its assignment.
+fn edited_report(rig: &Rig, node: &str, worker: u64, changes: &Value) -> Value {
+    let mut report = until("the worker to start", || {
+        let is_running = |it: &Value| it["worker"] == worker && it["assignment"]["state"] == "running";
+        rig.cloud.reports(node).into_iter().find(is_running).ok_or_else(String::new)
+    });
+    json_patch::merge(&mut report["assignment"], changes);
+    report
+}
+
+fn exit(code: u8) -> Value {
+    json!({"state": "exited", "exitCode": code, "endTime": jiff::Timestamp::now().as_second()})
+}
 
 #[test]
 fn a_script_that_a_preemption_kills_has_not_failed() {
     let rig = Rig::reporting(&["--settle-time", "1h"]);
     let running = rig.start_run("a", json!({}));
+    let killed = edited_report(&rig, cloud_id(&running), 1, &exit(143));
     rig.cloud.kill_vms(cloud_id(&running), 3600.0);
-    rig.cloud.write_report(cloud_id(&running), 1, &report(1, Some(143)).to_string());
+    rig.cloud.write_report(cloud_id(&running), 1, &killed.to_string());
     rig.until(QR, "a", "in doubt", |it| text(&it["status"]["run"]["message"]).contains("exited with 143"));
     rig.assert_quiet("a", READ);
     rig.cloud.preempt(cloud_id(&running));
@@ -21,15 +36,18 @@ fn a_script_that_a_preemption_kills_has_not_failed() {
 }
 
 #[test]
-fn a_failure_on_an_unhealthy_node_counts_only_after_sixty_polls() {
+fn a_failure_on_an_unhealthy_node_is_run_again_once_the_node_has_healed() {
     let rig = Rig::reporting(&[]);
     let running = rig.start_run("a", json!({}));
     rig.cloud.set_node(cloud_id(&running), json!({"health": "TIMEOUT"}));
     rig.until_phase("a", "Unhealthy");
-    let failed_at = jiff::Timestamp::now();
     rig.end_run(&running, 1);
-    let outcome = &rig.until_phase("a", "RunFailed")["status"]["outcome"];
-    assert!(time(&outcome["time"]).duration_since(failed_at).as_secs_f64() >= 60.0 * 0.15, "{outcome}");
+    rig.until(QR, "a", "interrupted", |it| it["status"]["assignment"]["end"]["reason"] == "NodeUnhealthy");
+    rig.cloud.set_node(cloud_id(&running), json!({}));
+    eventually("a second attempt", || rig.cloud.scripts().len() == 2);
+    rig.end_run(&running, 0);
+    rig.until_phase("a", "Succeeded");
+    assert_eq!(rig.cloud.changes("create").len(), 1);
 }
 
 #[test]
@@ -53,29 +71,93 @@ fn success_takes_every_worker_of_every_slice_and_garbage_is_no_result() {
     let rig = Rig::reporting(&[]);
     let running = rig.start_run("a", json!({"entry": {"multisliceParams": {"nodeCount": 2}}}));
     let node = |slice| format!("{}-{slice}", cloud_id(&running));
-    let succeed = |slice, worker| rig.cloud.write_report(&node(slice), worker, &report(worker, Some(0)).to_string());
+    let success = |slice, worker| edited_report(&rig, &node(slice), worker, &exit(0));
+    let (impostor, last) = (success(1, 0).to_string(), success(1, 3).to_string());
+    let mut stranger = edited_report(&rig, &node(1), 3, &exit(1));
+    stranger["worker"] = 9.into();
     for (slice, worker) in [(0, 0), (0, 1), (0, 2), (0, 3), (1, 0), (1, 1), (1, 2)] {
-        succeed(slice, worker);
+        rig.cloud.write_report(&node(slice), worker, &success(slice, worker).to_string());
     }
-    let (impostor, stranger) = (report(0, Some(0)).to_string(), report(9, Some(1)).to_string());
-    for garbage in ["0", "{\"exitCode\":0}", "\u{1b}[2J", &"x".repeat(200_000), &impostor, &stranger] {
+    for garbage in ["0", "{\"exitCode\":0}", "\u{1b}[2J", &"x".repeat(200_000), &impostor, &stranger.to_string()] {
         rig.cloud.write_report(&node(1), 3, garbage);
         rig.cloud.await_calls(READ, 3);
         assert_eq!(rig.get(QR, "a").unwrap()["status"]["run"]["state"], "Running");
     }
-    succeed(1, 3);
+    rig.cloud.write_report(&node(1), 3, &last);
     rig.until_phase("a", "Succeeded");
+}
+
+#[test]
+fn a_report_that_is_stale_or_made_up_ends_no_run() {
+    let rig = Rig::reporting(&[]);
+    rig.apply(&pool(json!({"replicas": 1, "template": {"node": {"acceleratorType": "v6e-8"}}})));
+    let node = rig.request_of(&rig.launch("first", json!({})));
+    let stale = edited_report(&rig, &node, 0, &exit(0));
+    rig.exit_attempt("first", 1, 0);
+    rig.run_phase("first", "Succeeded");
+
+    rig.launch("second", json!({}));
+    let made_up = [
+        json!({"id": "guessed", "state": "exited", "exitCode": 0}),
+        json!({"id": "guessed", "number": 99, "state": "exited", "exitCode": 1}),
+        json!({"state": "exited"}),
+        json!({"state": "exited", "exitCode": 256}),
+        json!({"state": "succeeded", "exitCode": 0}),
+        json!({"exitCode": 0}),
+    ];
+    for report in made_up.map(|changes| edited_report(&rig, &node, 0, &changes)).iter().chain([&stale]) {
+        rig.cloud.write_report(&node, 0, &report.to_string());
+        rig.cloud.await_calls(READ, 3);
+        assert_eq!(rig.get(RUN, "second").unwrap()["status"]["phase"], "Running", "{report}");
+    }
+    let path = format!("projects/{PROJECT}/locations/{ZONE}/nodes/{node}:setGuestAttribute");
+    rig.cloud.control("POST", &path, json!({"value": null}));
+    rig.exit_attempt("second", 1, 3);
+    let failed = rig.until_run_fails("second", "ExitCode");
+    assert_eq!((&failed["status"]["exitCode"], rig.cloud.scripts().len()), (&json!(3), 2));
+}
+
+#[test]
+fn a_result_and_a_note_that_a_vm_makes_up_are_checked_and_cleaned() {
+    let rig = Rig::reporting(&[]);
+    rig.apply(&pool(json!({"replicas": 1, "template": {"node": {"acceleratorType": "v6e-8"}}})));
+    let node = rig.request_of(&rig.launch("a", json!({})));
+    let mut success = edited_report(&rig, &node, 0, &exit(0));
+    success["assignment"]["result"] = json!({"a": "x".repeat(5000)}).to_string().into();
+    success["assignment"]["note"] = format!("\u{1b}[2J{}", "y".repeat(5000)).into();
+    rig.cloud.write_report(&node, 0, &success.to_string());
+    let done = rig.run_phase("a", "Succeeded");
+    assert_eq!(done["status"].get("result"), None);
+    assert_contains(message(&done), "not a JSON object of up to 2 kB");
+    assert!(message(&done).len() < 1000 && !message(&done).contains('\u{1b}'), "{}", message(&done));
+}
+
+#[test]
+fn a_run_that_has_printed_nothing_for_half_an_hour_gets_a_warning_and_goes_on() {
+    let rig = Rig::reporting(&[]);
+    rig.apply(&pool(json!({"replicas": 1, "template": {"node": {"acceleratorType": "v6e-8"}}})));
+    let node = rig.request_of(&rig.launch("a", json!({})));
+    let mut report = edited_report(&rig, &node, 0, &json!({"outputTime": jiff::Timestamp::now().as_second() - 1900}));
+    rig.cloud.write_report(&node, 0, &report.to_string());
+    let quiet = rig.until(RUN, "a", "quiet", |it| condition(it, "Quiet")["reason"] == "NoOutput");
+    assert_contains(text(&condition(&quiet, "Quiet")["message"]), "stallTimeout");
+    rig.until_event("a", "NoOutput");
+
+    report["assignment"]["outputTime"] = jiff::Timestamp::now().as_second().into();
+    rig.cloud.write_report(&node, 0, &report.to_string());
+    let printing = rig.until(RUN, "a", "printing", |it| condition(it, "Quiet").is_null());
+    assert_eq!((text(&printing["status"]["phase"]), rig.cloud.changes("patch").len()), ("Running", 1));
 }
 
 #[test]
 fn a_tail_that_a_vm_makes_up_is_cleaned_masked_and_cut() {
     let rig = Rig::reporting(&[]);
-    rig.apply(&secret("token", "hf_Zq8xWv3KpLm9"));
+    rig.apply(&secret("token", "hf_Zq8xW"));
     let env = json!([{"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "token", "key": "key"}}}]);
     let running = rig.start_run("a", json!({"run": {"env": env}}));
-    let mut failure = report(0, Some(1));
-    failure["tail"] =
-        BASE64_STANDARD.encode(format!("{}\u{1b}]0;title\u{7}hf_Zq8x\u{1b}[1mWv3KpLm9", "é".repeat(4000))).into();
+    let mut failure = edited_report(&rig, cloud_id(&running), 0, &exit(1));
+    failure["assignment"]["tail"] =
+        BASE64_STANDARD.encode(format!("{}\u{1b}]0;title\u{7}hf_Zq8x\u{1b}[1mW", "é".repeat(4000))).into();
     rig.cloud.write_report(cloud_id(&running), 0, &failure.to_string());
     let failed = rig.until_phase("a", "RunFailed");
     assert_eq!(failed["status"]["run"]["logTail"], format!("{}[redacted]", "é".repeat(1019)));
@@ -85,7 +167,8 @@ fn a_tail_that_a_vm_makes_up_is_cleaned_masked_and_cut() {
 fn a_silent_worker_makes_the_run_unknown_and_the_tpu_is_kept() {
     let mut rig = Rig::reporting(&["--listen", "127.0.0.1:0"]);
     let running = rig.start_run("a", json!({}));
-    let mut old = report(2, None);
+    let report = edited_report(&rig, cloud_id(&running), 2, &json!({}));
+    let mut old = report.clone();
     old["time"] = (jiff::Timestamp::now().as_second() - 400).into();
     rig.cloud.write_report(cloud_id(&running), 2, &old.to_string());
     // A new process has only the report's own time to go by.
@@ -106,10 +189,10 @@ fn a_silent_worker_makes_the_run_unknown_and_the_tpu_is_kept() {
     assert_eq!(version(), before, "a restart wrote status");
     assert!(rig.cloud.changes("delete").is_empty());
 
-    rig.cloud.write_report(cloud_id(&running), 2, &report(2, None).to_string());
+    rig.cloud.write_report(cloud_id(&running), 2, &report.to_string());
     rig.until_run("a", "Running");
     is(&rig, "tpuq_silent_runs", 0.0);
-    rig.cloud.write_report(cloud_id(&running), 2, &report(2, Some(0)).to_string());
+    rig.cloud.write_report(cloud_id(&running), 2, &edited_report(&rig, cloud_id(&running), 2, &exit(0)).to_string());
     rig.end_run(&running, 0);
     is(&rig, r#"tpuq_runs_total{result="Succeeded"}"#, 1.0);
 }
