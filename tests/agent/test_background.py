@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import os
 import shlex
-import shutil
 
 from rig import HOLD, WAIT, Vm, VmTest, is_alive, tail
 
@@ -45,16 +45,18 @@ class Trainers(VmTest):
         self.check(f"(timeout 1.5 bash -c '{SPIN}' || :; {trainer()}) &", 0)
 
     def test_tmux_is_waited_for_and_its_server_is_not(self) -> None:
-        if not shutil.which("tmux"):
-            self.skipTest("it needs tmux")
         command = shlex.quote(f"{trainer()}; sleep 600")
-        self.check(f'tmux -S "$HOME/tmux" new-session -d {command}', 0, "is not known, since it ran under tmux")
+        self.check(f'tmux -S "$HOME/tmux" new-session -d {command}', 0)
 
-    def test_tmux_in_which_nothing_has_trained_is_named(self) -> None:
-        if not shutil.which("tmux"):
-            self.skipTest("it needs tmux")
+    def test_a_trainer_that_fails_under_tmux_fails_the_run(self) -> None:
+        if os.geteuid() != 0:
+            self.skipTest("it needs root")
+        command = shlex.quote(f"{trainer(7)}; sleep 600")
+        self.check(f'tmux -S "$HOME/tmux" new-session -d {command}', 7, "exited with 7 under tmux")
+
+    def test_tmux_in_which_nothing_has_trained_fails_the_run(self) -> None:
         ended = self.booted_vm().run('tmux -S "$HOME/tmux" new-session -d "no-such-trainer; sleep 600"')
-        self.assert_exit(ended, 0, "Nothing under tmux or screen was seen to open a TPU device")
+        self.assert_exit(ended, 1, "nothing in the tmux or screen that it left opened a TPU device")
 
     def test_a_trainer_that_a_service_starts_is_waited_for(self) -> None:
         vm = self.booted_vm()
@@ -63,7 +65,7 @@ class Trainers(VmTest):
         vm.start("touch asked; until [[ -e answered ]]; do sleep 0.05; done", directory="home")
         vm.until_waiting()
         vm.release()
-        self.assert_exit(vm.until_end(), 0, "is not known")
+        self.assert_exit(vm.until_end(), 0)
 
     def test_a_stop_does_not_kill_a_services_trainer_and_reports_dirty(self) -> None:
         vm = self.booted_vm(time_scale=0.01)

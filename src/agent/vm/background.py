@@ -8,6 +8,7 @@ import time
 from dataclasses import dataclass
 
 from .activity import WINDOW_SECONDS, Activity, is_short_sleep
+from .exits import Exits
 from .keeper import Exit, Keeper
 from .processes import Process
 from .scope import Scope, View
@@ -40,6 +41,7 @@ class Background:
         self._launchers: set[Process] = set()
         # Trainers whose exit code goes to a terminal, or to a service such as Docker.
         self._hidden: set[Process] = set()
+        self._exits = Exits()
         self._has_terminal = False
         # Up to this ID, a process only stood beside training that the script itself waited for.
         self._last_sidecar = 0
@@ -54,8 +56,11 @@ class Background:
             ancestors = [process for process in view.table.ancestors(holder) if process in view.own]
             launchers = [process for process in ancestors if not process.name.startswith(_TERMINALS)]
             self._launchers.update(launchers)
-            if holder not in view.own or launchers != ancestors:
+            # A trainer's own workers inherit the device, and it may end them as it likes.
+            is_a_worker = any(process in view.holders for process in view.table.ancestors(holder))
+            if (holder not in view.own or launchers != ancestors) and not is_a_worker and holder not in self._hidden:
                 self._hidden.add(holder)
+                self._exits.watch(holder.pid)
         return view
 
     def wait(self, script: Exit, failed_jobs: list[Exit], stop: threading.Event) -> Ending:
@@ -142,12 +147,25 @@ class Background:
                 )
                 return Ending("exited", 128 + signal.SIGTERM, note)
         if self._hidden:
-            trainer = min(self._hidden, key=lambda process: process.start_tick)
-            note = f"The exit code of {trainer} is not known, since it ran under tmux, screen or a service."
-            return Ending("exited", 0, note)
+            return self._judge_hidden()
         if self._has_terminal:
-            note = "Nothing under tmux or screen was seen to open a TPU device, and exit codes there are not known."
-            return Ending("exited", 0, note)
+            note = (
+                "The script returned 0, but nothing in the tmux or screen that it left opened a TPU device, so its "
+                "trainer has most likely failed to start: run it in the foreground to see why."
+            )
+            return Ending("exited", 1, note)
         if view.own:
             return Ending("exited", 0, f"The script left {view.own[0]} behind, which held no TPU device and was ended.")
+        return Ending("exited", 0)
+
+    def _judge_hidden(self) -> Ending:
+        trainers = sorted(self._hidden, key=lambda process: process.start_tick)
+        codes = {trainer: self._exits.code(trainer.pid) for trainer in trainers}
+        where = "under tmux, screen or a service"
+        for trainer, code in codes.items():
+            if code:
+                return Ending("exited", code, f"The script returned 0, but {trainer} exited with {code} {where}.")
+        for trainer, code in codes.items():
+            if code is None:
+                return Ending("exited", 0, f"The exit code of {trainer} is not known, since it ran {where}.")
         return Ending("exited", 0)
