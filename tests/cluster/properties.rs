@@ -168,7 +168,7 @@ fn request_specs(spec_schema: &Value) -> impl Strategy<Value = Value> + use<> {
         spec["tpu"] = tpu;
         let not_googles = json!({
             "zone": ZONE, "project": null, "management": null, "deletionPolicy": null, "publish": null,
-            "activeUntil": null, "maxActiveDuration": null, "run": null, "priority": null,
+            "activeUntil": null, "maxActiveDuration": null, "run": null, "agent": null, "priority": null,
         });
         json_patch::merge(&mut spec, &not_googles);
         let entry = &mut spec["tpu"]["nodeSpec"][0];

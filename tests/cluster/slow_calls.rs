@@ -22,7 +22,11 @@ fn apply_crowd(rig: &Rig, changes: &Value) {
 
 fn ready_crowd(rig: &Rig, changes: &Value) -> Vec<Value> {
     apply_crowd(rig, changes);
-    (0..CROWD).map(|number| rig.until_phase(&format!("crowd-{number}"), "Ready")).collect()
+    let is_ready = |it: &Value| {
+        it["status"]["phase"] == "Ready"
+            && (it["spec"].get("run").is_none() || it["status"]["run"]["state"] == "Running")
+    };
+    (0..CROWD).map(|number| rig.until(QR, &format!("crowd-{number}"), "ready", is_ready)).collect()
 }
 
 /// Makes the call hang for the crowd, does what leads to it, and waits until no more of it can be under way.
@@ -123,8 +127,9 @@ fn node_reads_that_hang_hold_up_no_status_create_or_delete() {
     // Each failure is confirmed by a read of both nodes.
     let runs = ready_crowd(&rig, &json!({"run": {"script": "x"}, "entry": {"multisliceParams": {"nodeCount": 2}}}));
     let fail = |run| rig.cloud.plan_run(cloud_id(run), json!({"seconds": 0, "exitCode": 1}));
+    let before = rig.cloud.calls("nodes.get");
     hang(&rig, "nodes.get", || runs.iter().for_each(fail));
-    eventually("every connection for nodes to be taken", || rig.cloud.calls("nodes.get") >= 16);
+    eventually("every connection for nodes to be taken", || rig.cloud.calls("nodes.get") >= before + 16);
     assert_replaced_on_preemption(&rig, &child);
     rig.until_gone(QR, name(&child));
 }

@@ -82,7 +82,9 @@ fn no_integer_of_any_crd_can_be_more_than_its_type_holds() {
         pending.extend(items(schema).iter().map(|part| (path.clone(), part)));
         // The API server's own integers have 64 bits, and a printer column is no schema.
         if schema["type"] == "integer" && schema["format"] != "int64" && schema.get("jsonPath").is_none() {
-            let fits = |bound: &str| schema[bound].as_i64().is_some_and(|bound| i32::try_from(bound).is_ok());
+            let range =
+                if schema["format"] == "uint32" { 0..=u32::MAX.into() } else { i32::MIN.into()..=i32::MAX.into() };
+            let fits = |bound: &str| schema[bound].as_i64().is_some_and(|bound| range.contains(&bound));
             assert!(fits("minimum") && fits("maximum"), "{path} has no bounds that its type can hold");
             integers += 1;
         }

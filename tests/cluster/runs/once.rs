@@ -104,7 +104,10 @@ fn a_sweep_that_is_applied_to_a_new_cluster_takes_up_the_scripts_that_were_runni
     let manifest = sweep(&["going", "ending"], json!({}));
     rig.apply(&manifest);
     let [going, ending] = ["going", "ending"].map(|value| rig.entry(value));
-    let requests = [&going, &ending].map(|run| rig.request_of(&rig.until_attempt(run, 1)));
+    // A new set would give the next TPU's object another name.
+    rig.preempt_attempt(&going, 1);
+    let requests = [(&going, 2), (&ending, 1)].map(|(run, attempt)| rig.request_of(&rig.until_attempt(run, attempt)));
+    rig.until_held(2);
     rig.lose_cluster();
     rig.cloud.plan_run(&requests[1], json!({"seconds": 0}));
     rig.apply(&manifest);
@@ -113,8 +116,8 @@ fn a_sweep_that_is_applied_to_a_new_cluster_takes_up_the_scripts_that_were_runni
     rig.run_phase(&ending, "Succeeded");
     assert_eq!(rig.request_of(&rig.exit_attempt(&going, 1, 0)), requests[0]);
     rig.set_phase("Completed");
-    assert_eq!(rig.journal("/result"), ["succeeded"; 2]);
-    assert_eq!(rig.cloud.bought(), 2);
+    assert_eq!(sorted(rig.journal("/result")), ["killed", "succeeded", "succeeded"]);
+    assert_eq!(rig.cloud.bought(), 3);
 }
 
 #[test]

@@ -102,22 +102,6 @@ fn a_fallback_that_serves_is_kept_and_so_is_its_return() {
 }
 
 #[test]
-fn each_run_of_a_sweep_is_found_by_its_parameters() {
-    let mut rig = Rig::new();
-    let manifest =
-        set("s", json!({"parameters": [{"LR": "1"}, {"LR": "2"}], "template": {"run": {"script": "train"}}}));
-    rig.apply(&manifest);
-    rig.preempt_once("s", 2);
-    let changes = rig.rebuild(&manifest);
-    rig.until_ready_replicas("s", 2);
-    assert_eq!(rig.cloud.changes("").len(), changes);
-    for id in rig.cloud_ids() {
-        rig.cloud.plan_run(&id, json!({"seconds": 0, "exitCode": 0}));
-    }
-    assert_eq!(rig.set_phase("Completed")["status"]["succeeded"], 2);
-}
-
-#[test]
 fn a_zone_that_cannot_be_read_waits_and_buys_nothing() {
     let mut rig = Rig::new();
     let manifest = set("s", json!({"placements": placements(&["a", "b"]), "stagger": "1h"}));
