@@ -1950,6 +1950,7 @@ spec:
                         - SetupFailed
                         - PermissionDenied
                         - AgentSilent
+                        - TpusUnfit
                         type: string
                       message:
                         description: The cause and the fix, for people.
@@ -1991,6 +1992,13 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                  unfit:
+                    description: >-
+                      The TPUs that have failed before they could take a Run, since one last could.
+                      The third is a fault.
+                    items:
+                      type: string
+                    type: array
                 type: object
               readyReplicas:
                 description: How many TPUs are Ready.
@@ -2238,11 +2246,16 @@ spec:
                     maximum: 4294967295
                     minimum: 0
                     type: integer
+                  runDigest:
+                    description: A digest of template.spec.run as it was written then.
+                    type: string
                   scriptDigest:
                     description: A digest of the script and its variables, as last read.
                     type: string
                   seenRetry:
-                    description: A digest of the last value of the annotation tpuq.dev/retry.
+                    description: >-
+                      A digest of the last value of the annotation tpuq.dev/retry. A new one that
+                      starts with "all" forgets the successes whose Runs were deleted.
                     type: string
                 type: object
               updatedReplicas:

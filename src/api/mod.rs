@@ -77,6 +77,11 @@ pub fn retry_request(object: &impl kube::ResourceExt) -> Option<String> {
     Some(digest(object.annotations().get(RETRY_ANNOTATION)?, 12))
 }
 
+/// How a command in a message names the object.
+pub fn as_argument(kind: &str, object: &impl kube::ResourceExt) -> String {
+    format!("{kind}/{} -n {}", object.name_any(), object.namespace().unwrap_or_default())
+}
+
 pub fn is_deleting(object: &impl kube::Resource) -> bool {
     object.meta().deletion_timestamp.is_some()
 }

@@ -98,7 +98,8 @@ impl<'a> KeySource<'a> {
                 "which is longer than Google's limit of 256 KiB. Put it in a bucket, and pass its URL",
             ));
         }
-        String::from_utf8(bytes).map_err(|_| unusable("which is not UTF-8 text. Encode it, for example as base64"))
+        String::from_utf8(bytes)
+            .map_err(|_| unusable("which is not UTF-8 text. Save text as UTF-8, and encode other data as base64"))
     }
 }
 

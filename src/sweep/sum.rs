@@ -2,7 +2,9 @@
 
 use kube::ResourceExt;
 
-use crate::api::{pool::PoolObstacle, reason::Reason, run::Run, set::QueuedResourceSet, set_status::SetStatus};
+use crate::api::{
+    as_argument, pool::PoolObstacle, reason::Reason, run::Run, set::QueuedResourceSet, set_status::SetStatus,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -68,7 +70,6 @@ impl Counts {
 
     /// Why the sweep will not be complete without a person.
     pub fn problem(self, set: &QueuedResourceSet, first_failure: Option<&Run>) -> Option<PoolObstacle> {
-        let name = set.name_any();
         if let Some(run) = first_failure.filter(|_| self.failed > 0) {
             let why = run.status.as_ref().and_then(|status| status.message.as_deref()).unwrap_or_default();
             let what = format!("Run {} ({}): {why}", run.number().unwrap_or_default(), run.name_any());
@@ -86,8 +87,9 @@ impl Counts {
         (self.total > 0 && self.earlier_script == self.total).then(|| PoolObstacle {
             reason: Reason::EarlierScript,
             message: format!(
-                "No run has had the present script. To run them all again, use `tpuq retry sweep/{name} --all`, or \
-                 give the set a new name."
+                "No run has had the present script. To run them all again, use `tpuq retry --all {}`, or \
+                 give the set a new name.",
+                as_argument("sweep", set)
             ),
         })
     }
@@ -96,8 +98,8 @@ impl Counts {
 pub fn too_many_failures(set: &QueuedResourceSet) -> PoolObstacle {
     let message = format!(
         "No more runs start, because maxFailures is reached. To go on, edit the script, raise maxFailures, or use `tpuq \
-         retry sweep/{}`.",
-        set.name_any()
+         retry {}`.",
+        as_argument("sweep", set)
     );
     PoolObstacle { reason: Reason::MaxFailures, message }
 }

@@ -8,6 +8,7 @@ use kube::ResourceExt;
 use super::problems::{Concern, if_long_unseen};
 use crate::{
     api::{
+        assignment::EndReason,
         conditions::{QUIET, STALLED},
         run::Run,
         run_status::RunPhase,
@@ -22,6 +23,8 @@ pub fn of_run(run: &Run, now: Timestamp) -> Option<Concern> {
     let problem = Concern::new("run", run, &condition.reason, &condition.message);
     match phase {
         RunPhase::Cancelled => None,
+        // Its message names the limit to move. A retry would meet that again.
+        RunPhase::Failed if status.reason == Some(EndReason::ActiveUntil) => Some(problem),
         RunPhase::Failed if !status.attempts.is_empty() => {
             let advice = after_a_failure(run, &problem.object);
             Some(problem.with_advice(&advice))

@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use self::counts::Counting;
 use super::memory::WorkMemory;
 use crate::{
+    admission::survey::Survey,
     api::{
         key::ObjectKey,
         pool::PoolStatus,
@@ -84,6 +85,7 @@ pub fn decide(
         reservations: work.reservations,
         may_start: to_starting.is_none() && !set.spec.is_suspended() && set.spec.unreadable.is_none(),
         expects_more: sweep.as_ref().is_some_and(|sweep| sweep.expects_more),
+        has_an_unsearched_zone: view.surveys.values().any(is_yet_to_answer),
         most_tpus,
         now,
     });
@@ -125,6 +127,15 @@ pub fn decide(
 
 pub fn is_or_was_a_sweep(set: &QueuedResourceSet) -> bool {
     set.spec.has_run() || set.status.as_ref().is_some_and(|status| status.sweep.is_some())
+}
+
+/// A zone that only a person can make readable, such as a mistyped one, holds up no Run.
+fn is_yet_to_answer<T>(survey: &Survey<T>) -> bool {
+    match survey {
+        Survey::Pending => true,
+        Survey::Unreadable { obstacle, .. } => !obstacle.needs_a_person,
+        Survey::Listed { .. } => false,
+    }
 }
 
 /// Of a set whose run was taken away, there are only the Runs to delete.

@@ -53,7 +53,8 @@ pub fn to_growing(set: &QueuedResourceSet, work: &WorkView, plan: &PoolPlan) -> 
     let tpu = &plan.without_agent.as_ref().filter(|_| set.spec.update_type() == UpdateType::OnDelete)?.name;
     let message = format!(
         "{tpu} was made before the set took Runs, so it has no agent and can run none. Delete it, with `kubectl delete qr \
-         {tpu}`, or set updateStrategy to Recreate."
+         {tpu} -n {}`, or write \"updateStrategy: {{type: Recreate}}\".",
+        set.metadata.namespace.as_deref().unwrap_or_default()
     );
     Some(PoolObstacle { reason: Reason::NoAgent, message })
 }

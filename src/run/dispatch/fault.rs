@@ -1,10 +1,9 @@
 //! A fault that one TPU has shown, and that any other would have too. The pool remembers it after that TPU has gone.
 
-use kube::ResourceExt;
-
 use super::PoolInputs;
 use crate::{
     api::{
+        as_argument,
         pool::{FaultKind, PoolFault},
         status::OutcomeReason,
     },
@@ -42,15 +41,17 @@ pub fn current(inputs: &PoolInputs) -> (Option<PoolFault>, Vec<String>) {
 fn was_unfit(child: &Child) -> bool {
     child.has_agent
         && child.status.active_time.is_some()
-        && child.outcome().is_some_and(|outcome| outcome.reason == OutcomeReason::Failed)
+        && child
+            .outcome()
+            .is_some_and(|outcome| matches!(outcome.reason, OutcomeReason::Failed | OutcomeReason::Completed))
         && child.agent().is_none_or(|agent| agent.runs == 0)
 }
 
 fn too_many_unfit(inputs: &PoolInputs, last: &Child) -> PoolFault {
     let message = format!(
-        "{MOST_UNFIT} TPUs in a row have failed before they could take a Run, so the set asks for no more. Check \
-         runtimeVersion and pool.setup, and edit the set or use `tpuq retry qrset/{}`. The last ended so: {}",
-        inputs.set.name_any(),
+        "{MOST_UNFIT} TPUs in a row have ended before they could take a Run, so the set asks for no more. Check \
+         runtimeVersion, runDuration and pool.setup, and edit the set or use `tpuq retry {}`. The last ended so: {}",
+        as_argument("qrset", inputs.set),
         last.outcome().map_or("", |outcome| &outcome.message)
     );
     PoolFault { kind: FaultKind::TpusUnfit, message, tpu: last.name.clone(), until: edit_revision(inputs.set) }

@@ -46,6 +46,8 @@ pub struct PoolInputs<'a> {
     pub may_start: bool,
     /// Whether a sweep has Runs that are yet to be made, or to start again.
     pub expects_more: bool,
+    /// Whether a new set has yet to search a zone, in which an earlier set's TPU may be running any of the Runs.
+    pub has_an_unsearched_zone: bool,
     pub most_tpus: usize,
     pub now: Timestamp,
 }
@@ -76,7 +78,7 @@ pub fn plan(inputs: &PoolInputs) -> PoolPlan {
     let tpus = tpus::judge(inputs);
     let (fault, unfit) = fault::current(inputs);
     // Until a TPU that was taken over has been heard, it may be running any of them.
-    let is_blind = tpus.iter().any(|tpu| matches!(tpu.state, TpuState::Unknown));
+    let is_blind = inputs.has_an_unsearched_zone || tpus.iter().any(|tpu| matches!(tpu.state, TpuState::Unknown));
     let waiting: Vec<_> = inputs.runs.iter().filter(|run| !is_blind && wishes_to_start(inputs, run)).collect();
     let size = size::of(inputs, &tpus, &waiting, is_blind, fault.is_some());
 

@@ -60,6 +60,7 @@ fn decide(set: &Value, tpus: &[Value], runs: &[Value]) -> Dispatched {
         reservations: &HashMap::new(),
         may_start: true,
         expects_more: false,
+        has_an_unsearched_zone: false,
         most_tpus: set.spec.most_tpus(),
         now: at(0),
     });

@@ -89,7 +89,7 @@ fn a_finished_sweep_whose_script_is_edited_is_not_complete_until_a_person_retrie
     wait(&rig).ok();
     rig.delete_and_wait(RUN, &rig.entry("b"));
     edit_script(&rig, "train --longer");
-    assert_contains(&wait(&rig).failed(), "tpuq retry sweep/s --all");
+    assert_contains(&wait(&rig).failed(), "tpuq retry --all sweep/s -n ");
     rig.until_stalled_as(SET, "s", "EarlierScript");
     assert_eq!(rig.cloud.bought(), 2);
 

@@ -138,3 +138,26 @@ fn a_run_that_is_applied_to_a_new_cluster_with_its_pool_is_taken_up() {
     assert_eq!(rig.journal("/task"), ["setup", "run/a", "run/b"]);
     assert_eq!(rig.cloud.bought(), 1);
 }
+
+#[test]
+fn a_new_cluster_starts_no_run_while_the_zone_that_may_have_it_is_down() {
+    let mut rig = Rig::reporting(&[]);
+    let manifest = pool(json!({"replicas": 2, "placements": [{"zone": ZONE}, {"zone": "b"}], "stagger": "1h"}));
+    rig.apply(&manifest);
+    let request = rig.request_of(&rig.launch("a", json!({})));
+    rig.lose_cluster();
+    rig.cloud.control("POST", "faults", json!({"zone": ZONE, "effect": {"error": {"code": 14, "message": "down"}}}));
+    rig.apply(&manifest);
+    rig.apply(&pool_run("a", json!({})));
+    rig.start(&[]);
+    rig.until(SET, "s", "shows the outage with a pending Run", |it| {
+        condition(it, "Synced")["status"] == "False" && it["status"]["pool"]["pending"] == 1
+    });
+    rig.cloud.await_calls("queuedResources.list", 10);
+
+    rig.cloud.clear_faults();
+    assert_eq!(rig.request_of(&rig.exit_attempt("a", 1, 0)), request);
+    rig.run_phase("a", "Succeeded");
+    assert_eq!(rig.journal("/task"), ["run/a"]);
+    assert_eq!(rig.cloud.bought(), 1);
+}

@@ -1137,6 +1137,7 @@ spec:
                         - SetupFailed
                         - PermissionDenied
                         - AgentSilent
+                        - TpusUnfit
                         type: string
                       message:
                         description: The cause and the fix, for people.
@@ -1187,6 +1188,9 @@ spec:
                     maximum: 2147483647
                     minimum: -2147483648
                     type: integer
+                  tpuUid:
+                    description: The UID of this object. With another, the rest is from a backup.
+                    type: string
                   triedSetup:
                     description: The setup that was last tried, in the same form.
                     type: string
@@ -1238,6 +1242,7 @@ spec:
                         - TooManyInterruptions
                         - RequeueLimit
                         - WaitTimedOut
+                        - RequestEnded
                         type: string
                       result:
                         description: What worker 0 wrote to the file $TPUQ_RESULT, as JSON text.

@@ -414,6 +414,7 @@ spec:
                       - TooManyInterruptions
                       - RequeueLimit
                       - WaitTimedOut
+                      - RequestEnded
                       type: string
                     scriptDigest:
                       description: A digest of the script and the variables that it ran with.
@@ -563,6 +564,7 @@ spec:
                 - TooManyInterruptions
                 - RequeueLimit
                 - WaitTimedOut
+                - RequestEnded
                 type: string
               restarted:
                 description: True once it has been started again after it had finished.

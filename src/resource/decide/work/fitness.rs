@@ -5,7 +5,7 @@ use kube::ResourceExt;
 use super::{POLLS_OF_PATIENCE, is_overdue, progress, workers};
 use crate::{
     api::{
-        RETRY_ANNOTATION,
+        RETRY_ANNOTATION, as_argument,
         assignment::{EndReason, MOST_FAULTS},
         conditions::READY,
         pool::{FaultKind, PoolFault},
@@ -101,8 +101,8 @@ fn set_fault(inputs: &Inputs, status: &mut Status, kind: FaultKind, cause: &str)
     let Some(set) = &inputs.view.orders.pool else { return };
     let message = format!(
         "{cause} The set asks for no more TPUs. Once that is mended, give the set's annotation {RETRY_ANNOTATION} a new \
-         value, as `tpuq retry qrset/{}` does.",
-        set.name_any()
+         value, as `tpuq retry {}` does.",
+        as_argument("qrset", &**set)
     );
     let fault = PoolFault { kind, message, tpu: inputs.object.name_any(), until: edit_revision(set) };
     status.agent.get_or_insert_default().fault = Some(fault);

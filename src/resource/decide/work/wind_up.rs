@@ -2,6 +2,8 @@
 //!
 //! A Run's script is stopped, and its reports are read, before the TPU is given back. So it cannot succeed unheard.
 
+use jiff::SignedDuration;
+
 use super::{calls, ending, is_overdue, workers};
 use crate::{
     api::{
@@ -78,8 +80,10 @@ fn await_reports(inputs: &Inputs, status: &Status) -> Option<Step> {
         let have_all_been_asked = assignment.slices.iter().all(|slice| was_asked(&slice.node));
         return if have_all_been_asked { None } else { calls::read_since(inputs, status, ended_at) };
     }
-    let polls = if workers::are_single_use(inputs) { 0 } else { POLLS_TO_STOP };
-    let stop_ends = after(stop_time.max(inputs.policy.leader_since), inputs.policy.poll_interval * polls);
+    // The VMs are no quicker for a short poll.
+    let patience = (inputs.policy.poll_interval * POLLS_TO_STOP).max(inputs.policy.settle_time * 2);
+    let patience = if workers::are_single_use(inputs) { SignedDuration::ZERO } else { patience };
+    let stop_ends = after(stop_time.max(inputs.policy.leader_since), patience);
     if inputs.now < stop_ends {
         return Some(calls::next(inputs, status, Some(stop_ends)));
     }
