@@ -25,7 +25,7 @@ mod publish;
 mod resource;
 mod run;
 mod set;
-#[cfg(any())]
+#[cfg(test)]
 #[path = "../tests/simulation/mod.rs"]
 mod simulation;
 mod sweep;

@@ -132,17 +132,31 @@ SAFEGUARDS = [
     Safeguard(
         "waiting to see whether a preemption killed the script",
         153,
-        "src/resource/decide/run/failure.rs",
-        "after(self.failure.seen_at, inputs.policy.settle_time)",
-        "(if REMOVED { self.failure.seen_at.min(inputs.now) }"
-        " else { after(self.failure.seen_at, inputs.policy.settle_time) })",
+        "src/resource/decide/work/failure.rs",
+        "let settled_at = settled_at(inputs, &workers).filter(|time| *time <= inputs.now)?;",
+        "let settled_at = settled_at(inputs, &workers)"
+        ".map(|time| if REMOVED { assignment.time } else { time }).filter(|time| *time <= inputs.now)?;",
     ),
     Safeguard(
-        "that a replica which has succeeded stays stopped",
-        318,
-        "src/set/decide/stop.rs",
-        "if replica.has_succeeded() {",
-        "if !REMOVED && replica.has_succeeded() {",
+        "that a Run keeps its TPU until every worker has stopped",
+        0,
+        "src/resource/decide/work/ending.rs",
+        "all(|worker| worker.has_ended() && !worker.is_dirty())",
+        "all(|worker| REMOVED || (worker.has_ended() && !worker.is_dirty()))",
+    ),
+    Safeguard(
+        "the last read before a TPU is given back",
+        0,
+        "src/resource/decide/work/wind_up.rs",
+        "let step = await_reports(inputs, status);",
+        "let step = if REMOVED { None } else { await_reports(inputs, status) };",
+    ),
+    Safeguard(
+        "that a sweep remembers a success whose Run is deleted",
+        0,
+        "src/sweep/mod.rs",
+        "if is_retried {",
+        "if REMOVED || is_retried {",
     ),
     Safeguard(
         "counting the creates that an earlier leader may have sent",

@@ -1,6 +1,6 @@
 //! What the emulated agents' scripts really did, whatever has been read of it.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use serde::Serialize;
@@ -29,6 +29,8 @@ pub struct ScriptRecord {
     /// Known once one worker has ended otherwise than with 0, or all have ended with 0.
     pub result: Option<EmulatedResult>,
     pub result_time: Option<Timestamp>,
+    /// Those that any worker has exited with.
+    pub exit_codes: BTreeSet<u8>,
     #[serde(skip)]
     pub(super) workers: WorkerTally,
 }
@@ -92,6 +94,11 @@ impl ScriptJournal {
         if record.workers.running == 0 {
             record.end = Some(now);
         }
+        match result {
+            EmulatedResult::Succeeded => record.exit_codes.insert(0),
+            EmulatedResult::Failed(code) => record.exit_codes.insert(code),
+            EmulatedResult::Stopped | EmulatedResult::Killed => false,
+        };
         let is_last = record.workers.running + record.workers.awaited == 0;
         if record.result.is_none() && (is_last || result != EmulatedResult::Succeeded) {
             (record.result, record.result_time) = (Some(result), Some(now));

@@ -1,5 +1,7 @@
 //! Runs without processes: steps the emulated agents of a request, and decides how their scripts go.
 
+use std::collections::BTreeSet;
+
 use jiff::Timestamp;
 
 use super::{
@@ -91,6 +93,7 @@ impl Emulator {
                     end: None,
                     result: None,
                     result_time: None,
+                    exit_codes: BTreeSet::new(),
                     // A worker on which it has succeeded before does not run such a script again.
                     workers: WorkerTally { running: 0, awaited: if assignment.once { 0 } else { all_workers } },
                 };

@@ -142,19 +142,18 @@ impl Reconciler for SetContext {
     }
 }
 
+/// A TPU starts the setup once it has won, and again after an edit.
+pub fn waits_for_its_pool(child: &Child) -> bool {
+    child.is_ready() && child.assignment().is_none_or(|it| it.is_clear() || it.task == Task::Setup)
+}
+
 impl Observer<QueuedResourceSet> for SetContext {
     fn on_apply(&self, set: &QueuedResourceSet) {
         self.metrics.lock().update(set);
-        // A TPU starts the setup once it has won, and again after an edit.
         if set.spec.takes_runs() {
-            let is_waiting = |child: &&Arc<Child>| {
-                child.is_ready() && child.assignment().is_none_or(|it| it.is_clear() || it.task == Task::Setup)
-            };
-            self.children
-                .children(set)
-                .iter()
-                .filter(is_waiting)
-                .for_each(|child| self.caches.resources.wake(&child.key));
+            for child in self.children.children(set).iter().filter(|child| waits_for_its_pool(child)) {
+                self.caches.resources.wake(&child.key);
+            }
         }
     }
 

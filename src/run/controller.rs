@@ -73,11 +73,23 @@ pub struct RunContext {
 
 /// All that a Run reads of its set. The rest of a set's status changes far more often.
 #[derive(PartialEq)]
-struct PoolNews {
+pub struct PoolNews {
     generation: Option<i64>,
     is_deleting: bool,
     has_entries: bool,
     obstacle: Option<PoolObstacle>,
+}
+
+impl PoolNews {
+    pub fn of(set: &QueuedResourceSet) -> Self {
+        let status = set.status.as_ref();
+        Self {
+            generation: set.metadata.generation,
+            is_deleting: is_deleting(set),
+            has_entries: status.is_some_and(|status| status.sweep.is_some()),
+            obstacle: status.and_then(|status| status.pool.as_ref()?.obstacle.clone()),
+        }
+    }
 }
 
 impl RunContext {
@@ -129,13 +141,7 @@ impl Observer<Run> for RunContext {
 
 impl Observer<QueuedResourceSet> for RunContext {
     fn on_apply(&self, set: &QueuedResourceSet) {
-        let (key, status) = (ObjectKey::of(set), set.status.as_ref());
-        let news = PoolNews {
-            generation: set.metadata.generation,
-            is_deleting: is_deleting(set),
-            has_entries: status.is_some_and(|status| status.sweep.is_some()),
-            obstacle: status.and_then(|status| status.pool.as_ref()?.obstacle.clone()),
-        };
+        let (key, news) = (ObjectKey::of(set), PoolNews::of(set));
         let mut pools = self.pools.lock();
         if pools.get(&key) != Some(&news) {
             self.wake_runs(&key);

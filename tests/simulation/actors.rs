@@ -15,8 +15,8 @@ use crate::{
         RESET_ANNOTATION, has_finalizer, is_deleting,
         quota::ChipQuota,
         resource::{DeletionPolicy, Management, QueuedResource},
+        run::Run,
         set::QueuedResourceSet,
-        status::Phase,
     },
     emulator::{
         route::ApiCall,
@@ -95,7 +95,8 @@ impl World {
 
     /// From now on one kind of call is slow, or none is.
     pub fn slow_down(&self) {
-        let methods = ["list", "list", "nodes.list", "queuedResources.get", "create", "delete", "getGuestAttributes"];
+        let methods =
+            ["list", "list", "nodes.list", "queuedResources.get", "create", "delete", "getGuestAttributes", "patch"];
         let slow_method = self.chance(800).then(|| self.one_of(methods));
         self.log(|| format!("google: is slow to answer {slow_method:?}"));
         self.weather.set(Weather { slow_method, ..self.weather.get() });
@@ -199,6 +200,9 @@ impl World {
             }
             self.log(|| format!("user: apply {namespace}/{name} {spec}"));
             self.create(namespace, QueuedResourceSet::new(name, from_value(spec).unwrap()));
+            if self.has_runs() {
+                (0..self.up_to(3)).for_each(|_| self.apply_run());
+            }
         }
     }
 
@@ -216,9 +220,7 @@ impl World {
         self.maybe(&mut spec, 400, "updateStrategy", self.update_strategy());
         self.maybe_limit(&mut spec);
         if self.has_runs() {
-            self.maybe(&mut spec, 700, "parameters", self.parameters());
-            self.maybe(&mut spec, 600, "parallelism", self.one_of([1, 2]).into());
-            self.maybe(&mut spec, 300, "requeue", json!({"runFailures": 1}));
+            self.give_work(&mut spec);
         }
         spec
     }
@@ -244,13 +246,14 @@ impl World {
     }
 
     pub fn act(&self, workload: Workload) {
+        if self.has_runs() && self.chance(400) {
+            return self.work_acts();
+        }
         match (self.up_to(19), workload) {
             (0..=4, Workload::Resources) => self.apply_resource(),
             (0, Workload::Sets(count)) => self.apply_set(self.pick(0..count).unwrap()),
             (1..=6, Workload::Sets(_)) => self.edit_set(),
             (..=8, Workload::Job) => self.job_acts(),
-            (7 | 8 | 11 | 12, _) if self.has_runs() => self.script_acts(),
-            (9 | 10 | 16 | 18, Workload::Sets(_)) if !self.successes().is_empty() => self.delete_successes(),
             (..=10, _) => self.touch_resource(),
             (11..=15, _) => self.google_acts(),
             (17, _) if self.stored::<ChipQuota>(QUOTA).is_some() => self.edit_quota(),
@@ -259,27 +262,16 @@ impl World {
         }
     }
 
-    fn successes(&self) -> Vec<std::sync::Arc<QueuedResource>> {
-        let mut objects = self.all::<QueuedResource>();
-        objects.retain(|object| object.status.as_ref().is_some_and(|status| status.phase == Some(Phase::Succeeded)));
-        objects
-    }
-
-    fn delete_successes(&self) {
-        self.log(|| "user: delete what has succeeded".into());
-        for object in self.successes() {
-            self.delete(&*object);
-        }
-    }
-
     fn edit_set(&self) {
         let Some(set) = self.pick(self.all::<QueuedResourceSet>()) else { return };
         let name = path(&*set);
         let patch = match self.up_to(17) {
+            _ if self.has_runs() && self.chance(300) => self.edit_of_work(&set),
             17 => json!({"template": {"metadata": {"labels": {"edit": self.up_to(9).to_string()}}}}),
             16 => {
                 self.log(|| format!("user: replace {name}, and orphan its children"));
                 self.orphan::<QueuedResource>(&*set);
+                self.orphan::<Run>(&*set);
                 self.delete(&*set);
                 return self
                     .create(&set.namespace().unwrap(), QueuedResourceSet::new(&set.name_any(), set.spec.clone()));
@@ -314,6 +306,9 @@ impl World {
             spec["template"] = json!({});
         }
         json_patch::merge(&mut spec, &patch);
+        if !set.spec.has_run() {
+            json_patch::merge(&mut spec, &json!({"template": {"spec": {"run": null}}}));
+        }
         self.edit(&*set, |set| set.spec = from_value(spec).unwrap());
     }
 
@@ -352,6 +347,11 @@ impl World {
         for mut set in self.all::<QueuedResourceSet>().into_iter().map(std::sync::Arc::unwrap_or_clone) {
             copy(set.meta_mut());
             self.store(QueuedResourceSet { status: None, ..set });
+        }
+        for mut run in self.all::<Run>().into_iter().map(std::sync::Arc::unwrap_or_clone).filter(|it| !is_deleting(it))
+        {
+            copy(run.meta_mut());
+            self.store(Run { status: None, ..run });
         }
         for old in self.all::<QueuedResource>().into_iter().filter(|it| !is_deleting(&**it)) {
             let mut new = QueuedResource { status: None, ..QueuedResource::clone(&old) };

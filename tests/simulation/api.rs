@@ -10,7 +10,7 @@ use kube::{Resource, ResourceExt};
 
 use super::{set_oracle::replica_of, world::World};
 use crate::api::{
-    is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, set::QueuedResourceSet,
+    is_deleting, quota::ChipQuota, request::Tier, resource::QueuedResource, run::Run, set::QueuedResourceSet,
     set_template::QueuedResourceSetTemplate,
 };
 
@@ -36,6 +36,7 @@ impl<K> Default for Table<K> {
 pub struct Api {
     pub resources: Table<QueuedResource>,
     pub sets: Table<QueuedResourceSet>,
+    pub runs: Table<Run>,
     pub quotas: Table<ChipQuota>,
     pub jobs: Table<Job>,
     pub pods: Table<Pod>,
@@ -59,6 +60,14 @@ pub trait Stored: Resource<DynamicType = ()> + Clone + 'static {
     fn table(api: &mut Api) -> &mut Table<Self>;
     /// Checks a write against the promises.
     fn judge(world: &World, old: Option<&Self>, new: Option<&Self>);
+
+    /// The object as a cache holds it.
+    fn cached(object: Arc<Self>) -> Arc<Self> {
+        object
+    }
+
+    /// A write of status names only what differs from the version that it `saw`, so it keeps what a cache left out.
+    fn keep_unseen(&mut self, _saw: &Self, _stored: &Self) {}
 }
 
 impl World {
@@ -119,6 +128,7 @@ impl World {
     pub fn collect_garbage(&self) {
         self.delete_ownerless::<Pod, Job>();
         self.delete_ownerless::<QueuedResourceSet, Job>();
+        self.delete_ownerless::<Run, QueuedResourceSet>();
         self.delete_ownerless::<QueuedResource, QueuedResourceSet>();
     }
 

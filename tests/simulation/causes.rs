@@ -11,16 +11,20 @@ use kube::ResourceExt;
 use super::{
     api::path,
     exceptions::Exception,
-    set_oracle::{ChildHistory, is_fallback, is_outdated, named, replica_of, winner},
+    once::request_of,
+    set_oracle::{ChildHistory, OLDEST_VIEW, is_fallback, is_outdated, named, replica_of, winner},
     truth::{Timeline, is_live},
     world::{LONGEST_OVERLAP, SLOWEST_DECISION, World},
 };
 use crate::api::{
+    conditions::STALLED,
+    is_deleting,
     request::Tier,
     resource::QueuedResource,
+    run::Run,
+    run_status::RunPhase,
     set::{OnTimeout, QueuedResourceSet, UpdateType},
     set_status::ReplicaStatus,
-    status::OutcomeReason,
 };
 
 /// How long a list can be the newest, while the next ones hang or fail.
@@ -39,6 +43,17 @@ pub struct GiveUp<'a> {
 impl GiveUp<'_> {
     pub fn judge(&self) {
         let Some(request) = self.at_stake() else { return };
+        if let Some(run) = self.busy_with() {
+            let has_a_cause = self.set.spec.is_suspended()
+                || self.is_past_a_limit()
+                || self.has_used_its_time(&run)
+                || self.has_been_unhealthy(&request)
+                || self.is_recreated_with_its_run();
+            let holds = has_a_cause || self.world.excuse(Exception::FalseList, self.was_misled_about_nodes(&request));
+            return self.world.require(holds, || {
+                format!("no harm: {} is given up while it runs {}", path(self.child), run.name_any())
+            });
+        }
         let has_a_cause = self.set.spec.is_suspended()
             || self.is_past_a_limit()
             || self.is_scaled_away(&request)
@@ -51,7 +66,6 @@ impl GiveUp<'_> {
             || self.repeats_another_request()
             || self.has_timed_out(&request)
             || self.has_been_unhealthy(&request)
-            || self.has_other_parameters(&request)
             || self.follows_the_template(&request);
         let holds = has_a_cause || self.could_not_know(&request);
         self.world.require(holds, || format!("no harm: nothing asked for {} to go: {request:?}", path(self.child)));
@@ -103,26 +117,67 @@ impl GiveUp<'_> {
         // Each attempt's time is rounded to a second.
         let used = first_active.min().map(|first| now.duration_since(first) + SignedDuration::from_secs(3));
         spec.active_until.as_ref().is_some_and(|until| until.get() <= now)
-            || spec.max_active_duration.as_ref().is_some_and(|budget| used >= Some(budget.get()))
+            || (!spec.takes_runs()
+                && spec.max_active_duration.as_ref().is_some_and(|budget| used >= Some(budget.get())))
     }
 
-    /// Runs go by number. Otherwise a replica that has a TPU goes only if enough others have had one.
+    /// In a sweep, `maxActiveDuration` is the time of each run.
+    fn has_used_its_time(&self, run: &Run) -> bool {
+        let history = self.world.oracle.borrow().work.runs[&run.uid().unwrap()].clone();
+        let used =
+            history.time_running + self.world.now().duration_since(history.changed_at) + SignedDuration::from_secs(3);
+        self.set.spec.max_active_duration.as_ref().is_some_and(|budget| used >= budget.get())
+    }
+
+    /// The Run that the child's VMs are running, unless a person has called that off.
+    fn busy_with(&self) -> Option<Arc<Run>> {
+        let request = self.world.oracle.borrow().request_of.get(&self.child.uid()?)?.clone();
+        let running = self.world.scripts(|_, it| request_of(it) == request && it.result.is_none() && it.end.is_none());
+        let (start, record) = running.into_iter().next_back()?;
+        let run = self.world.stored::<Run>(&start.run?)?;
+        let is_called_off =
+            run.is_finished() || is_deleting(&*run) || self.world.oracle.borrow().work.runs[&run.uid()?].was_cancelled;
+        let is_removed = self
+            .world
+            .oracle
+            .borrow()
+            .work
+            .removed_at
+            .contains_key(&(path(self.set), record.variables.get("LR").cloned()));
+        (!is_called_off && !is_removed && run.pool() == self.set.name_any()).then_some(run)
+    }
+
+    /// In a sweep, `Recreate` restarts the attempts that are running.
+    fn is_recreated_with_its_run(&self) -> bool {
+        let is_edited = self.world.oracle.borrow().sets[&path(self.set)].has_had_another_template;
+        self.set.spec.has_run() && self.set.spec.update_type() == UpdateType::Recreate && is_edited
+    }
+
+    /// A pool lets go of any TPU that runs nothing, but not of its last place in the queue while a Run waits.
+    fn is_surplus_to_its_pool(&self, request: &Timeline) -> bool {
+        let (world, status) = (self.world, self.set.status.as_ref().unwrap());
+        let has_long_waited = |run: &Arc<Run>| {
+            let changed_at = world.oracle.borrow().work.runs[&run.uid().unwrap()].changed_at;
+            run.phase() == Some(RunPhase::Pending) && changed_at + OLDEST_VIEW < world.now()
+        };
+        let is_held_up = status.conditions.get(STALLED).is_some() || self.set.spec.most_tpus() == 0;
+        let is_needed = status.slots.is_empty() && !is_held_up && world.runs_of(self.set).iter().any(has_long_waited);
+        self.after().is_none() && (request.first_active.is_some() || !is_needed)
+    }
+
+    /// Outside a pool, a replica that has a TPU goes only if enough others have had one.
     fn is_scaled_away(&self, request: &Timeline) -> bool {
         let slots = &self.set.status.as_ref().unwrap().slots;
         let has_had_a_tpu = |slot: &&ReplicaStatus| {
             named(self.set, slot).iter().any(|child| self.timeline(child).is_some_and(|it| it.first_active.is_some()))
                 || slot.stop.is_some()
         };
-        if self.set.spec.parameters.is_some() {
-            return self.set.spec.entry(self.before.replica).is_none();
-        }
-        if self.set.spec.has_run() {
-            return slots.len() == self.set.spec.wanted()
-                && slots.iter().all(|slot| slot.replica < self.before.replica);
+        if self.set.spec.takes_runs() {
+            return self.is_surplus_to_its_pool(request);
         }
         let must_rank_last = request.has_stayed_usable_since(self.known_since());
         let others = if must_rank_last { slots.iter().filter(has_had_a_tpu).count() } else { slots.len() };
-        self.after().is_none() && others >= self.set.spec.wanted()
+        self.after().is_none() && others >= self.set.spec.replicas()
     }
 
     fn has_lost_its_race(&self) -> bool {
@@ -135,7 +190,7 @@ impl GiveUp<'_> {
     fn could_win(&self, child: &str) -> bool {
         let Some(request) = self.timeline(child) else { return false };
         let history = self.world.history_of(child);
-        let has_ended = history.has_done_its_work(&self.set.spec) || history.outcome == Some(OutcomeReason::RunFailed);
+        let has_ended = history.has_done_its_work(&self.set.spec);
         has_ended || request.last_usable >= Some(self.world.leaders.get().oldest_since)
     }
 
@@ -200,21 +255,17 @@ impl GiveUp<'_> {
         request.last_unusable >= Some(due.max(self.known_since()))
     }
 
-    /// Its entry was edited before its script could begin.
-    fn has_other_parameters(&self, request: &Timeline) -> bool {
-        let Some(run) = &self.child.spec.run else { return false };
-        let given = run.env.iter().flatten().find_map(|variable| variable.value.as_ref());
-        let wanted = self.set.spec.entry(self.before.replica).and_then(|entry| entry.get("LR"));
-        given != wanted && !request.was_active_before(self.known_since())
-    }
-
     /// `Recreate` takes running TPUs one at a time. `Surge` takes none that the replica needs.
     fn follows_the_template(&self, request: &Timeline) -> bool {
         let was_running = request.was_active_before(self.known_since());
         is_outdated(&self.set.spec, self.child)
             && match self.set.spec.update_type() {
                 UpdateType::OnDelete => false,
-                UpdateType::Recreate => !was_running || self.world.take_turn_to_recreate(self.set, self.before.replica),
+                UpdateType::Recreate => {
+                    !was_running
+                        || self.set.spec.takes_runs()
+                        || self.world.take_turn_to_recreate(self.set, self.before.replica)
+                }
                 UpdateType::Surge => !self.was_serving() && (!was_running || self.before.winner.is_some()),
             }
     }

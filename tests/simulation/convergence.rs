@@ -48,6 +48,7 @@ impl World {
                 Some(Phase::Ready) => {
                     // Every script here ends, and its TPU has to be given back then.
                     let lasting = object.spec.run.is_none()
+                        && (!object.spec.has_agent() || status.agent.as_ref().is_some_and(|agent| agent.idle))
                         && object.spec.deadline(status.active_time).is_none()
                         && !status.conditions.is_false(SYNCED);
                     lasting && recorded(&cloud, status).is_some_and(|(_, it)| is_usable(it, self.now()))
@@ -156,12 +157,20 @@ impl World {
         // A rollout that has come to rest has ended, or needs a person.
         let is_behind = set.spec.update_type() != UpdateType::OnDelete
             && self.children_of(&path(set)).iter().any(|it| it.claim().is_some() && is_outdated(&set.spec, it));
+        if set.spec.takes_runs() {
+            let is_settled = status.observed_generation == set.metadata.generation
+                && !needs_an_answer
+                && !is_searching
+                && self.is_pool_settled(set);
+            return (!is_settled)
+                .then(|| format!("the pool {} is {:?}: {:?}", path(set), status.phase, status.message));
+        }
         let whole = current
             && (!is_behind || status.conditions.get(STALLED).is_some())
             && !needs_an_answer
             && !is_searching
             && !strays
-            && status.slots.len() == set.spec.wanted()
+            && status.slots.len() == set.spec.replicas()
             && status.slots.iter().all(fits);
         (!whole).then(|| format!("{} is {:?}: {:?}", path(set), status.phase, status.message))
     }

@@ -13,7 +13,10 @@ use super::{
 };
 use crate::{
     admission::Admission,
-    api::{key::ObjectKey, publish::PublishResult, resource::QueuedResource, set::QueuedResourceSet, status::Status},
+    api::{
+        key::ObjectKey, publish::PublishResult, resource::QueuedResource, run::Run, set::QueuedResourceSet,
+        status::Status,
+    },
     cloud::{
         Target,
         client::Client,
@@ -21,10 +24,8 @@ use crate::{
     },
     kube::error::KubeError,
     policy::Policy,
-    resource::{
-        metadata::{SourceError, SourcedValues},
-        shell::ResourceEnvironment,
-    },
+    resource::shell::ResourceEnvironment,
+    run::index::RunIndex,
     set::{child::Child, decide::ChildAction, shell::SetEnvironment},
 };
 
@@ -100,13 +101,16 @@ impl ResourceEnvironment for Environment {
 
     fn reinstate_addresses(&self, _: &ObjectKey) {}
 
-    async fn metadata(&self, object: &QueuedResource) -> Result<SourcedValues, SourceError> {
-        let mut values = SourcedValues::default();
-        // This key has the emulator report for the workers.
-        if let Some(script) = object.spec.run.as_ref().and_then(|run| run.script.as_deref().cloned()) {
-            values.metadata.insert("tpuq-run-script".into(), script);
-        }
-        Ok(values)
+    fn runs(&self) -> &RunIndex {
+        &self.process.run_index
+    }
+
+    fn cached_set(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResourceSet>> {
+        self.process.sets.borrow().find(&format!("{namespace}/{name}"))
+    }
+
+    async fn read_run(&self, namespace: &str, name: &str) -> Result<Run, KubeError> {
+        self.read(namespace, name).await
     }
 }
 

@@ -13,6 +13,7 @@ pub enum Exception {
     UnreadableZone,
     UncountedRequest,
     NewQuota,
+    UnreadSuccess,
 }
 
 impl World {

@@ -10,6 +10,7 @@ use super::{
     world::{CLOUD_TIMEOUT, CLUSTER_TIMEOUT, InFlight, LATEST_LANDING, World},
 };
 use crate::{
+    agent::startup::STARTUP_SCRIPT,
     api::{FINALIZER, event::Event},
     cloud::{
         client::{self, Transport},
@@ -53,7 +54,7 @@ impl Link {
         kube::Error::Api(status.boxed()).into()
     }
 
-    fn current<K: Stored>(&self, object: &K) -> Result<Arc<K>, KubeError> {
+    pub fn current<K: Stored>(&self, object: &K) -> Result<Arc<K>, KubeError> {
         let stored = self.world.stored::<K>(&path(object)).ok_or(KubeError::NotFound)?;
         if stored.meta().resource_version == object.meta().resource_version {
             Ok(stored)
@@ -62,11 +63,11 @@ impl Link {
         }
     }
 
-    async fn update<K: Stored>(&self, object: &K, change: impl FnOnce(&mut K)) -> Result<K, KubeError> {
+    pub async fn update<K: Stored>(&self, object: &K, change: impl FnOnce(&mut K)) -> Result<K, KubeError> {
         self.call(|| {
-            let mut object = K::clone(&*self.current(object)?);
-            change(&mut object);
-            self.world.store(object).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)
+            let mut new = K::clone(&*self.current(object)?);
+            change(&mut new);
+            self.world.store(new).map(Arc::unwrap_or_clone).ok_or(KubeError::NotFound)
         })
         .await
     }
@@ -85,7 +86,12 @@ impl<K: Stored + HasStatus<Status: Clone>> ObjectApi<K> for Link {
     }
 
     async fn write_status(&self, object: &K, status: &K::Status) -> Result<K, KubeError> {
-        self.update(object, |object| *object.status_mut() = Some(status.clone())).await
+        self.update(object, |new| {
+            let stored = new.clone();
+            *new.status_mut() = Some(status.clone());
+            new.keep_unseen(object, &stored);
+        })
+        .await
     }
 
     async fn add_finalizer(&self, object: &K) -> Result<K, KubeError> {
@@ -178,9 +184,14 @@ impl Transport for Link {
         // A mask only makes a reply shorter, and takes time to apply.
         let query =
             call.query.iter().filter(|(key, _)| *key != "fields").map(|(key, value)| ((*key).into(), (*value).into()));
-        let call =
-            ApiCall::route(call.method.as_str(), &segments, query.collect(), call.body.cloned().unwrap_or_default())
-                .unwrap();
+        let mut body = call.body.cloned().unwrap_or_default();
+        // No process runs the agent here, and its text would be most of every reply.
+        if let Some(script) = body.pointer_mut("/tpu/nodeSpec/0/node/metadata/startup-script")
+            && *script == STARTUP_SCRIPT
+        {
+            *script = "# tpuq-agent".into();
+        }
+        let call = ApiCall::route(call.method.as_str(), &segments, query.collect(), body).unwrap();
         if call.is_change() {
             world.judge_call(&call, &self.sender);
         }

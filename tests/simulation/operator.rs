@@ -14,14 +14,14 @@ use kube::ResourceExt;
 use serde_json::{from_value, json};
 
 use super::{
-    api::path,
+    api::{Stored, path},
     environment::Environment,
     watch::Watch,
     world::{POLL, World, clock_at},
 };
 use crate::{
     admission::{SharedAdmission, quota::QuotaKnowledge},
-    api::{key::ObjectKey, quota::ChipQuota, resource::QueuedResource, set::QueuedResourceSet},
+    api::{key::ObjectKey, quota::ChipQuota, resource::QueuedResource, run::Run, set::QueuedResourceSet},
     cloud::{
         Location,
         poller::list_zone,
@@ -30,13 +30,15 @@ use crate::{
     job::{self, JobName, job_set::job_uid, shell::JobMemory},
     kube::runner::ReconcileSlot,
     policy::Policy,
+    pool::{self, PoolMemory},
     resource::{
         self,
         census::{Uncounted, count_unheld},
         memory::ResourceMemory,
         survey::survey_zone,
     },
-    set::{self, child::Child, memory::SetMemory},
+    run::{self, index::RunIndex},
+    set::child::Child,
 };
 
 pub type Task = Pin<Box<dyn Future<Output = ()>>>;
@@ -56,8 +58,10 @@ pub struct Process {
     pub admission: SharedAdmission,
     pub children: RefCell<BTreeMap<String, Arc<Child>>>,
     pub pollers: RefCell<BTreeMap<Location, Poller>>,
-    resources: RefCell<Watch<QueuedResource, ResourceMemory>>,
-    pub sets: RefCell<Watch<QueuedResourceSet, SetMemory>>,
+    pub runs: RefCell<Watch<Run, ()>>,
+    pub run_index: RunIndex,
+    pub resources: RefCell<Watch<QueuedResource, ResourceMemory>>,
+    pub sets: RefCell<Watch<QueuedResourceSet, PoolMemory>>,
     quotas: RefCell<Watch<ChipQuota, ()>>,
     pub jobs: RefCell<Watch<Job, ()>>,
     pub pods: RefCell<Watch<Pod, ()>>,
@@ -87,13 +91,21 @@ impl Process {
             pollers: RefCell::default(),
             resources: Watch::new(world).into(),
             sets: Watch::new(world).into(),
+            runs: Watch::new(world).into(),
+            run_index: RunIndex::default(),
         })
     }
 
     /// Takes in what the watches show, and starts what is due.
     pub fn tick(self: &Rc<Self>, mut spawn: impl FnMut(Task)) {
         let now = self.world.clock.get();
-        for [old, new] in self.sets.borrow_mut().deliver(&self.world) {
+        let changes = self.runs.borrow_mut().deliver(&self.world);
+        for [old, new] in changes {
+            self.observe_run(old.as_ref(), new.as_ref());
+        }
+        let changes = self.sets.borrow_mut().deliver(&self.world);
+        for [old, new] in changes {
+            self.observe_pool(old.as_deref(), new.as_deref());
             if old.iter().chain(&new).any(|set| job_uid(set).is_some()) {
                 self.job_due.set(now);
             }
@@ -127,6 +139,9 @@ impl Process {
         }
         for (object, memory) in self.sets.borrow_mut().take_due(now) {
             spawn(Box::pin(self.clone().reconcile_set(object, memory)));
+        }
+        for (run, ()) in self.runs.borrow_mut().take_due(now) {
+            spawn(Box::pin(self.clone().reconcile_run(run)));
         }
         self.tick_jobs(&mut spawn);
         let mut pollers = self.pollers.borrow_mut();
@@ -162,7 +177,7 @@ impl Process {
         let job = job.min(self.jobs.borrow().next_event()).min(self.pods.borrow().next_event());
         let poll = self.pollers.borrow().values().map(|poller| poller.due).min().unwrap_or(i64::MAX);
         let admission = self.admission.with(|it| it.next_due()).map_or(i64::MAX, clock_at);
-        let admission = admission.min(self.quotas.borrow().next_event()).min(job);
+        let admission = admission.min(self.quotas.borrow().next_event()).min(job).min(self.runs.borrow().next_event());
         poll.min(admission).min(self.resources.borrow().next_event()).min(self.sets.borrow().next_event())
     }
 
@@ -172,6 +187,7 @@ impl Process {
             .with(|it| it.quotas.next_due().or(it.rate_limiter.next_due()).or(it.readings.next_due()))
             .is_none()
             && self.quotas.borrow().is_current()
+            && self.runs.borrow().is_current()
             && self.jobs.borrow().is_current()
             && self.pods.borrow().is_current()
             && self.resources.borrow().is_current()
@@ -182,6 +198,7 @@ impl Process {
         if self.sets.borrow().cached().any(|set| job_uid(set).is_some()) {
             self.job_due.set(self.world.clock.get());
         }
+        old.into_iter().chain(new).for_each(|tpu| self.wake_holders(tpu));
         if let Some(old) = old {
             if new.is_none_or(|new| new.metadata.uid != old.metadata.uid) {
                 self.forget(&ObjectKey::of(old));
@@ -218,12 +235,17 @@ impl Process {
         }
     }
 
-    async fn reconcile_set(self: Rc<Self>, mut object: Arc<QueuedResourceSet>, mut memory: SetMemory) {
+    async fn reconcile_set(self: Rc<Self>, mut object: Arc<QueuedResourceSet>, mut memory: PoolMemory) {
         let key = ObjectKey::of(&*object);
-        let result = set::shell::reconcile(&Environment::new(&self, None), &mut object, &mut memory).await;
+        let result = pool::shell::reconcile(&Environment::new(&self, None), &mut object, &mut memory).await;
         if !self.sets.borrow_mut().put_back(&self.world, object, memory, &result) {
             self.admission.with(|admission| admission.surveys.forget(&key));
         }
+    }
+
+    async fn reconcile_run(self: Rc<Self>, mut run: Arc<Run>) {
+        let result = run::shell::reconcile(&Environment::new(&self, None), &mut run).await;
+        self.runs.borrow_mut().put_back(&self.world, Run::cached(run), (), &result);
     }
 
     async fn survey(self: Rc<Self>, location: Location) {

@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     hash::{DefaultHasher, Hash, Hasher},
+    sync::Arc,
 };
 
 use jiff::SignedDuration;
@@ -12,6 +13,7 @@ use super::{
     api::{Api, Stored, Table, path},
     exceptions::Exception,
     jobs::JobHistory,
+    once::WorkHistory,
     quotas::QuotaHistory,
     rebuild::Loss,
     set_oracle::{ChildHistory, SetHistory, has_a_startup_script},
@@ -21,6 +23,7 @@ use super::{
 use crate::{
     api::{
         RESET_ANNOTATION, SET_RESET_ANNOTATION,
+        assignment::EndReason,
         conditions::Conditions,
         has_finalizer, is_deleting,
         reason::Reason,
@@ -29,9 +32,9 @@ use crate::{
     },
     cloud::Location,
     emulator::{
-        render::node_state,
+        render::{ill_health, node_state},
         route::ApiCall,
-        state::{Emulator, ResourceName},
+        state::{EmulatedRequest, Emulator, ResourceName},
     },
 };
 
@@ -58,6 +61,7 @@ pub struct Oracle {
     pub children: BTreeMap<String, ChildHistory>,
     pub jobs: JobHistory,
     pub quota: QuotaHistory,
+    pub work: WorkHistory,
     pub loss: Option<Loss>,
     pub truth: Truth,
 }
@@ -92,6 +96,12 @@ impl Oracle {
         if call.method.ends_with("delete") {
             self.deleted.extend(cloud.requests.get(&call.name).map(|request| (call.name.clone(), request.created)));
         }
+        if call.method.ends_with("delete") && !sender.is_empty() {
+            self.truth.record_delete(cloud, &call.name);
+        }
+        if call.method == "nodes.patch" {
+            return self.patch_landed(cloud, call, sender);
+        }
         if !existed || sender.is_empty() || call.method.ends_with("create") {
             return;
         }
@@ -100,6 +110,17 @@ impl Oracle {
             self.fail(format!("no harm: {} reached the stranger's {}", call.method, call.name));
         } else if self.are_rivals(&owner, sender) {
             self.fail(format!("no harm: {} of {sender} reached {}, which is {owner}'s", call.method, call.name));
+        }
+    }
+
+    fn patch_landed(&mut self, cloud: &Emulator, call: &ApiCall, sender: &str) {
+        let has_the_node = |(name, request): &(&ResourceName, &EmulatedRequest)| {
+            name.parent() == call.name.parent() && request.nodes.iter().any(|node| node.id == call.name.id)
+        };
+        let Some((name, _)) = cloud.requests.iter().find(has_the_node) else { return };
+        let owner = &self.owners[name];
+        if owner.is_empty() || self.are_rivals(owner, sender) {
+            self.fail(format!("no harm: a patch of {sender} reached {name}, which is not its own"));
         }
     }
 
@@ -117,12 +138,17 @@ impl World {
         }
     }
 
-    pub fn by_uid(&self, uid: &str) -> Option<std::sync::Arc<QueuedResource>> {
+    pub fn by_uid(&self, uid: &str) -> Option<Arc<QueuedResource>> {
         self.api.borrow().resources.objects.values().find(|it| it.metadata.uid.as_deref() == Some(uid)).cloned()
     }
 
     /// After every step.
     pub fn judge_state(&self) {
+        self.judge_holders();
+        self.judge_starts();
+    }
+
+    fn judge_holders(&self) {
         let (cloud, now, mut oracle) = (self.cloud.borrow(), self.now(), self.oracle.borrow_mut());
         oracle.truth.record(&cloud, now);
         let mut holders = Vec::new();
@@ -135,10 +161,10 @@ impl World {
             // A restored object has no finalizer until the operator first sees it.
             let fault = if !object.as_ref().is_some_and(|it| has_finalizer(&**it) || it.status.is_none()) {
                 "no leak: nothing answers for"
-            } else if holders.contains(&object.as_ref().map(std::sync::Arc::as_ptr)) {
+            } else if holders.contains(&object.as_ref().map(Arc::as_ptr)) {
                 "no duplicate: an object has a second request,"
             } else {
-                holders.push(object.as_ref().map(std::sync::Arc::as_ptr));
+                holders.push(object.as_ref().map(Arc::as_ptr));
                 continue;
             };
             oracle.fail(format!("{fault} {name}"));
@@ -190,6 +216,8 @@ impl World {
             let asked = if deleting { !object.spec.retains() } else { ended };
             self.require(asked, || format!("no harm: nothing asked for the request of {name} to be deleted"));
             self.judge_keep(&object, &status);
+        } else if call.method.ends_with("patch") {
+            self.require(object.spec.has_agent(), || format!("no harm: {name} runs nothing, and patches a node"));
         } else {
             let value = object.annotations().get(RESET_ANNOTATION).or(object.annotations().get(SET_RESET_ANNOTATION));
             self.require(value.is_some() && !deleting && !ended, || {
@@ -207,7 +235,7 @@ impl World {
             request
                 .nodes
                 .iter()
-                .for_each(|it| (node_state(request, it, self.now()), &it.condition.health).hash(&mut hasher));
+                .for_each(|it| (node_state(request, it, self.now()), ill_health(it, self.now())).hash(&mut hasher));
         }
         hasher.finish()
     }
@@ -250,6 +278,11 @@ impl World {
             let owner = self.hand_over(request, object);
             self.require(owner != Some(String::new()), || format!("no harm: {name} takes a stranger's request"));
         }
+        if let Some(assignment) = &new.assignment
+            && assignment.end.as_ref().is_some_and(|end| end.reason == EndReason::Succeeded)
+        {
+            self.oracle.borrow_mut().work.read_successes.insert(assignment.id.clone());
+        }
         self.require(old.outcome.is_none() || old.outcome == new.outcome, || format!("the outcome of {name} changed"));
         if old.outcome.is_none() && new.outcome.is_some() {
             let over = object.spec.deadline(new.active_time.or(Some(now))).is_some_and(|deadline| deadline <= now);
@@ -280,6 +313,7 @@ impl World {
             format!("no lie: {name} has ended, and shows addresses")
         });
         let may_have_deleted_itself = (has_a_startup_script(&object.spec.request)
+            || object.spec.agent == Some(true)
             || object.spec.management() == Management::Observe)
             && new.outcome.as_ref().is_some_and(|outcome| outcome.while_queued.is_none());
         let expected: &[_] = match new.phase {
@@ -304,6 +338,21 @@ impl Stored for QueuedResource {
         &mut api.resources
     }
 
+    fn cached(mut object: Arc<Self>) -> Arc<Self> {
+        if object.status.as_ref().is_some_and(|status| status.outputs.is_some()) {
+            Arc::make_mut(&mut object).status.as_mut().unwrap().outputs = None;
+        }
+        object
+    }
+
+    fn keep_unseen(&mut self, saw: &Self, stored: &Self) {
+        if let (Some(new), Some(saw), Some(stored)) = (&mut self.status, &saw.status, &stored.status)
+            && new.outputs == saw.outputs
+        {
+            new.outputs.clone_from(&stored.outputs);
+        }
+    }
+
     fn judge(world: &World, old: Option<&Self>, new: Option<&Self>) {
         world.oracle.borrow_mut().activity += 1;
         world.oracle.borrow_mut().jobs.record(old, new, world.now());
@@ -326,7 +375,14 @@ impl Stored for QueuedResource {
                 ("recorded", after.name.is_some()),
             ];
             let flags: String = flags.into_iter().filter_map(|(flag, set)| set.then_some(flag)).collect();
-            format!("cluster: {} {:?} {:?} {reason:?} {flags}", path(new), new.uid(), after.phase)
+            let work = after.agent.as_ref().map(|agent| serde_json::json!([agent, after.assignment]).to_string());
+            format!(
+                "cluster: {} {:?} {:?} {reason:?} {flags} {}",
+                path(new),
+                new.uid(),
+                after.phase,
+                work.unwrap_or_default()
+            )
         });
         if old.is_some_and(|old| old.metadata.uid == new.metadata.uid) {
             world.judge_status(new, before, after);

@@ -23,6 +23,7 @@ use crate::{
         is_deleting,
         reason::Reason,
         resource::QueuedResource,
+        run::Run,
         set::{QueuedResourceSet, UpdateType},
         set_status::SetPhase,
     },
@@ -48,12 +49,16 @@ impl Loss {
 }
 
 impl World {
-    /// Only the manifests of the sets are applied to the next cluster.
+    /// Only the manifests of the sets and of the Runs that people made are applied to the next cluster.
     pub fn lose_cluster(&self) {
         self.log(|| "user: lose the cluster".into());
         for object in self.all::<QueuedResource>() {
             self.oracle.borrow_mut().unheld.insert(object.uid().unwrap(), Unheld::LostCluster);
             self.destroy(&*object);
+        }
+        let runs = self.all::<Run>();
+        for run in &runs {
+            self.destroy(&**run);
         }
         let sets = self.all::<QueuedResourceSet>();
         for set in &sets {
@@ -67,13 +72,18 @@ impl World {
         for set in sets {
             self.create(&set.namespace().unwrap(), QueuedResourceSet::new(&set.name_any(), set.spec.clone()));
         }
+        for run in runs.iter().filter(|run| run.spec.entry.is_none()) {
+            self.create(&run.namespace().unwrap(), Run::new(&run.name_any(), run.spec.clone()));
+        }
     }
 
     fn destroy<K: Stored>(&self, object: &K) {
+        self.is_destroying.set(true);
         self.edit(object, |object| {
             object.meta_mut().finalizers = None;
             object.meta_mut().deletion_timestamp = from_value(json!(self.now())).unwrap();
         });
+        self.is_destroying.set(false);
     }
 
     /// At each write of a set. One that is deleted, or told to ignore them, no longer asks for its requests.
@@ -101,6 +111,10 @@ impl World {
         self.excuse(Exception::NotInManifest, !loss.must_find(name, request))
             || self.excuse(Exception::FalseList, oracle.truth.had_a_false_list_since(&name.zone, loss.time))
             || self.excuse(Exception::DeadAndUnproven, !is_live(request) && !self.is_as_in_the_manifest(name, request))
+    }
+
+    pub fn may_not_be_found_yet(&self) -> bool {
+        self.excuse(Exception::UnreadableZone, self.oracle.borrow().loss.as_ref().unwrap().was_hindered)
     }
 
     /// Whether the set has only ever had one template, and nobody has tried to delete the request.
@@ -163,6 +177,7 @@ impl World {
                     set.spec.adopt.get_or_insert_default().retain(|it| it.queued_resource_id.as_str() != "chosen");
                 });
             }
+            _ if set.spec.takes_runs() => self.answer_the_pool(set),
             _ => self.give_up_on_adoptions(set),
         }
     }
@@ -202,7 +217,7 @@ impl World {
         drop(cloud);
         self.log(|| format!("user: answer {choice} to {name}"));
         match choice {
-            0 if !set.spec.has_run() => self.edit(set, |set| {
+            0 if !set.spec.takes_runs() => self.edit(set, |set| {
                 let entry = json!({"zone": name.zone, "queuedResourceId": name.id, "createTime": created});
                 let entries = set.spec.adopt.get_or_insert_default();
                 entries

@@ -16,7 +16,9 @@ use super::{
     quotas::QUOTA,
     world::{LONGEST_OVERLAP, Leaders, POLL, SETTLE, Weather, World},
 };
-use crate::api::{conditions::SYNCED, is_deleting, quota::ChipQuota, resource::QueuedResource, set::QueuedResourceSet};
+use crate::api::{
+    conditions::SYNCED, is_deleting, quota::ChipQuota, resource::QueuedResource, run::Run, set::QueuedResourceSet,
+};
 
 pub struct Passed {
     pub steps: u64,
@@ -36,7 +38,7 @@ struct Running {
     dies_at: i64,
 }
 
-struct Run {
+struct Story {
     world: Rc<World>,
     processes: Vec<Running>,
     starts_at: i64,
@@ -52,9 +54,9 @@ pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
     let world = Rc::new(World::new(seed, traced));
     world.set_the_scene();
     let mut run =
-        Run { world: world.clone(), processes: vec![], starts_at: 0, moves_project: world.chance(100), steps: 0 };
+        Story { world: world.clone(), processes: vec![], starts_at: 0, moves_project: world.chance(100), steps: 0 };
     // Caught, so that a panic names its seed as any other failure does.
-    let result = catch_unwind(AssertUnwindSafe(|| run.story())).unwrap_or_else(|_| Err("something panicked".into()));
+    let result = catch_unwind(AssertUnwindSafe(|| run.tell())).unwrap_or_else(|_| Err("something panicked".into()));
     let trace = world.trace.take().unwrap_or_default();
     match result {
         Ok(()) => Ok(Passed { steps: run.steps, exceptions: world.exceptions.take(), trace }),
@@ -62,11 +64,14 @@ pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
     }
 }
 
-impl Run {
-    fn story(&mut self) -> Result<(), String> {
+impl Story {
+    fn tell(&mut self) -> Result<(), String> {
         let world = self.world.clone();
         let workload = self.begin()?;
         for _ in 0..=3 + world.up_to(10) {
+            if world.has_runs() && world.chance(400) {
+                self.await_a_script()?;
+            }
             self.pass(world.up_to(world.pick([300, 5000, 40_000]).unwrap()))?;
             match world.up_to(28) {
                 0 => self.second_leader(),
@@ -116,6 +121,7 @@ impl Run {
             self.converge()?;
         }
         world.all::<QueuedResourceSet>().iter().for_each(|set| world.delete(&**set));
+        world.all::<Run>().iter().for_each(|run| world.delete(&**run));
         world.all::<QueuedResource>().iter().for_each(|object| world.delete(&**object));
         self.converge()?;
         world.judge_orphans();
@@ -130,7 +136,7 @@ impl Run {
             45..88 => Workload::Sets(world.one_of([1, 1, 1, 2, 2, 3])),
             _ => Workload::Job,
         };
-        if world.chance(0) && workload != Workload::Job {
+        if world.chance(350) && workload != Workload::Job {
             world.use_runs();
         }
         if world.chance(300) {
@@ -160,6 +166,17 @@ impl Run {
             }
         }
         Ok(workload)
+    }
+
+    /// Waits for a script to start or to end, if one soon does, since that is when most can go wrong.
+    fn await_a_script(&mut self) -> Result<(), String> {
+        let world = self.world.clone();
+        let events = || world.cloud.borrow().journal.records().map(|it| 1 + u32::from(it.end.is_some())).sum::<u32>();
+        let (before, deadline) = (events(), world.clock.get() + 15 * POLL);
+        while events() == before && world.clock.get() < deadline {
+            self.pass(3000)?;
+        }
+        Ok(())
     }
 
     fn move_to_a_new_cluster(&mut self) {
@@ -242,7 +259,7 @@ impl Run {
         if busy || !world.in_flight.borrow().is_empty() || cloud.requests.values().any(|it| it.due.is_some()) {
             return Some("something is still moving".into());
         }
-        if let Some(what) = world.unsettled_job() {
+        if let Some(what) = world.unsettled_job().or_else(|| world.unsettled_work()) {
             return Some(what);
         }
         let sets = world.all::<QueuedResourceSet>();

@@ -1,47 +1,57 @@
-//! The promises about runs, checked against how each script really ended.
+//! What Runs, sweeps and a `QueuedResource` with a run say, checked against how each script really ended.
 
-use jiff::Timestamp;
+use std::{collections::BTreeSet, sync::Arc};
+
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::{
-    set_oracle::{named, record},
+    api::{Api, Stored, Table, path},
+    once::{RunHistory, entries, request_of},
+    set_oracle::winner,
     truth::{recorded, recorded_key},
     world::World,
 };
 use crate::{
     api::{
+        assignment::EndReason,
         is_deleting,
         resource::QueuedResource,
+        retry_request,
+        run::Run,
+        run_status::{RunPhase, RunStatus},
         script::ScriptState,
         set::QueuedResourceSet,
-        set_status::{ReplicaStatus, SetStatus},
+        set_status::{SetPhase, SetStatus},
         status::{OutcomeReason, Status},
     },
-    emulator::{journal::EmulatedResult, state::EmulatedState},
+    emulator::{
+        journal::{EmulatedResult, ScriptRecord},
+        state::EmulatedState,
+    },
 };
 
-fn has_succeeded(slot: &ReplicaStatus) -> bool {
-    slot.last_outcome.as_ref().is_some_and(|outcome| outcome.reason == OutcomeReason::Succeeded)
-}
-
-fn seeks_or_serves(slot: &ReplicaStatus) -> bool {
-    slot.winner.is_some() || slot.race.is_some() || slot.waiting_since.is_some()
+fn has_failed_with(record: &ScriptRecord, code: Option<i32>) -> bool {
+    record.exit_codes.iter().any(|it| *it != 0 && Some(i32::from(*it)) == code)
 }
 
 impl World {
     /// When an object records its outcome.
     pub fn judge_result(&self, object: &QueuedResource, status: &Status) {
-        let truth = recorded_key(status).and_then(|key| self.oracle.borrow().truth.of(&key)?.script);
+        let key = recorded_key(status);
+        let last = self.scripts(|_, it| it.task == "own" && Some(request_of(it)) == key).pop().map(|(_, it)| it);
+        let truth = last.as_ref().and_then(|it| it.result);
         let run = status.run.as_deref().cloned().unwrap_or_default();
+        let reason = status.assignment.as_ref().and_then(|it| it.end.as_ref()).map(|end| end.reason);
         let is_true = match status.outcome.as_ref().map(|outcome| outcome.reason) {
             Some(OutcomeReason::Succeeded) => {
                 run.state == ScriptState::Succeeded && truth == Some(EmulatedResult::Succeeded)
             }
-            Some(OutcomeReason::RunFailed) => {
-                let code = run.exit_code.and_then(|code| code.try_into().ok());
-                run.state == ScriptState::Failed && truth.is_some() && truth == code.map(EmulatedResult::Failed)
+            Some(OutcomeReason::RunFailed) if reason == Some(EndReason::ExitCode) => {
+                run.state == ScriptState::Failed && last.is_some_and(|it| has_failed_with(&it, run.exit_code))
             }
-            _ => status.run.is_none() || run.state == ScriptState::Unknown,
+            Some(OutcomeReason::RunFailed) => run.state == ScriptState::Failed,
+            _ => run.state != ScriptState::Succeeded || truth == Some(EmulatedResult::Succeeded),
         };
         self.require(is_true, || format!("no lie: the run of {} is {run:?}, and was {truth:?}", object.name_any()));
     }
@@ -63,35 +73,122 @@ impl World {
     }
 
     /// At each write of a set's status.
-    pub fn judge_sweep(&self, set: &QueuedResourceSet, old: &SetStatus, new: &SetStatus) {
-        for after in &new.slots {
-            let before = old.slots.iter().find(|slot| slot.replica == after.replica);
-            if before.is_some_and(has_succeeded) || has_succeeded(after) {
-                self.require(has_succeeded(after) && after.stop.is_some() && !seeks_or_serves(after), || {
-                    format!("no duplicate: replica {} has succeeded, and runs again", after.replica)
-                });
-            }
-            // A replica that takes a child back has begun before.
-            let is_new = named(set, after).iter().all(|child| self.stored::<QueuedResource>(child).is_none());
-            if let Some(limit) = set.spec.parallelism
-                && seeks_or_serves(after)
-                && !before.is_some_and(seeks_or_serves)
-                && is_new
-            {
-                let in_play =
-                    new.slots.iter().filter(|slot| seeks_or_serves(slot) || self.record_holds_a_tpu(set, slot));
-                self.require(in_play.count() <= limit.try_into().unwrap(), || {
-                    format!("no waste: replica {} begins beyond parallelism", after.replica)
-                });
-            }
+    pub fn judge_pool_status(&self, set: &QueuedResourceSet, status: &SetStatus) {
+        let winners = status.slots.iter().filter_map(|slot| self.history_of(&winner(set, slot)?).uid);
+        for uid in winners {
+            let oracle = &mut *self.oracle.borrow_mut();
+            oracle.work.winners.extend(oracle.request_of.get(&uid).cloned());
         }
-        let succeeded = new.slots.iter().filter(|slot| has_succeeded(slot)).count();
-        let is_counted = new.succeeded.unwrap_or_default() == i32::try_from(succeeded).unwrap();
-        self.require(is_counted, || "no lie: status.succeeded is wrong".into());
+        if set.spec.takes_runs() && status.phase == Some(SetPhase::Completed) {
+            self.require(set.spec.has_run(), || format!("no lie: the pool {} is complete", path(set)));
+            self.judge_complete_sweep(set);
+        }
     }
 
-    fn record_holds_a_tpu(&self, set: &QueuedResourceSet, slot: &ReplicaStatus) -> bool {
-        let record = record(set, slot).and_then(|record| self.stored::<QueuedResource>(&record));
-        record.is_some_and(|record| record.status.as_ref().is_some_and(|status| status.release_time.is_none()))
+    /// When a sweep's status says that it is complete. Each entry has succeeded, and one at least with the present script.
+    fn judge_complete_sweep(&self, set: &QueuedResourceSet) {
+        let prefix = format!("{}-", path(set));
+        let successes = self.scripts(|start, record| {
+            start.run.as_ref().is_some_and(|run| run.starts_with(&prefix))
+                && record.result == Some(EmulatedResult::Succeeded)
+        });
+        for (value, count) in entries(set) {
+            let of_value = successes.iter().filter(|(_, record)| record.variables.get("LR") == value.as_ref());
+            let runs: BTreeSet<_> = of_value.map(|(start, _)| &start.run).collect();
+            self.require(runs.len() >= count, || format!("no lie: {} is complete without LR={value:?}", path(set)));
+        }
+        let script = set.spec.template.spec.run.as_ref().and_then(|run| run.script.as_deref());
+        let has_run_it = successes.iter().any(|(_, record)| Some(&record.script) == script);
+        self.require(has_run_it || entries(set).values().all(|count| *count == 0), || {
+            format!("no lie: {} is complete, and its script has never succeeded", path(set))
+        });
+    }
+
+    /// When a Run's status first says that it has finished.
+    fn judge_finish(&self, run: &Run, status: &RunStatus, history: &RunHistory) {
+        let scripts = self.scripts(|start, it| start.run == Some(path(run)) && it.start >= history.restarted_at);
+        let last = scripts.last().map(|(_, record)| record);
+        let own_script = self.pool_of(run).and_then(|set| set.spec.template.spec.run.clone());
+        let script = own_script.as_deref().filter(|_| run.spec.entry.is_some()).unwrap_or(&run.spec.script);
+        let is_true = match (status.phase, status.reason) {
+            (Some(RunPhase::Succeeded), _) => last.is_some_and(|it| it.result == Some(EmulatedResult::Succeeded)),
+            (Some(RunPhase::Cancelled), _) => history.was_cancelled || is_deleting(run),
+            (_, Some(EndReason::ExitCode)) => {
+                let failures = scripts.iter().filter(|(_, it)| it.result != Some(EmulatedResult::Succeeded)).count();
+                last.is_some_and(|it| has_failed_with(it, status.exit_code))
+                    && failures > run.spec.retries.unwrap_or_default().try_into().unwrap()
+            }
+            (_, Some(EndReason::TimedOut)) if run.spec.entry.is_none() => {
+                // Reports give times in whole seconds.
+                let limit = script.timeout.as_ref().map(|it| it.get() - SignedDuration::from_secs(1));
+                last.zip(limit).is_some_and(|(it, limit)| it.start + limit <= self.now())
+            }
+            _ => true,
+        };
+        self.require(is_true, || {
+            format!("no lie: {} is {:?} for {:?}, after {last:?}", path(run), status.phase, status.reason)
+        });
+    }
+
+    fn judge_run_removal(&self, run: &Run) {
+        let running = self.scripts(|start, record| start.run_uid == run.uid() && record.end.is_none());
+        self.require(running.is_empty(), || format!("once: {} is gone, and its script still runs", path(run)));
+    }
+}
+
+impl Stored for Run {
+    fn table(api: &mut Api) -> &mut Table<Self> {
+        &mut api.runs
+    }
+
+    fn cached(run: Arc<Self>) -> Arc<Self> {
+        Arc::new(crate::run::trim(Arc::unwrap_or_clone(run)))
+    }
+
+    fn keep_unseen(&mut self, saw: &Self, stored: &Self) {
+        if let (Some(new), Some(saw), Some(stored)) = (&mut self.status, &saw.status, &stored.status)
+            && new.outputs == saw.outputs
+        {
+            new.outputs.clone_from(&stored.outputs);
+        }
+    }
+
+    fn judge(world: &World, old: Option<&Self>, new: Option<&Self>) {
+        world.oracle.borrow_mut().activity += 1;
+        let Some(run) = new else {
+            let old = old.unwrap();
+            world.log(|| format!("cluster: Run {} is gone", path(old)));
+            if !world.is_destroying.get() {
+                world.judge_run_removal(old);
+            }
+            return;
+        };
+        let (old, now) = (old.filter(|old| old.uid() == run.uid()), world.now());
+        let mut oracle = world.oracle.borrow_mut();
+        let new_history = RunHistory { created: now, ..RunHistory::default() };
+        let history = oracle.work.runs.entry(run.uid().unwrap()).or_insert(new_history);
+        if old.and_then(Run::phase) == Some(RunPhase::Running) {
+            history.time_running += now.duration_since(history.changed_at);
+        }
+        history.changed_at = now;
+        history.was_cancelled |= run.is_cancelled();
+        if old.is_some_and(|old| retry_request(old) != retry_request(run)) {
+            history.retried_at = Some(now);
+        }
+        let was_finished = old.is_some_and(Run::is_finished);
+        if was_finished && !run.is_finished() {
+            history.restarted_at = now;
+        }
+        let history = history.clone();
+        drop(oracle);
+        world.log(|| {
+            let status = run.status.clone().unwrap_or_default();
+            let (reason, attempt) = (status.conditions.reason(), serde_json::json!(status.attempts.last()));
+            let deleting = if is_deleting(run) { " deleting" } else { "" };
+            format!("cluster: Run {} {:?}{deleting} {:?} {reason:?} {attempt}", path(run), run.uid(), status.phase)
+        });
+        if let Some(status) = run.status.as_ref().filter(|_| run.is_finished() && !was_finished) {
+            world.judge_finish(run, status, &history);
+        }
     }
 }

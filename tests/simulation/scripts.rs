@@ -1,25 +1,43 @@
-//! The scripts on the VMs, and the users who run them.
+//! The users who run scripts, and what befalls the VMs under them.
 
-use serde_json::{Value, json};
+use std::sync::Arc;
 
-use super::world::{SETTLE, World};
-use crate::emulator::{
-    settings::{ReportSettings, RunPlan, WorkerIndex},
-    state::{EmulatedState, ResourceName},
+use kube::ResourceExt;
+use serde_json::{Value, from_value, json};
+
+use super::{
+    api::path,
+    world::{SETTLE, World},
+};
+use crate::{
+    api::{RETRY_ANNOTATION, run::Run, run_status::RunPhase, set::QueuedResourceSet},
+    emulator::{
+        hosts::HostMaintenance,
+        route::ApiCall,
+        settings::{ReportSettings, RunPlan, WorkerIndex},
+        state::{EmulatedState, Emulator, ResourceName},
+    },
 };
 
-const REPORT: &str = "tpuq/report";
-
 impl World {
-    /// From now on requests have a script, which ends by itself.
+    /// From now on requests and sets have scripts, which end by themselves.
     pub fn use_runs(&self) {
         let plan = ReportSettings {
             seconds: self.one_of([0.5, 25.0, 100.0]),
-            exit_code: self.one_of([0, 0, 0, 3]),
+            exit_code: self.one_of([0, 0, 0, 0, 3]),
+            setup_seconds: self.one_of([0.0, 30.0]),
+            setup_exit_code: self.chance(100).into(),
+            stop_seconds: self.one_of([0.0, 30.0]),
             ..ReportSettings::default()
         };
-        self.log(|| format!("scripts: {plan:?}"));
-        self.cloud.borrow_mut().settings.reports = Some(plan);
+        let settings = &mut self.cloud.borrow_mut().settings;
+        settings.reports = Some(plan);
+        settings.seconds.patching = self.one_of([0.0, 2.0, 25.0]);
+        settings.seconds.boot_spread = self.one_of([0.0, 0.0, 70.0]);
+        settings.open.request_shows_patches = self.chance(500);
+        settings.open.replaced_slice_keeps_metadata = self.chance(500);
+        settings.open.shows_node_labels = self.chance(500);
+        self.log(|| format!("scripts: {plan:?} {:?}", settings.seconds));
     }
 
     pub fn has_runs(&self) -> bool {
@@ -27,44 +45,179 @@ impl World {
     }
 
     pub fn run_spec(&self) -> Value {
-        let mut run = json!({"script": self.one_of(["train", "train --again"])});
-        self.maybe(&mut run, 300, "keepOnFailure", "90s".into());
+        let mut run = json!({"script": self.script()});
+        self.maybe(&mut run, 200, "keepOnFailure", "90s".into());
+        self.maybe(&mut run, 100, "timeout", "30s".into());
+        let secret = json!({"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "secret", "key": "token"}}});
+        self.maybe(&mut run, 200, "env", json!([secret]));
         run
     }
 
-    pub fn parameters(&self) -> Value {
-        (0..self.one_of([1, 2, 3, 3])).map(|_| json!({"LR": self.one_of(["1", "1", "2"])})).collect()
+    fn script(&self) -> &str {
+        self.one_of(["train", "train --again"])
     }
 
-    pub fn script_acts(&self) {
-        let requests = self
-            .cloud
-            .borrow()
-            .requests
-            .iter()
-            .filter(|(_, it)| it.state == EmulatedState::Active)
-            .map(|(name, it)| (name.clone(), it.order.node_ids.clone()))
-            .collect::<Vec<_>>();
-        let Some((name, node_ids)) = self.pick(requests) else { return };
-        let (now, choice) = (self.now(), self.up_to(4));
-        let node = ResourceName { id: node_ids[0].clone(), ..name.clone() };
-        self.log(|| format!("scripts: act {choice} on {name}"));
-        let mut cloud = self.cloud.borrow_mut();
+    pub fn parameters(&self) -> Value {
+        (0..self.one_of([1, 2, 3, 3])).map(|_| json!({"LR": self.one_of(["1", "1", "2", "3"])})).collect()
+    }
+
+    fn pool(&self) -> Value {
+        let mut pool = json!({"idleTimeout": self.one_of(["0s", "0s", "45s"])});
+        self.maybe(&mut pool, 500, "setup", self.one_of(["install", "install --again"]).into());
+        self.maybe(&mut pool, 150, "minReplicas", 1.into());
+        pool
+    }
+
+    /// Makes a set whose template has a run into a bare pool, or a sweep with or without a pool.
+    pub fn give_work(&self, spec: &mut Value) {
+        if self.chance(400) {
+            spec["pool"] = self.pool();
+            json_patch::merge(spec, &json!({"template": {"spec": {"run": null}}, "maxActiveDuration": null}));
+            return;
+        }
+        self.maybe(spec, 500, "pool", self.pool());
+        self.maybe(spec, 700, "parameters", self.parameters());
+        self.maybe(spec, 600, "parallelism", self.one_of([1, 2]).into());
+        self.maybe(spec, 300, "requeue", json!({"runFailures": 1}));
+        self.maybe(spec, 100, "maxFailures", 1.into());
+    }
+
+    /// An edit that only a set with work can have.
+    pub fn edit_of_work(&self, set: &QueuedResourceSet) -> Value {
+        match self.up_to(5) {
+            _ if !set.spec.has_run() => json!({"pool": self.pool()}),
+            0 => json!({"pool": self.chance(700).then(|| self.pool())}),
+            1 => json!({"parallelism": self.one_of([1, 2])}),
+            2 | 3 if set.spec.parameters.is_some() => json!({"parameters": self.parameters()}),
+            _ => json!({"template": {"spec": {"run": {"script": self.script()}}}}),
+        }
+    }
+
+    /// For a bare pool, if there is one.
+    pub fn apply_run(&self) {
+        let pools = self.all::<QueuedResourceSet>().into_iter().filter(|set| !set.spec.has_run());
+        let Some(pool) = self.pick(pools) else { return };
+        let (name, mut spec) = (self.one_of(["r1", "r2", "r3", "r4"]), self.run_spec());
+        spec["pool"] = pool.name_any().into();
+        self.maybe(&mut spec, 300, "retries", 1.into());
+        self.maybe(&mut spec, 200, "priority", 1.into());
+        self.maybe(&mut spec, 100, "ttlAfterFinished", "20s".into());
+        self.log(|| format!("user: apply {name} {spec}"));
+        self.create(&pool.namespace().unwrap(), Run::new(name, from_value(spec).unwrap()));
+    }
+
+    pub fn work_acts(&self) {
+        match self.up_to(9) {
+            0 | 1 => self.apply_run(),
+            2..=4 => self.touch_run(),
+            _ => self.vm_acts(),
+        }
+    }
+
+    fn touch_run(&self) {
+        let Some(run) = self.pick(self.all::<Run>()) else { return };
+        let choice = self.one_of(["cancel", "cancel", "retry", "retry", "delete", "tidy up after", "retry the set of"]);
+        self.log(|| format!("user: {choice} {}", path(&*run)));
+        let value = self.clock.get().to_string();
         match choice {
-            // One worker fails, and any others hang.
-            0 | 1 => {
-                let failing_worker = Some(WorkerIndex { slice: node_ids.len() - 1, worker: 0 });
-                drop(cloud.plan_run(&name, RunPlan { seconds: 0.0, exit_code: 7, failing_worker, silent: false }, now));
+            "cancel" => self.edit(&*run, |run| run.spec.cancel = Some(true)),
+            "retry" => self.edit(&*run, |run| {
+                run.spec.cancel = None;
+                run.annotations_mut().insert(RETRY_ANNOTATION.into(), value);
+            }),
+            "delete" => {
+                let has_succeeded = run.phase() == Some(RunPhase::Succeeded);
+                self.oracle.borrow_mut().work.runs.get_mut(&run.uid().unwrap()).unwrap().was_deleted_unfinished |=
+                    !has_succeeded;
+                self.delete(&*run);
             }
-            // A preemption kills the script, whose exit is reported well before the preemption is.
+            "tidy up after" => {
+                let successes = self.all::<Run>().into_iter().filter(|run| run.phase() == Some(RunPhase::Succeeded));
+                successes.for_each(|run| self.delete(&*run));
+            }
+            _ => {
+                if let Some(mut set) = self.pool_of(&run).map(Arc::unwrap_or_clone) {
+                    set.annotations_mut()
+                        .insert(RETRY_ANNOTATION.into(), format!("{}{value}", self.one_of(["", "all-"])));
+                    self.store(set);
+                }
+            }
+        }
+    }
+
+    pub fn pool_of(&self, run: &Run) -> Option<Arc<QueuedResourceSet>> {
+        self.stored(&format!("{}/{}", run.namespace()?, run.pool()))
+    }
+
+    fn vm_acts(&self) {
+        let mut cloud = self.cloud.borrow_mut();
+        let alive = cloud.requests.iter().filter(|(_, it)| it.state == EmulatedState::Active && !it.vms_killed);
+        let Some((name, request)) = self.pick(alive) else { return };
+        let (name, key, now) = (name.clone(), (name.clone(), request.created), self.now());
+        let (slice, node) = self.pick(request.order.node_ids.iter().enumerate()).unwrap();
+        let node = ResourceName { id: node.clone(), ..name.clone() };
+        let worker = self.pick(0..request.order.slice.workers).unwrap();
+        let log = |what: String| self.log(|| format!("vms: {what} on {name}"));
+        match self.up_to(10) {
+            0 | 1 => {
+                log("one worker fails, and any others hang".into());
+                let failing_worker = Some(WorkerIndex { slice, worker });
+                drop(cloud.plan_run(&name, RunPlan { exit_code: 7, failing_worker, ..RunPlan::default() }, now));
+            }
             2 | 3 => {
+                log("a preemption begins, which Google reports later".into());
                 let delay = u32::try_from(self.up_to(SETTLE / 1000 - 1)).unwrap();
                 cloud.kill_vms(&name, delay.into(), now).unwrap();
-                let second = now.as_second();
-                let report = json!({"worker": 0, "startTime": second, "time": second, "exitCode": 143});
-                cloud.set_guest_attribute(&node, 0, REPORT, Some(report.to_string())).unwrap();
+                self.report_a_killed_script(&mut cloud, &node, worker);
             }
-            _ => cloud.settings.guest.attributes_disabled = true,
+            4 | 5 => {
+                let (loses_disk, loses_guest_attributes) = (self.chance(400), self.chance(400));
+                let seconds = self.one_of([2.0, 40.0, 200.0]);
+                let maintenance = HostMaintenance { worker, seconds, loses_disk, loses_guest_attributes };
+                log(format!("{maintenance:?}"));
+                cloud.maintain(&node, maintenance, now).unwrap();
+                if loses_disk || loses_guest_attributes {
+                    self.oracle.borrow_mut().truth.reports_lost_at.insert(key, now);
+                }
+            }
+            6 => {
+                log(format!("slice {slice} is replaced"));
+                cloud.replace_slice(&node, self.one_of([2.0, 40.0]), now).unwrap();
+                self.oracle.borrow_mut().truth.reports_lost_at.insert(key, now);
+            }
+            7..=9 => {
+                let seconds = self.one_of([1.0, 20.0, 60.0]);
+                log(format!("an ssh of {seconds} s"));
+                cloud.ssh(&node, seconds, now).unwrap();
+            }
+            _ => {
+                self.log(|| "google: guest attributes are turned off".into());
+                cloud.settings.guest.attributes_disabled = true;
+            }
+        }
+    }
+
+    /// A worker that outlives its peers by a moment aborts, and reports that.
+    fn report_a_killed_script(&self, cloud: &mut Emulator, node: &ResourceName, worker: u64) {
+        let path = [
+            "v2",
+            "projects",
+            &node.project,
+            "locations",
+            &node.zone,
+            "nodes",
+            &format!("{}:getGuestAttributes", node.id),
+        ];
+        let query = json!({"queryPath": "tpuq/report", "workerIds": [worker.to_string()]});
+        let call = ApiCall::route("POST", &path, vec![], query).unwrap();
+        let (_, reply) = cloud.answer(&call, None, self.now());
+        let Some(text) = reply["guestAttributes"][0]["queryValue"]["items"][0]["value"].as_str() else { return };
+        let mut report: Value = serde_json::from_str(text).unwrap();
+        if report["assignment"]["state"] == "running" {
+            let second = self.now().as_second();
+            let exit = json!({"time": second, "assignment": {"state": "exited", "exitCode": 134, "endTime": second}});
+            json_patch::merge(&mut report, &exit);
+            cloud.set_guest_attribute(node, worker, "tpuq/report", Some(report.to_string())).unwrap();
         }
     }
 }

@@ -9,6 +9,7 @@ use super::{
     api::{Api, Stored, Table, path},
     causes::GiveUp,
     exceptions::Exception,
+    once::PoolHistory,
     truth::Timeline,
     world::World,
 };
@@ -21,12 +22,11 @@ use crate::{
         set_status::{AdoptionState, AdoptionStatus, ReplicaStatus, SetPhase, SetStatus, StopReason},
         status::OutcomeReason,
     },
-    emulator::journal::EmulatedResult,
     set::{SET_LABEL, child::Child, template::Variants},
 };
 
 /// How long a watch can take to show a change.
-const OLDEST_VIEW: SignedDuration = SignedDuration::from_secs(60);
+pub const OLDEST_VIEW: SignedDuration = SignedDuration::from_secs(60);
 
 #[derive(Default)]
 pub struct SetHistory {
@@ -35,6 +35,7 @@ pub struct SetHistory {
     /// The replica whose running TPU `Recreate` has taken since then, and when.
     recreating: Option<(i32, Timestamp)>,
     pub has_had_another_template: bool,
+    pub work: PoolHistory,
     /// The template, placements and parameters.
     template: Option<serde_json::Value>,
     /// The UID of every child that sets of this name have had, with its replica.
@@ -61,8 +62,7 @@ impl ChildHistory {
     /// The outcome has been judged against the truth when the child recorded it.
     pub fn has_done_its_work(&self, spec: &QueuedResourceSetSpec) -> bool {
         match self.outcome {
-            Some(OutcomeReason::Succeeded) => true,
-            Some(OutcomeReason::Completed) => !spec.has_run(),
+            Some(OutcomeReason::Completed) => !spec.takes_runs(),
             // The template that a request was adopted under speaks for it.
             Some(OutcomeReason::Released) if self.adopted_under.is_some() => {
                 has_a_startup_script(&spec.template.spec.request)
@@ -237,9 +237,8 @@ impl World {
     }
 
     fn judge_set_status(&self, set: &QueuedResourceSet, old: &SetStatus, new: &SetStatus) {
-        self.judge_sweep(set, old, new);
         let updating = new.slots.iter().filter(|slot| slot.updating.is_some()).count();
-        self.require(updating <= 1, || "no harm: several replicas are updated at once".into());
+        self.require(updating <= 1 || set.spec.takes_runs(), || "no harm: several replicas are updated at once".into());
         let still_named: Vec<_> = new.slots.iter().flat_map(|slot| named(set, slot)).collect();
         for before in &old.slots {
             for dropped in named(set, before).into_iter().filter(|child| !still_named.contains(child)) {
@@ -250,7 +249,7 @@ impl World {
             }
             let Some(after) = new.slots.iter().find(|slot| slot.replica == before.replica) else { continue };
             self.judge_fallbacks(set, before, after);
-            if after.phase == Some(SetPhase::Completed) && before.phase != after.phase {
+            if after.phase == Some(SetPhase::Completed) && before.phase != after.phase && !set.spec.takes_runs() {
                 self.require(self.may_be_complete(set, after), || {
                     format!("no lie: replica {} of {} has not done its work", after.replica, path(set))
                 });
@@ -295,14 +294,13 @@ impl World {
         }
     }
 
-    /// Its script has succeeded, its time is up, or its start-up script can have deleted its TPU.
+    /// Its time is up, or its start-up script can have deleted its TPU.
     fn may_be_complete(&self, set: &QueuedResourceSet, slot: &ReplicaStatus) -> bool {
         let Some(record) = record(set, slot) else {
-            let has_succeeded = |it: Timeline| it.script == Some(EmulatedResult::Succeeded);
-            return match slot.stop.as_ref().map(|stop| stop.reason) {
-                Some(StopReason::MaxActiveDuration | StopReason::ActiveUntil) => !set.spec.has_run(),
-                _ => self.replica_timelines(set, slot.replica).any(has_succeeded),
-            };
+            return matches!(
+                slot.stop.as_ref().map(|stop| stop.reason),
+                Some(StopReason::MaxActiveDuration | StopReason::ActiveUntil)
+            );
         };
         self.history_of(&record).has_done_its_work(&set.spec)
     }
@@ -314,7 +312,7 @@ impl World {
         let finished = stop.record.is_some() && before.phase == Some(SetPhase::Completed);
         let is_taken_back = |child: &String| self.history_of(child).taken_back;
         let had_a_request = stop.reason == StopReason::TimedOut && named(set, after).iter().any(is_taken_back);
-        record_deleted || had_a_request || ((edited || before.parameters != after.parameters) && !finished)
+        set.spec.takes_runs() || record_deleted || had_a_request || (edited && !finished)
     }
 }
 
@@ -335,10 +333,11 @@ impl Stored for QueuedResourceSet {
             history.has_had_another_template |=
                 history.template.replace(template.clone()).is_some_and(|it| it != template);
         }
-        let Some(status) = &set.status else { return };
         let name = path(set);
+        world.record_work(&name, old.filter(|old| old.uid() == set.uid()), set);
+        let Some(status) = &set.status else { return };
         world.log(|| {
-            let record = serde_json::json!([status.slots, status.rebuild, status.adoptions]);
+            let record = serde_json::json!([status.slots, status.rebuild, status.adoptions, status.pool, status.sweep]);
             format!("cluster: {name} {:?} {record}", status.phase)
         });
         let shows = |kind| status.conditions.get(kind).is_some();
@@ -360,6 +359,7 @@ impl Stored for QueuedResourceSet {
         }
         if old.is_some_and(|old| old.status != set.status) {
             world.judge_unnamed_children(set);
+            world.judge_pool_status(set, status);
         }
     }
 }

@@ -19,15 +19,16 @@ use crate::{
     api::{is_deleting, resource::QueuedResource, set::QueuedResourceSet},
     emulator::state::ResourceName,
     kube::runner::ReconcileSlot,
+    pool::{self, PoolMemory},
     resource::{self, memory::ResourceMemory, survey::survey_zone},
-    set::{self, child::Child, memory::SetMemory},
+    set::child::Child,
 };
 
 /// One set, whose cache shows only what the test puts there.
 struct Scene {
     world: Rc<World>,
     process: Rc<Process>,
-    memory: SetMemory,
+    memory: PoolMemory,
 }
 
 impl Scene {
@@ -43,7 +44,7 @@ impl Scene {
         let process = Process::start(&world, "p");
         process.tick(drop);
         world.clock.set(world.clock.get() + SETTLE);
-        let mut scene = Self { world, process, memory: SetMemory::default() };
+        let mut scene = Self { world, process, memory: PoolMemory::default() };
         scene.reconcile();
         scene.survey();
         scene.reconcile();
@@ -60,7 +61,7 @@ impl Scene {
 
     fn reconcile(&mut self) -> Arc<QueuedResourceSet> {
         let (environment, mut set) = (Environment::new(&self.process, None), self.world.stored("n/s").unwrap());
-        finish(&self.world, set::shell::reconcile(&environment, &mut set, &mut self.memory)).unwrap();
+        finish(&self.world, pool::shell::reconcile(&environment, &mut set, &mut self.memory)).unwrap();
         set
     }
 

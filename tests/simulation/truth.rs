@@ -7,8 +7,7 @@ use jiff::Timestamp;
 use crate::{
     api::status::Status,
     emulator::{
-        journal::EmulatedResult,
-        render::node_state,
+        render::{ill_health, node_state},
         state::{EmulatedRequest, EmulatedState, Emulator, ResourceName},
     },
 };
@@ -23,7 +22,16 @@ pub struct Timeline {
     pub first_active: Option<Timestamp>,
     pub last_usable: Option<Timestamp>,
     pub last_unusable: Option<Timestamp>,
-    pub script: Option<EmulatedResult>,
+    /// Set if a delete of the operator's ended it while its VMs were alive.
+    pub given_back: Option<GivenBack>,
+    pub has_ended: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum GivenBack {
+    Readable,
+    /// Guest attributes were turned off.
+    Unreadable,
 }
 
 impl Timeline {
@@ -46,6 +54,10 @@ pub struct Truth {
     pub last_failed_call: Timestamp,
     /// When Google last gave a list of each zone that was stale or partial, and did not say so.
     pub false_list_at: BTreeMap<String, Timestamp>,
+    /// When a VM of each request last lost its disk or its guest attributes.
+    pub reports_lost_at: BTreeMap<RequestKey, Timestamp>,
+    /// The namespace that each request was made for.
+    pub namespaces: BTreeMap<ResourceName, String>,
 }
 
 impl Truth {
@@ -56,6 +68,8 @@ impl Truth {
             if self.latest(name).is_none_or(|latest| latest.created != request.created) {
                 let timeline = Timeline { created: request.created, ..Timeline::default() };
                 self.timelines.entry(name.clone()).or_default().push(timeline);
+                let namespace = request.order.node["labels"]["tpuq-namespace"].as_str();
+                self.namespaces.insert(name.clone(), namespace.unwrap_or_default().into());
             }
             let timeline = self.timelines.get_mut(name).unwrap().last_mut().unwrap();
             timeline.last_present = now;
@@ -67,8 +81,27 @@ impl Truth {
             } else {
                 timeline.last_unusable = Some(now);
             }
-            timeline.script = cloud.journal.records().rfind(|it| it.request == *name).and_then(|it| it.result);
+            timeline.has_ended |= !is_live(request) || request.vms_killed;
         }
+    }
+
+    /// When a delete of the operator's has landed, and before that is recorded.
+    pub fn record_delete(&mut self, cloud: &Emulator, name: &ResourceName) {
+        let Some(timeline) = self.timelines.get_mut(name).and_then(|all| all.last_mut()) else { return };
+        if !timeline.has_ended && cloud.requests.get(name).is_some_and(|request| !is_live(request)) {
+            let is_readable = !cloud.settings.guest.attributes_disabled;
+            timeline.given_back = Some(if is_readable { GivenBack::Readable } else { GivenBack::Unreadable });
+        }
+    }
+
+    /// Whether Google or a stranger has ended it.
+    pub fn was_taken_away(&self, request: &RequestKey) -> bool {
+        let has_ended = |it: Timeline| it.has_ended || it.last_present < self.recorded_at;
+        self.of(request).is_some_and(|it| has_ended(it) && it.given_back.is_none())
+    }
+
+    pub fn was_given_back_unreadable(&self, request: &RequestKey) -> bool {
+        self.of(request).is_some_and(|it| it.given_back == Some(GivenBack::Unreadable))
     }
 
     pub fn of(&self, (name, created): &RequestKey) -> Option<Timeline> {
@@ -96,7 +129,7 @@ pub fn is_live(request: &EmulatedRequest) -> bool {
 }
 
 pub fn is_usable(request: &EmulatedRequest, now: Timestamp) -> bool {
-    let well = |node| node_state(request, node, now) == "READY" && node.condition.health.is_none();
+    let well = |node| node_state(request, node, now) == "READY" && ill_health(node, now).is_none();
     request.state == EmulatedState::Active && request.nodes.iter().all(well)
 }
 

@@ -49,7 +49,7 @@ impl<K: Stored, M: Default> Watch<K, M> {
         }
         let mut changes = vec![];
         while let Some((_, name, new)) = self.pending.pop_front_if(|(at, ..)| *at <= now) {
-            let old = self.tracked.remove(&name);
+            let (old, new) = (self.tracked.remove(&name), new.map(K::cached));
             changes.push([old.as_ref().map(|it| it.cached.clone()), new.clone()]);
             let Some(cached) = new else { continue };
             let same = old.filter(|old| old.cached.meta().uid == cached.meta().uid);
@@ -61,6 +61,10 @@ impl<K: Stored, M: Default> Watch<K, M> {
 
     pub fn cached(&self) -> impl Iterator<Item = &K> {
         self.tracked.values().map(|tracked| &*tracked.cached)
+    }
+
+    pub fn find(&self, path: &str) -> Option<Arc<K>> {
+        self.tracked.get(path).map(|tracked| tracked.cached.clone())
     }
 
     /// Whether it has shown everything.

@@ -67,6 +67,8 @@ pub struct World {
     /// What the task that was just polled waits for, and whether its process dies there.
     pub wake_at: Cell<i64>,
     pub crashed: Cell<bool>,
+    /// Objects are going with their cluster, and nobody decided that.
+    pub is_destroying: Cell<bool>,
     pub trace: RefCell<Option<Vec<String>>>,
 }
 
@@ -94,6 +96,7 @@ impl World {
             slice_chips: 4.into(),
             wake_at: 0.into(),
             crashed: false.into(),
+            is_destroying: false.into(),
             trace: traced.then(Vec::new).into(),
         }
     }
@@ -163,6 +166,7 @@ impl World {
         self.oracle.borrow_mut().truth.record(&cloud, self.now());
         let is_new = !existed && !sender.is_empty() && cloud.requests.contains_key(&call.name);
         drop(cloud);
+        self.judge_starts();
         if is_new {
             self.judge_admission(&call.name);
             self.judge_request_after_loss(&call.name, sender);
