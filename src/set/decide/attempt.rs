@@ -41,7 +41,10 @@ pub fn pick_winner(inputs: &SetInputs, replica: &mut Replica, effects: &mut Effe
 
 /// A candidate whose job has ended before it was seen Ready wins too, or the job would run again elsewhere.
 fn first_to_win<'a>(inputs: &SetInputs, candidates: &'a [Arc<Child>], effects: &mut Effects) -> Option<&'a Arc<Child>> {
-    if let Some(done) = candidates.iter().find(|child| child.has_done_its_job()) {
+    // A pool's TPU runs nothing before it has won, so its end is no reason to give up a rival.
+    let has_a_live_one = candidates.iter().any(|child| child.is_live());
+    if let Some(done) = candidates.iter().find(|child| child.has_done_its_job() && !(child.has_agent && has_a_live_one))
+    {
         Some(done)
     } else if candidates.iter().any(|child| child.is_ready()) {
         candidates.iter().find(|child| is_known_to_be_ready(inputs, child, effects))
