@@ -116,7 +116,7 @@ fn is_unheard(child: &Child) -> bool {
     let is_from_before = child.takes_over.is_some() || child.is_taken_back || child.status.agent.is_some();
     let has_been_heard = child.assignment().is_some() || child.agent().is_some_and(|agent| agent.idle_since.is_some());
     let has_no_request = child.is_known_to_wait() || child.is_blocked();
-    is_from_before && !has_been_heard && (child.is_running() || !(child.has_been_looked_up() || has_no_request))
+    is_from_before && !has_been_heard && (child.may_be_running() || !(child.has_been_looked_up() || has_no_request))
 }
 
 /// Whether a Run's attempt needs the TPU. One that will take no other Run goes as soon as the attempt is decided, and its

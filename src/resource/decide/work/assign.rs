@@ -64,7 +64,7 @@ pub fn update_idle(inputs: &Inputs, status: &mut Status) {
         status.agent.iter_mut().for_each(|agent| agent.idle &= is_free);
         return;
     };
-    if !have_all_reported(&slices) {
+    if !have_all_reported(&slices) || may_have_a_patch_coming(inputs, status, &slices) {
         status.agent.iter_mut().for_each(|agent| agent.idle = false);
         return;
     }
@@ -93,6 +93,16 @@ fn have_all_reported(slices: &[AssignedSlice]) -> bool {
     slices.iter().flat_map(|slice| &slice.boots).all(|boot| !boot.is_empty())
 }
 
+/// After a restore or a lost cluster, an assignment that no status shows may still be on its way to the agents.
+fn may_have_a_patch_coming(inputs: &Inputs, status: &Status, slices: &[AssignedSlice]) -> bool {
+    let has_been_heard = status.agent.as_ref().is_some_and(|agent| agent.idle_since.is_some());
+    let is_from_before = status.create_time.is_some_and(|time| time < inputs.policy.leader_since);
+    let settled_at = after(inputs.policy.leader_since, inputs.policy.settle_time);
+    let was_read_since =
+        |slice: &AssignedSlice| inputs.memory.agent.slice(&slice.node).is_some_and(|it| it.read_at >= Some(settled_at));
+    is_from_before && !has_been_heard && !slices.iter().all(was_read_since)
+}
+
 /// A worker that has rebooted may have lost its disk. One that has not answers the setup at once.
 fn wanted_setup(inputs: &Inputs, slices: &[AssignedSlice]) -> Option<String> {
     let set = inputs.view.orders.pool.as_ref()?;
@@ -102,7 +112,8 @@ fn wanted_setup(inputs: &Inputs, slices: &[AssignedSlice]) -> Option<String> {
 
 /// Returns a step if something has to be read first.
 pub fn next(inputs: &Inputs, status: &mut Status) -> Option<Step> {
-    let slices = workers::present(inputs, status).filter(|slices| have_all_reported(slices));
+    let slices = workers::present(inputs, status)
+        .filter(|slices| have_all_reported(slices) && !may_have_a_patch_coming(inputs, status, slices));
     let task = wanted_task(inputs, status, slices.as_deref())?;
     match await_holder(inputs, status) {
         Some(read @ Step::Now(_)) => return Some(read),
