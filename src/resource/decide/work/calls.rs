@@ -22,21 +22,19 @@ use crate::{
 
 /// Between reads of a TPU that is idle, and between looks for a Secret that someone's ssh has brought back.
 const POLLS_AT_REST: i32 = 6;
+/// When a first call is due, which puts it before any that is repeated.
+const AT_ONCE: Timestamp = Timestamp::UNIX_EPOCH;
 
 /// `next_check` is when the caller has to decide again in any case.
 pub fn next(inputs: &Inputs, status: &Status, next_check: Option<Timestamp>) -> Step {
     let (message, read) = (next_message(inputs, status), next_read(inputs, status));
-    let is_due = |call: &Option<(Next, Timestamp)>| call.as_ref().is_some_and(|(_, due)| *due <= inputs.now);
     let next_due = earliest([message.as_ref().map(|it| it.1), read.as_ref().map(|it| it.1), next_check]);
     // One call of each kind a reconcile, so that a large request leaves the others their turns.
-    let call = if is_due(&message) && !inputs.observations.message_sent {
-        message
-    } else if is_due(&read) && !inputs.observations.reports_read {
-        read
-    } else {
-        None
-    };
-    match call {
+    let calls =
+        [message.filter(|_| !inputs.observations.message_sent), read.filter(|_| !inputs.observations.reports_read)];
+    // An object has a place in one queue only. If a repeated message always went first, the read that would end the
+    // repeats would lose its place each poll.
+    match calls.into_iter().flatten().filter(|(_, due)| *due <= inputs.now).min_by_key(|(_, due)| *due) {
         Some((call, _)) => Step::Paced(call),
         None => next_due.map_or(Step::Watch, |time| Step::WatchUntil(time.max(inputs.now))),
     }
@@ -73,10 +71,7 @@ fn next_read(inputs: &Inputs, status: &Status) -> Option<(Next, Timestamp)> {
     let pause = inputs.policy.poll_interval * if is_at_rest { POLLS_AT_REST } else { 1 };
     let asked_at = |node: &str| inputs.memory.agent.slice(node)?.asked_at;
     let (node, workers) = nodes(status).into_iter().min_by_key(|(node, _)| asked_at(node))?;
-    Some((
-        Next::ReadReports { node: node.clone(), workers },
-        asked_at(node).map_or(inputs.now, |time| after(time, pause)),
-    ))
+    Some((Next::ReadReports { node: node.clone(), workers }, asked_at(node).map_or(AT_ONCE, |time| after(time, pause))))
 }
 
 fn next_message(inputs: &Inputs, status: &Status) -> Option<(Next, Timestamp)> {
@@ -116,7 +111,7 @@ fn command(inputs: &Inputs, assignment: &Assignment, workers: &[&Worker]) -> Opt
 fn due(inputs: &Inputs, assignment: &Assignment, node: &str, command: Command) -> Timestamp {
     let last = inputs.memory.agent.slice(node).and_then(|slice| slice.delivery.as_ref());
     let Some(last) = last.filter(|last| (last.number, last.command) == (assignment.number, command)) else {
-        return inputs.now;
+        return AT_ONCE;
     };
     let poll = inputs.policy.poll_interval;
     let pause = match &last.result {
