@@ -22,7 +22,7 @@ class Safeguard(NamedTuple):
 SAFEGUARDS = [
     Safeguard(
         "intent before create",
-        6,
+        156,
         "src/resource/decide/acquire.rs",
         "status.intent = Some(inputs.identity.intent());\n    // A refusal",
         "if !REMOVED { status.intent = Some(inputs.identity.intent()); }\n// A refusal",
@@ -36,14 +36,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "settle time",
-        244,
+        801,
         "src/resource/decide/settle.rs",
         "after(last_doubt, inputs.policy.settle_time)",
         "(if REMOVED { last_doubt } else { after(last_doubt, inputs.policy.settle_time) })",
     ),
     Safeguard(
         "confirming absence",
-        1,
+        0,
         "src/resource/decide/release.rs",
         "status.nodes.clear();",
         "status.nodes.clear();\n"
@@ -58,21 +58,21 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "one holder for each cloud ID",
-        43,
+        19,
         "src/admission/claims.rs",
         "find(|holder| *holder != asker)",
         "find(|holder| *holder != asker && !REMOVED)",
     ),
     Safeguard(
         "that an observer owns nothing",
-        1096,
+        1072,
         "src/resource/decide/stage.rs",
         "Management::Observe => false,",
         "Management::Observe => REMOVED && status.name.is_some(),",
     ),
     Safeguard(
         "the final outcome",
-        2,
+        0,
         "src/resource/decide/mod.rs",
         "let (next, requeue, quota) = match &inputs {",
         "if REMOVED && status.release_time.is_some() { status = Status::default(); }\n"
@@ -88,7 +88,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that a refusal affects only its child",
-        205,
+        278,
         "src/set/memory.rs",
         "_ if self.recent.contains_key(&(verb, serial))",
         "_ if (REMOVED && !refused.is_empty()) || self.recent.contains_key(&(verb, serial))",
@@ -102,7 +102,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "searching for an earlier set's requests",
-        45,
+        87,
         "src/set/decide/rebuild.rs",
         "None => Some(BTreeSet::new()),",
         "None => (!REMOVED).then(BTreeSet::new),",
@@ -124,14 +124,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that an edit spares a create on its way",
-        1187,
+        209,
         "src/set/decide/update.rs",
         "if confirm::has_no_request(inputs, &child, effects) {",
         "if REMOVED || confirm::has_no_request(inputs, &child, effects) {",
     ),
     Safeguard(
         "waiting to see whether a preemption killed the script",
-        153,
+        6,
         "src/resource/decide/work/failure.rs",
         "let settled_at = settled_at(inputs, &workers).filter(|time| *time <= inputs.now)?;",
         "let settled_at = settled_at(inputs, &workers)"
@@ -139,28 +139,28 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that a Run keeps its TPU until every worker has stopped",
-        0,
+        240,
         "src/resource/decide/work/ending.rs",
         "all(|worker| worker.has_ended() && !worker.is_dirty())",
         "all(|worker| REMOVED || (worker.has_ended() && !worker.is_dirty()))",
     ),
     Safeguard(
         "the last read before a TPU is given back",
-        0,
+        967,
         "src/resource/decide/work/wind_up.rs",
         "let step = await_reports(inputs, status);",
         "let step = if REMOVED { None } else { await_reports(inputs, status) };",
     ),
     Safeguard(
         "that a sweep remembers a success whose Run is deleted",
-        0,
+        693,
         "src/sweep/mod.rs",
         "if is_retried {",
         "if REMOVED || is_retried {",
     ),
     Safeguard(
         "counting the creates that an earlier leader may have sent",
-        242,
+        824,
         "src/admission/quota/plan.rs",
         "self.matching(class).next().is_none() || self.has_count_of",
         "REMOVED || self.matching(class).next().is_none() || self.has_count_of",
