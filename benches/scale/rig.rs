@@ -98,7 +98,7 @@ impl Rig {
             endpoint: format!("http://{}", emulator.wait_for_line("http://").await?),
             _emulator: emulator,
         };
-        let settings = json!({"seconds": {"call": 0.05}, "open": {"maxPageSize": PAGE}});
+        let settings = json!({"seconds": {"call": 0.05}, "open": {"maxPageSize": PAGE}, "reports": {"seconds": 0}});
         rig.control::<Value>(Method::PATCH, "settings", &settings).await?;
         Ok(rig)
     }
