@@ -190,13 +190,8 @@ fn undelivered(inputs: &Inputs, assignment: &Assignment, workers: &[Worker]) -> 
     if deliveries.any(|delivery| matches!(delivery.result, DeliveryResult::Unavailable)) {
         return Some((EndReason::Withdrawn, "The script changed before every worker had it.".into()));
     }
-    // A worker that cannot be heard may be running it.
-    let is_heard_waiting = |worker: &&Worker| {
-        let slice = inputs.memory.agent.slice(&assignment.slices[worker.slice].node);
-        worker.state == WorkerState::Waiting && worker.memory.is_some() && slice.is_some_and(|it| it.error.is_none())
-    };
-    let late =
-        workers.iter().find(is_heard_waiting).filter(|_| is_overdue(inputs, assignment.time, POLLS_OF_PATIENCE))?;
+    let late = workers::first_heard_waiting(inputs, assignment, workers)
+        .filter(|_| is_overdue(inputs, assignment.time, POLLS_OF_PATIENCE))?;
     let cause = assignment.warning.as_ref().map_or("", |warning| warning.message.as_str());
     Some((
         EndReason::NotStarted,

@@ -52,6 +52,7 @@ fn why_unfit(inputs: &Inputs, status: &Status) -> Option<String> {
         && assignment.start_time.is_none()
         && error.needs_user_action()
         && is_overdue(inputs, assignment.time, POLLS_OF_REFUSAL)
+        && workers::first_heard_waiting(inputs, assignment, &workers::of_assignment(inputs, assignment)).is_some()
     {
         return Some(progress::describe_refusal(error));
     }

@@ -76,6 +76,18 @@ pub fn of_assignment<'a>(inputs: &Inputs<'a>, assignment: &Assignment) -> Vec<Wo
     workers
 }
 
+/// A worker that is known not to have started. One that cannot be heard may be running the script.
+pub fn first_heard_waiting<'a, 'b>(
+    inputs: &Inputs,
+    assignment: &Assignment,
+    workers: &'b [Worker<'a>],
+) -> Option<&'b Worker<'a>> {
+    workers.iter().find(|worker| {
+        let slice = inputs.memory.agent.slice(&assignment.slices[worker.slice].node);
+        worker.state == WorkerState::Waiting && worker.memory.is_some() && slice.is_some_and(|it| it.error.is_none())
+    })
+}
+
 /// The other workers often fail because one has, so the first is the one to show.
 pub fn first_failure<'a, 'b>(workers: &'b [Worker<'a>]) -> Option<(&'b Worker<'a>, u8)> {
     let failures = workers.iter().filter_map(|worker| match worker.state {
