@@ -395,6 +395,7 @@ impl World {
             7 => {
                 if let Some(node) = request.nodes.last_mut() {
                     node.condition.health = self.chance(700).then(|| "TIMEOUT".into());
+                    self.oracle.borrow_mut().truth.record_disruption((name, request.created));
                 }
             }
             _ => {

@@ -156,7 +156,10 @@ impl World {
         self.require(busy.len() < history.most_tpus, || {
             format!("no waste: {task} starts beyond parallelism or replicas")
         });
-        let is_used = !self.scripts(|start, it| is_on_it(it) && start.tpu_uid == tpu.uid().unwrap()).is_empty();
+        let wiped_at = self.oracle.borrow().truth.wiped_at.get(&request_of(record)).copied();
+        let is_used = !self
+            .scripts(|start, it| is_on_it(it) && Some(it.start) > wiped_at && start.tpu_uid == tpu.uid().unwrap())
+            .is_empty();
         self.require(history.has_had_a_pool || !is_used, || format!("no lie: {task} does not get a fresh TPU"));
     }
 

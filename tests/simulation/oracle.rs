@@ -23,7 +23,7 @@ use super::{
 use crate::{
     api::{
         RESET_ANNOTATION, SET_RESET_ANNOTATION,
-        assignment::EndReason,
+        assignment::{EndReason, MOST_FAULTS},
         conditions::Conditions,
         has_finalizer, is_deleting,
         reason::Reason,
@@ -98,6 +98,9 @@ impl Oracle {
         }
         if call.method.ends_with("delete") && !sender.is_empty() {
             self.truth.record_delete(cloud, &call.name);
+        }
+        if call.method.ends_with("reset") && status == 200 {
+            self.truth.record_disruption((call.name.clone(), cloud.requests[&call.name].created));
         }
         if call.method == "nodes.patch" {
             return self.patch_landed(cloud, call, sender);
@@ -291,7 +294,10 @@ impl World {
                 .as_ref()
                 .is_some_and(|it| matches!(it.reason, OutcomeReason::Succeeded | OutcomeReason::RunFailed));
             self.judge_result(object, new);
-            self.require(over || has_a_result || !found.is_some_and(|(_, it)| is_live(it)), || {
+            let disruptions =
+                recorded_key(new).and_then(|key| self.oracle.borrow().truth.disruptions.get(&key).copied());
+            let is_unfit = object.spec.has_agent() && disruptions >= Some(MOST_FAULTS);
+            self.require(over || has_a_result || is_unfit || !found.is_some_and(|(_, it)| is_live(it)), || {
                 format!("no harm: {name} ends, and is alive")
             });
         }

@@ -7,6 +7,7 @@ use serde_json::{Value, from_value, json};
 
 use super::{
     api::path,
+    truth::RequestKey,
     world::{SETTLE, World},
 };
 use crate::{
@@ -157,6 +158,7 @@ impl World {
         let (slice, node) = self.pick(request.order.node_ids.iter().enumerate()).unwrap();
         let node = ResourceName { id: node.clone(), ..name.clone() };
         let worker = self.pick(0..request.order.slice.workers).unwrap();
+        let (slices, workers) = (request.order.node_ids.len(), request.order.slice.workers);
         let log = |what: String| self.log(|| format!("vms: {what} on {name}"));
         match self.up_to(10) {
             0 | 1 => {
@@ -176,14 +178,16 @@ impl World {
                 let maintenance = HostMaintenance { worker, seconds, loses_disk, loses_guest_attributes };
                 log(format!("{maintenance:?}"));
                 cloud.maintain(&node, maintenance, now).unwrap();
-                if loses_disk || loses_guest_attributes {
-                    self.oracle.borrow_mut().truth.reports_lost_at.insert(key, now);
-                }
+                self.record_outage_of_vms(
+                    key,
+                    loses_disk || loses_guest_attributes,
+                    loses_disk && (slices, workers) == (1, 1),
+                );
             }
             6 => {
                 log(format!("slice {slice} is replaced"));
                 cloud.replace_slice(&node, self.one_of([2.0, 40.0]), now).unwrap();
-                self.oracle.borrow_mut().truth.reports_lost_at.insert(key, now);
+                self.record_outage_of_vms(key, true, slices == 1);
             }
             7..=9 => {
                 let seconds = self.one_of([1.0, 20.0, 60.0]);
@@ -195,6 +199,17 @@ impl World {
                 cloud.settings.guest.attributes_disabled = true;
             }
         }
+    }
+
+    fn record_outage_of_vms(&self, request: RequestKey, loses_reports: bool, loses_all_disks: bool) {
+        let truth = &mut self.oracle.borrow_mut().truth;
+        if loses_reports {
+            truth.reports_lost_at.insert(request.clone(), self.now());
+        }
+        if loses_all_disks {
+            truth.wiped_at.insert(request.clone(), self.now());
+        }
+        truth.record_disruption(request);
     }
 
     /// A worker that outlives its peers by a moment aborts, and reports that.

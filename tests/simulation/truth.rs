@@ -56,6 +56,10 @@ pub struct Truth {
     pub false_list_at: BTreeMap<String, Timestamp>,
     /// When a VM of each request last lost its disk or its guest attributes.
     pub reports_lost_at: BTreeMap<RequestKey, Timestamp>,
+    /// When each request last had all of its disks replaced at once.
+    pub wiped_at: BTreeMap<RequestKey, Timestamp>,
+    /// How often each request has had a VM stopped, or a node made unhealthy.
+    pub disruptions: BTreeMap<RequestKey, i32>,
     /// The namespace that each request was made for.
     pub namespaces: BTreeMap<ResourceName, String>,
 }
@@ -92,6 +96,10 @@ impl Truth {
             let is_readable = !cloud.settings.guest.attributes_disabled;
             timeline.given_back = Some(if is_readable { GivenBack::Readable } else { GivenBack::Unreadable });
         }
+    }
+
+    pub fn record_disruption(&mut self, request: RequestKey) {
+        *self.disruptions.entry(request).or_default() += 1;
     }
 
     /// Whether Google or a stranger has ended it.
