@@ -86,7 +86,17 @@ fn is_free(inputs: &Inputs, status: &Status) -> bool {
     status.phase == Some(Phase::Ready)
         && workers::open(status).is_none()
         && !has_just_declined
+        && !awaits_a_list(inputs, status)
         && !inputs.memory.agent.workers().any(|worker| worker.report.dirty || worker.report.is_single_use)
+}
+
+/// The phase comes from lists, so it may still be Ready after a read of the nodes has found one unusable.
+fn awaits_a_list(inputs: &Inputs, status: &Status) -> bool {
+    let Some(last) = &status.assignment else { return false };
+    let listed_at = inputs.view.zone.listed.as_ref().map(|(started, _)| *started);
+    last.end.as_ref().is_some_and(|end| end.reason == EndReason::NodeUnhealthy)
+        && status.agent.as_ref().is_some_and(|agent| !agent.idle)
+        && listed_at <= last.stop_time
 }
 
 fn have_all_reported(slices: &[AssignedSlice]) -> bool {
