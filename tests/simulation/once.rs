@@ -25,6 +25,8 @@ pub struct WorkHistory {
     pub runs: BTreeMap<String, RunHistory>,
     /// The requests that have served a replica.
     pub winners: BTreeSet<RequestKey>,
+    /// By its ID, the UID of the Run that each assignment was made for.
+    pub assigned: BTreeMap<String, String>,
     /// The assignments whose success a status has shown, by their IDs.
     pub read_successes: BTreeSet<String>,
     /// When each set last had an entry with this value of LR taken out.
@@ -101,14 +103,16 @@ impl World {
         if let Some(name) = task.strip_prefix("run/") {
             let namespace = self.oracle.borrow().truth.namespaces[request].clone();
             let path = format!("{namespace}/{name}");
-            let run = self.stored::<Run>(&path);
+            // A patch can land after its cluster was lost, when another Run has the name.
+            let run_uid = self.oracle.borrow().work.assigned.get(&record.assignment_id).cloned();
+            let run = self.stored::<Run>(&path).filter(|run| run.uid() == run_uid);
             if let Some(tpu) = tpu.filter(|tpu| Self::has_made(tpu, record)) {
                 self.judge_fitness(&tpu, run.as_deref(), record);
             }
             let sweep = run.as_deref().filter(|run| run.spec.entry.is_some());
             let owner = sweep.and_then(|run| run.owner_references().first());
             start.sweep = owner.map(|owner| (format!("{namespace}/{}", owner.name), owner.uid.clone()));
-            (start.run, start.run_uid) = (Some(path), run.and_then(|run| run.uid()));
+            (start.run, start.run_uid) = (Some(path), run_uid);
         }
         for (earlier, its_record) in self.scripts(|other, _| other.run == start.run) {
             let overlaps = its_record.end.is_none_or(|end| end > record.start);

@@ -281,6 +281,8 @@ impl World {
             let owner = self.hand_over(request, object);
             self.require(owner != Some(String::new()), || format!("no harm: {name} takes a stranger's request"));
         }
+        let made_for = new.assignment.as_ref().and_then(|it| Some((it.id.clone(), it.run_uid.clone()?)));
+        self.oracle.borrow_mut().work.assigned.extend(made_for);
         if let Some(assignment) = &new.assignment
             && assignment.end.as_ref().is_some_and(|end| end.reason == EndReason::Succeeded)
         {
