@@ -7,7 +7,7 @@ use futures::FutureExt;
 use k8s_openapi::NamespaceResourceScope;
 use kube::{
     Api, Resource, ResourceExt,
-    api::{Patch, PatchParams},
+    api::{DeleteParams, Patch, PatchParams, Preconditions},
     config::{KubeConfigOptions, Kubeconfig},
 };
 use serde::{Serialize, de::DeserializeOwned};
@@ -146,6 +146,13 @@ impl KubeClient {
         let api = self.api_of(object);
         let written = self.write(async || api.patch(&object.name_any(), &patch_params(), &Patch::Merge(&patch)).await);
         written.await.map(trim_metadata)
+    }
+
+    /// Deletes only this very version. Returns what is left of it, if a finalizer keeps it.
+    pub async fn delete_unchanged<K: Kind>(&self, object: &K) -> Result<Option<K>, KubeError> {
+        let unchanged = Preconditions { uid: object.uid(), resource_version: object.resource_version() };
+        let (api, options) = (self.api_of(object), DeleteParams::default().preconditions(unchanged));
+        Ok(self.write(async || api.delete(&object.name_any(), &options).await).await?.left().map(trim_metadata))
     }
 
     pub fn api_of<K: Kind>(&self, object: &K) -> Api<K> {

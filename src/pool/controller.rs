@@ -249,8 +249,6 @@ impl PoolEnvironment for SetContext {
     }
 
     async fn delete_run(&self, run: &Run) -> Result<Option<Run>, KubeError> {
-        let unchanged = Preconditions { uid: run.uid(), resource_version: run.resource_version() };
-        let (api, options) = (self.kube.api_of(run), DeleteParams::default().preconditions(unchanged));
-        Ok(self.kube.write(async || api.delete(&run.name_any(), &options).await).await?.left().map(trim_metadata))
+        self.kube.delete_unchanged(run).await
     }
 }

@@ -3,11 +3,7 @@
 use std::{collections::HashMap, sync::Arc};
 
 use jiff::Timestamp;
-use kube::{
-    ResourceExt,
-    api::{DeleteParams, Preconditions},
-    runtime::reflector::ObjectRef,
-};
+use kube::{ResourceExt, runtime::reflector::ObjectRef};
 use parking_lot::Mutex;
 
 use super::{
@@ -183,8 +179,6 @@ impl RunEnvironment for RunContext {
     }
 
     async fn delete(&self, run: &Run) -> Result<(), KubeError> {
-        let unchanged = Preconditions { uid: run.uid(), resource_version: run.resource_version() };
-        let (api, options) = (self.kube.api_of(run), DeleteParams::default().preconditions(unchanged));
-        self.kube.write(async || api.delete(&run.name_any(), &options).await).await.map(drop)
+        self.kube.delete_unchanged(run).await.map(drop)
     }
 }

@@ -5,10 +5,7 @@
 
 use std::sync::Arc;
 
-use kube::{
-    Api, Resource, ResourceExt,
-    api::{DeleteParams, Preconditions},
-};
+use kube::{Resource, ResourceExt};
 
 use super::child::Child;
 use crate::{
@@ -42,8 +39,5 @@ async fn delete_if_still_owned(kube: &KubeClient, set: &QueuedResourceSet, child
     if only_owner.kind != QueuedResourceSet::kind(&()) || Some(&only_owner.uid) != child.owner.as_ref() {
         return Ok(());
     }
-    let unchanged = Preconditions { uid: stored.uid(), resource_version: stored.resource_version() };
-    let options = DeleteParams::default().preconditions(unchanged);
-    let api: Api<QueuedResource> = kube.api(&namespace);
-    kube.write(async || api.delete(&child.name, &options).await).await.map(drop)
+    kube.delete_unchanged(&stored).await.map(drop)
 }
