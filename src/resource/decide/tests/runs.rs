@@ -7,7 +7,10 @@ use crate::{
         assignment::{Assignment, EndReason, Task},
         script::{ScriptState, ScriptStatus},
     },
-    resource::{memory::ScriptFacts, reports::SliceRead},
+    resource::{
+        memory::ScriptFacts,
+        reports::{Delivery, DeliveryResult, SliceRead},
+    },
 };
 
 fn slice(health: &str) -> RemoteNode {
@@ -117,6 +120,18 @@ fn no_worker_starts_alone_and_an_assignment_is_stored_before_it_is_sent() {
 fn a_slice_is_read_every_poll() {
     Case::running().gives(Reason::Ready, read());
     assert_eq!(Case::running().heard(-4, both(-4, "running")).requeue().deadline, Some(at(6)));
+}
+
+#[test]
+fn a_message_that_is_repeated_does_not_take_the_turn_of_a_read_that_was_due_first() {
+    let sent_at = |seconds| {
+        let delivery =
+            Delivery { number: 1, command: Command::Start, time: at(seconds), result: DeliveryResult::Shown };
+        let case = Case::assigned(-60).heard(-30, vec![idle(0, "b"), idle(1, "b")]);
+        case.with(|case| case.memory.agent.record_delivery("id", delivery))
+    };
+    sent_at(-20).gives(Reason::Ready, read());
+    sent_at(-40).gives(Reason::Ready, send(Command::Start));
 }
 
 #[test]
