@@ -126,6 +126,11 @@ impl GiveUp<'_> {
         let history = self.world.oracle.borrow().work.runs[&run.uid().unwrap()].clone();
         let used =
             history.time_running + self.world.now().duration_since(history.changed_at) + SignedDuration::from_secs(3);
+        // After a restore, its script is older than the object.
+        let running = self.world.scripts(|start, it| start.run == Some(path(run)) && it.end.is_none());
+        let ages =
+            running.iter().map(|(_, it)| self.world.now().duration_since(it.start) + SignedDuration::from_secs(1));
+        let used = ages.fold(used, SignedDuration::max);
         self.set.spec.max_active_duration.as_ref().is_some_and(|budget| used >= budget.get())
     }
 

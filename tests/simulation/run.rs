@@ -71,6 +71,9 @@ impl Story {
         for _ in 0..=3 + world.up_to(10) {
             if world.has_runs() && world.chance(400) {
                 self.await_a_script()?;
+                if world.chance(300) {
+                    world.delete_an_unread_tpu();
+                }
             }
             self.pass(world.up_to(world.pick([300, 5000, 40_000]).unwrap()))?;
             match world.up_to(28) {
@@ -98,6 +101,11 @@ impl Story {
         // All that was not refused has come to rest. Now the rest has to follow.
         if world.api.borrow_mut().refusal.take().is_some() {
             world.log(|| "cluster: refuses no more".into());
+            self.converge()?;
+        }
+        if world.has_runs() {
+            world.log(|| "user: delete the Runs that have succeeded".into());
+            world.delete_successes();
             self.converge()?;
         }
         // What is blocked is looked at again only slowly, so its reason may be an old one.

@@ -14,6 +14,7 @@ use crate::{
     api::{RETRY_ANNOTATION, run::Run, run_status::RunPhase, set::QueuedResourceSet},
     emulator::{
         hosts::HostMaintenance,
+        journal::EmulatedResult,
         route::ApiCall,
         settings::{ReportSettings, RunPlan, WorkerIndex},
         state::{EmulatedState, Emulator, ResourceName},
@@ -132,10 +133,7 @@ impl World {
                     !has_succeeded;
                 self.delete(&*run);
             }
-            "tidy up after" => {
-                let successes = self.all::<Run>().into_iter().filter(|run| run.phase() == Some(RunPhase::Succeeded));
-                successes.for_each(|run| self.delete(&*run));
-            }
+            "tidy up after" => self.delete_successes(),
             _ => {
                 if let Some(mut set) = self.pool_of(&run).map(Arc::unwrap_or_clone) {
                     set.annotations_mut()
@@ -143,6 +141,25 @@ impl World {
                     self.store(set);
                 }
             }
+        }
+    }
+
+    pub fn delete_successes(&self) {
+        for run in self.all::<Run>().iter().filter(|run| run.phase() == Some(RunPhase::Succeeded)) {
+            self.delete(&**run);
+        }
+    }
+
+    /// Deletes a pool's TPU on which a Run has succeeded, before any status shows that.
+    pub fn delete_an_unread_tpu(&self) {
+        let mut unread =
+            self.scripts(|start, it| start.run_uid.is_some() && it.result == Some(EmulatedResult::Succeeded));
+        unread.retain(|(_, it)| !self.oracle.borrow().work.read_successes.contains(&it.assignment_id));
+        if let Some(tpu) =
+            unread.last().and_then(|(start, _)| self.by_uid(&start.tpu_uid)).filter(|it| it.status.is_some())
+        {
+            self.log(|| format!("user: delete {}", path(&*tpu)));
+            self.delete(&*tpu);
         }
     }
 
