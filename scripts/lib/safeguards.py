@@ -22,7 +22,7 @@ class Safeguard(NamedTuple):
 SAFEGUARDS = [
     Safeguard(
         "intent before create",
-        156,
+        211,
         "src/resource/decide/acquire.rs",
         "status.intent = Some(inputs.identity.intent());\n    // A refusal",
         "if !REMOVED { status.intent = Some(inputs.identity.intent()); }\n// A refusal",
@@ -36,7 +36,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "settle time",
-        801,
+        239,
         "src/resource/decide/settle.rs",
         "after(last_doubt, inputs.policy.settle_time)",
         "(if REMOVED { last_doubt } else { after(last_doubt, inputs.policy.settle_time) })",
@@ -58,14 +58,14 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "one holder for each cloud ID",
-        19,
+        95,
         "src/admission/claims.rs",
         "find(|holder| *holder != asker)",
         "find(|holder| *holder != asker && !REMOVED)",
     ),
     Safeguard(
         "that an observer owns nothing",
-        1072,
+        86,
         "src/resource/decide/stage.rs",
         "Management::Observe => false,",
         "Management::Observe => REMOVED && status.name.is_some(),",
@@ -131,7 +131,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "waiting to see whether a preemption killed the script",
-        6,
+        144,
         "src/resource/decide/work/failure.rs",
         "let settled_at = settled_at(inputs, &workers).filter(|time| *time <= inputs.now)?;",
         "let settled_at = settled_at(inputs, &workers)"
@@ -146,21 +146,21 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the last read before a TPU is given back",
-        967,
+        33,
         "src/resource/decide/work/wind_up.rs",
         "let step = await_reports(inputs, status);",
         "let step = if REMOVED { None } else { await_reports(inputs, status) };",
     ),
     Safeguard(
         "that a sweep remembers a success whose Run is deleted",
-        693,
+        14,
         "src/sweep/mod.rs",
         "if is_retried {",
         "if REMOVED || is_retried {",
     ),
     Safeguard(
         "counting the creates that an earlier leader may have sent",
-        824,
+        1422,
         "src/admission/quota/plan.rs",
         "self.matching(class).next().is_none() || self.has_count_of",
         "REMOVED || self.matching(class).next().is_none() || self.has_count_of",
