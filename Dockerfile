@@ -7,7 +7,8 @@ WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
 COPY src src
 RUN target="$(rustc --print host-tuple)" \
-    && RUSTFLAGS="-C target-feature=+crt-static" cargo build --release --locked --bin tpuq --target "$target" \
+    && RUSTFLAGS="-C target-feature=+crt-static" cargo rustc --release --locked --bin tpuq --target "$target" \
+        -- -C relocation-model=static \
     && mkdir /dist \
     && cp "target/$target/release/tpuq" /etc/ssl/certs/ca-certificates.crt /dist/
 
