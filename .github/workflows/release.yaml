@@ -23,11 +23,9 @@ jobs:
       - uses: actions/checkout@v4
       - run: rustup toolchain install 1.95 --profile minimal && rustup default 1.95
       - name: Build a static binary
-        env:
-          RUSTFLAGS: -C target-feature=+crt-static
         run: |
           target=$(rustc --print host-tuple)
-          cargo build --release --locked --target "$target"
+          scripts/static-binary
           test "$("target/$target/release/tpuq" --version)" = "tpuq ${GITHUB_REF_NAME#v}"
           tar czf "tpuq-linux-${{ matrix.arch }}.tar.gz" LICENSE -C "target/$target/release" tpuq
       - uses: actions/upload-artifact@v4
