@@ -7,7 +7,8 @@ source scripts/lib/tools.sh
 # await NAME COMMAND...: waits for COMMAND to succeed, or fails with the end of NAME's log.
 await() {
   local deadline=$((SECONDS + 120))
-  until "${@:2}" >/dev/null 2>&1; do
+  # The subshell keeps the redirection from hiding the output of a trap that runs meanwhile.
+  until ("${@:2}") >/dev/null 2>&1; do
     ((SECONDS < deadline)) || { tail -n 20 "$STATE/$1.log" >&2 && die "$1 did not become ready"; }
     sleep 0.2
   done
