@@ -232,6 +232,42 @@ class Pool(VmTest):
         vm.run(COUNT, once=True, digest="edited")
         self.assertEqual(vm.read("home/runs"), "ran\n" * 3)
 
+    def test_a_set_up_that_left_a_process_runs_again_after_a_reboot_and_only_then(self) -> None:
+        vm = self.new_vm()
+        boot_id = vm.root / "proc/sys/kernel/random/boot_id"
+        boot_id.parent.mkdir(parents=True)
+        boot_id.write_text("first")
+        vm.start_agent()
+        setup = f"{COUNT}; sleep 600 &"
+        for _ in range(2):
+            self.assert_exit(vm.run(setup, once=True), 0)
+        vm.agent.kill()
+        vm.agent.wait()
+        vm.start_agent()
+        self.assert_exit(vm.run(setup, once=True), 0)
+        self.assertEqual(vm.read("home/runs"), "ran\n")
+        boot_id.write_text("second")
+        vm.reboot()
+        for _ in range(2):
+            self.assert_exit(vm.run(setup, once=True), 0)
+        self.assertEqual(vm.read("home/runs"), "ran\n" * 2)
+
+    def test_a_set_up_mounts_again_after_a_reboot_even_if_an_earlier_try_made_the_mount(self) -> None:
+        vm = self.new_vm()
+        if vm.spawn("unshare", "--mount", "true").wait() != 0:
+            self.skipTest("it needs the right to mount")
+        setup = "cd; mkdir -p disk mnt; mountpoint -q mnt || mount --bind disk mnt"
+        vm.spawn("unshare", "--mount", "bash", str(startup_script()))
+        vm.until_booted()
+        self.assert_exit(vm.run(f"{setup}; exit 2", once=True), 2)
+        self.assert_exit(vm.run(setup, once=True), 0)
+        vm.power_off()
+        vm.spawn("unshare", "--mount", "bash", str(startup_script()))
+        vm.until_booted()
+        self.assert_exit(vm.run(setup, once=True), 0)
+        self.assert_exit(vm.run("echo saved >~/mnt/checkpoint"), 0)
+        self.assertEqual(vm.read("home/disk/checkpoint"), "saved\n")
+
     def test_the_daemons_of_a_set_up_stay_with_all_that_they_start_later(self) -> None:
         vm = self.booted_vm()
         daemon = f"""{WAIT}; head -c 1M /dev/zero | tr '\\0' .; (sleep 600 & echo $! >"$HOME/later"); sleep 600"""

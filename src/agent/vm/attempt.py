@@ -10,11 +10,12 @@ import traceback
 from dataclasses import replace
 from typing import Any
 
-from . import machine, metadata, record
+from . import machine, metadata, setups
 from .assignment import Assignment, Work
 from .background import LOOK_SECONDS, Background, Ending
 from .code import CodeError, fetch_code
 from .console import log
+from .jobs import Jobs
 from .keeper import Keeper
 from .mask import Masker
 from .outbox import Outbox
@@ -58,6 +59,7 @@ class Attempt(threading.Thread):
         self._outbox = Outbox(assignment.storage, worker) if assignment.storage else None
         self._output = Output(Masker(work.secrets), self._outbox.output if self._outbox else None)
         self._is_fetching = False
+        self._jobs = Jobs()
         self._background: Background | None = None
 
     def stop(self) -> None:
@@ -76,13 +78,15 @@ class Attempt(threading.Thread):
             # The script may still be running, and only giving the TPU up is sure to end it.
             log(traceback.format_exc())
             self._finish(Ending("lost", note=f"The agent failed with {type(error).__name__}."), is_dirty=True)
+        finally:
+            self._jobs.exits.close()
 
     def _run(self) -> None:
         if self.assignment.once:
-            if record.load(record.SETUP) == {"digest": self.assignment.digest}:
+            if setups.is_done(self.assignment.digest):
                 self._finish(Ending("exited", 0))
                 return
-            record.save(record.SETUP, {})
+            setups.save(None)
         scope = Scope(self._released)
         if obstacle := scope.wait_until_clean():
             self._finish(Ending("lost", note=f"The script was not started. {obstacle}"), is_dirty=True)
@@ -94,6 +98,7 @@ class Attempt(threading.Thread):
             if self._stop_request.is_set():
                 self._finish(Ending("stopped"))
                 return
+            submitted = workspace.submitted_scripts()
             keeper = self._start(workspace)
         except CodeError as error:
             self._fields["cause"] = error.cause
@@ -104,8 +109,9 @@ class Attempt(threading.Thread):
             self._finish(Ending("lost", note=f"The script was not started: {error.strerror}."), is_dirty=True)
             return
         scope.keeper_pid = keeper.pid
+        background = self._background = Background(scope, keeper, self._jobs, workspace.notes, submitted)
         try:
-            self._conclude(self._follow(scope, keeper, workspace), scope, keeper, workspace)
+            self._conclude(self._follow(scope, keeper, background), scope, keeper, workspace)
         finally:
             keeper.close()
 
@@ -120,14 +126,14 @@ class Attempt(threading.Thread):
         heading = f"starting assignment {self.assignment.number} ({self.assignment.task})"
         log(heading)
         append_to_log(f"\ntpuq: {heading}\n".encode(errors="replace"))
+        self._jobs.exits.listen()
         pipe = self._output.open_pipe()
         try:
             return Keeper(workspace.command, workspace.directory, workspace.environment, pipe)
         finally:
             os.close(pipe)
 
-    def _follow(self, scope: Scope, keeper: Keeper, workspace: Workspace) -> Ending:
-        background = self._background = Background(scope, keeper)
+    def _follow(self, scope: Scope, keeper: Keeper, background: Background) -> Ending:
         next_look = time.monotonic() + LOOK_SECONDS
         while keeper.script_exit is None and not keeper.was_killed:
             if self._stop_request.is_set():
@@ -145,8 +151,7 @@ class Attempt(threading.Thread):
             note = OUT_OF_MEMORY if was_killed_for_memory else EXPLANATIONS.get(script.code)
             return Ending("exited", script.code, note)
         if script:
-            failed_jobs, waited_jobs = workspace.failed_jobs(script.time), workspace.waited_jobs(script.time)
-            ending = background.wait(script, failed_jobs, waited_jobs, self._stop_request)
+            ending = background.wait(script, self._stop_request)
             if not keeper.was_killed:
                 return ending
         return Ending("lost", note="The script's parent, tpuq-keeper, was killed, so its end is not known.")
@@ -158,12 +163,15 @@ class Attempt(threading.Thread):
         # Read now, since ending a process frees the space of the files that it had deleted.
         was_disk_full = self._is_disk_full()
 
+        if self.assignment.once:
+            digest = self.assignment.digest if ending.code == 0 else None
+            setups.save(digest, needs_each_boot=scope.has_left_processes_or_mounts())
+
         obstacle = None
         if self.assignment.once and ending.code == 0:
             keeper.release()
             if keeper.process:
                 self._released.append(keeper.process)
-            record.save(record.SETUP, {"digest": self.assignment.digest})
             self._output.drain(0.5)
         else:
             scope.end_processes()

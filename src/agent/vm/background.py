@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
 import time
 from dataclasses import dataclass
+from typing import Callable
 
 from .activity import WINDOW_SECONDS, Activity, is_short_sleep
 from .containers import failed_container
-from .exits import Exits
+from .jobs import Job, Jobs
 from .keeper import Exit, Keeper
 from .processes import Process
 from .scope import Scope, View
@@ -34,15 +36,15 @@ class Ending:
 
 
 class Background:
-    def __init__(self, scope: Scope, keeper: Keeper) -> None:
-        self._scope, self._keeper = scope, keeper
+    def __init__(self, scope: Scope, keeper: Keeper, jobs: Jobs, notes: Callable[[], str], submitted: set[str]) -> None:
+        """`submitted` has the paths of the script and of the shell scripts in its code."""
+        self._scope, self._keeper, self._jobs, self._notes, self._submitted = scope, keeper, jobs, notes, submitted
         # Each process that has held a device, with the newest process of the attempt at that time.
         self._trainers: dict[Process, int] = {}
         # The processes that started a trainer, such as the shell of `nohup bash train.sh`.
         self._launchers: set[Process] = set()
         # Trainers whose exit code goes to a terminal, or to a service such as Docker.
         self._hidden: set[Process] = set()
-        self._exits = Exits()
         self._has_terminal = False
         # Up to this ID, a process only stood beside training that the script itself waited for.
         self._last_sidecar = 0
@@ -64,10 +66,10 @@ class Background:
             is_a_worker = any(process in view.holders for process in view.table.ancestors(holder))
             if (holder not in view.own or launchers != ancestors) and not is_a_worker and holder not in self._hidden:
                 self._hidden.add(holder)
-                self._exits.watch(holder.pid)
+                self._jobs.exits.watch(holder.pid)
         return view
 
-    def wait(self, script: Exit, failed_jobs: list[Exit], waited_jobs: list[Exit], stop: threading.Event) -> Ending:
+    def wait(self, script: Exit, stop: threading.Event) -> Ending:
         """Follows a script that has exited with 0, until no work of it is left."""
         view = self.look()
         ended = (newest for trainer, newest in self._trainers.items() if trainer not in view.all)
@@ -108,14 +110,7 @@ class Background:
             view = self.look()
         self._keeper.listen(0)
         self.note = None
-        for job in waited_jobs:
-            if not self._was_killed_by(script, job):
-                note = (
-                    f"The script returned 0, but {job.name} exited with {job.code}, which a bare `wait` hides. If that "
-                    "is harmless, end the job's command with `|| true`."
-                )
-                return Ending("exited", job.code, note)
-        return self._judge(script, failed_jobs + self._keeper.orphan_exits, cut_short, view)
+        return self._judge(script, cut_short, view)
 
     def _has_heard_all(self) -> bool:
         """A look can miss a process that forks and exits meanwhile. The keeper cannot."""
@@ -127,9 +122,11 @@ class Background:
             return False
         return ended.code in _KILLED and ended.time < script.time + WINDOW_SECONDS
 
+    def _is_work(self, pid: int) -> bool:
+        return any(process.pid == pid for process in [*self._trainers, *self._launchers])
+
     def _is_sidecar(self, pid: int) -> bool:
-        is_work = any(process.pid == pid for process in [*self._trainers, *self._launchers])
-        return pid <= self._last_sidecar and not is_work
+        return pid <= self._last_sidecar and not self._is_work(pid)
 
     def _busy(self, view: View, now: float) -> list[Process]:
         for process in view.own:
@@ -147,13 +144,40 @@ class Background:
         """The `upload` of `(train; upload) &`, which may take as long as it is busy."""
         return [process for process in busy if self._launchers.intersection([process, *view.table.ancestors(process)])]
 
-    def _judge(self, script: Exit, exits: list[Exit], cut_short: list[Process], view: View) -> Ending:
-        trainers = {process.pid for process in [*self._trainers, *self._launchers]}
-        for ended in exits:
-            long_ago = ended.time < script.time - OPEN_SECONDS and ended.pid not in trainers
-            if not (self._was_killed_by(script, ended) or long_ago or self._is_sidecar(ended.pid)):
+    def _counts(self, job: Job, script: Exit, view: View) -> bool:
+        """A job that has trained counts in any shell. Others count only in a script that seems to be the user's."""
+        shell = job.shell
+        if shell.pid == script.pid or self._is_work(job.pid):
+            return True
+        if os.path.realpath(shell.file) in self._submitted:
+            return not (self._is_sidecar(shell.pid) and any(it.pid == shell.pid for it in view.own))
+        # A script that came from elsewhere may only have prepared for the training that followed it.
+        has_prepared = not self._is_work(shell.pid) and any(it.pid > shell.pid for it in self._trainers)
+        return shell.is_users and not has_prepared
+
+    def _judge_exits(self, script: Exit, view: View) -> Ending | None:
+        jobs = [job for job in self._jobs.failures(self._notes()) if self._counts(job, script, view)]
+        orphans = {ended.pid for ended in self._keeper.orphan_exits}
+        exits = [Exit(job.pid, job.name, job.code, script.time) for job in jobs if job.pid not in orphans]
+        awaited = {job.pid for job in jobs if job.is_behind_bare_wait} - orphans
+        for ended in exits + self._keeper.orphan_exits:
+            if ended.pid in self._jobs.handled or self._was_killed_by(script, ended):
+                continue
+            if ended.pid in awaited:
+                note = (
+                    f"The script returned 0, but {ended.name} exited with {ended.code}, which a bare `wait` hides, as "
+                    "does one for several jobs. If that is harmless, end the job's command with `|| true`."
+                )
+                return Ending("exited", ended.code, note)
+            long_ago = ended.time < script.time - OPEN_SECONDS and not self._is_work(ended.pid)
+            if not (long_ago or self._is_sidecar(ended.pid)):
                 note = f"The script returned 0, but {ended.name} in its background exited with {ended.code}."
                 return Ending("exited", ended.code, note)
+        return None
+
+    def _judge(self, script: Exit, cut_short: list[Process], view: View) -> Ending:
+        if failure := self._judge_exits(script, view):
+            return failure
         for process in cut_short:
             if process in view.own and not self._is_sidecar(process.pid):
                 note = (
@@ -179,7 +203,8 @@ class Background:
 
     def _judge_hidden(self) -> Ending:
         trainers = sorted(self._hidden, key=lambda process: process.start_tick)
-        codes = {trainer: self._exits.code(trainer.pid) for trainer in trainers}
+        by_pid = self._jobs.exits.codes([trainer.pid for trainer in trainers])
+        codes = {trainer: by_pid[trainer.pid] for trainer in trainers}
         where = "under tmux, screen or a service"
         for trainer, code in codes.items():
             if code:

@@ -1,68 +1,91 @@
-"""The exit codes of processes that are not our children, from the kernel's process events. It needs root."""
+"""The kernel's process events, which need root. They give the exit codes of processes that are not our children."""
 
 from __future__ import annotations
 
 import os
+import select
 import socket
 import struct
 import threading
 import time
+from contextlib import suppress
+from typing import Callable
 
 _NETLINK_CONNECTOR = 11
 _PROCESS_EVENTS = 1
 # A netlink header, a connector header, and the request to listen.
 _LISTEN = struct.pack("=IHHII4IHHI", 40, 3, 0, 0, 0, _PROCESS_EVENTS, 1, 0, 0, 4, 0, 1)
-# Past those headers: the kind of event, and for an exit the thread, its process and the status.
-_EVENT = struct.Struct("=36xI12xIII")
-_EXIT = 0x80000000
+# Past those headers: the kind of event, and a thread with its process. Then an exit has its status, and a fork the new
+# thread with its process.
+_EVENT = struct.Struct("=36xI12xIIII")
+_FORK, _EXEC, _EXIT = 1, 2, 0x80000000
+# No event says when a subshell has set itself up, so a new process is inspected at growing intervals.
+_FIRST_PAUSE, _LAST_PAUSE = 0.004, 1.0
 
 
 class Exits:
-    """Listens only while a process that it was asked to watch lives."""
-
-    def __init__(self) -> None:
+    def __init__(self, inspect: Callable[[int], None]) -> None:
+        """`inspect` is called, on another thread, for each new descendant of the agent while it is young."""
+        self._inspect = inspect
         self._codes: dict[int, int | None] = {}
-        self._lock = threading.Lock()
+        self._descendants = {os.getpid()}
+        # When each young process is inspected next, and the pause before that.
+        self._young: dict[int, tuple[float, float]] = {}
+        self._is_listening = False
+
+    def listen(self) -> None:
+        with suppress(OSError):
+            events = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_CONNECTOR)
+            events.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 22)
+            events.bind((0, _PROCESS_EVENTS))
+            events.send(_LISTEN)
+            self._is_listening = True
+            threading.Thread(target=self._listen, args=(events,), daemon=True).start()
+
+    def close(self) -> None:
         self._is_listening = False
 
     def watch(self, pid: int) -> None:
-        with self._lock:
-            self._codes.setdefault(pid, None)
-            if self._is_listening:
-                return
-            try:
-                events = socket.socket(socket.AF_NETLINK, socket.SOCK_DGRAM, _NETLINK_CONNECTOR)
-                events.bind((0, _PROCESS_EVENTS))
-                events.send(_LISTEN)
-            except OSError:
-                return
-            self._is_listening = True
-        threading.Thread(target=self._listen, args=(events,), daemon=True).start()
+        self._codes[pid] = None
 
-    def code(self, pid: int) -> int | None:
-        """For a process that has ended. None if the kernel has not told us."""
+    def codes(self, pids: list[int]) -> dict[int, int | None]:
+        """For processes that are watched. None if one is alive, or the kernel has not told us."""
         deadline = time.monotonic() + 2
-        while self._is_listening and self._codes.get(pid) is None and time.monotonic() < deadline:
-            time.sleep(0.05)
-        return self._codes.get(pid)
+        for pid in pids:
+            while self._codes.get(pid, 0) is None and not os.path.exists(f"/proc/{pid}"):
+                if not self._is_listening or time.monotonic() > deadline:
+                    break
+                time.sleep(0.02)
+        return {pid: self._codes.get(pid) for pid in pids}
 
     def _listen(self, events: socket.socket) -> None:
-        events.settimeout(1)
         with events:
             while self._is_listening:
-                try:
-                    kind, thread, pid, status = _EVENT.unpack_from(events.recv(256))
-                except socket.timeout:
-                    self._stop_if_all_have_ended()
-                except (OSError, struct.error):
-                    # The kernel drops events that are not read in time, and says so with an error.
-                    continue
-                else:
-                    if kind == _EXIT and thread == pid and self._codes.get(pid, 0) is None:
-                        self._codes[pid] = 128 + os.WTERMSIG(status) if os.WIFSIGNALED(status) else status >> 8
-                        self._stop_if_all_have_ended()
+                due = min((when for when, _ in self._young.values()), default=time.monotonic() + 1)
+                select.select([events], [], [], max(due - time.monotonic(), 0))
+                # This ends when no event is left, or when the kernel says that it has dropped some.
+                with suppress(OSError, struct.error):
+                    for _ in range(1000):
+                        self._take(*_EVENT.unpack_from(events.recv(256, socket.MSG_DONTWAIT)))
+                self._inspect_young()
 
-    def _stop_if_all_have_ended(self) -> None:
-        with self._lock:
-            unheard = [pid for pid, code in self._codes.items() if code is None]
-            self._is_listening = any(os.path.exists(f"/proc/{pid}") for pid in unheard)
+    def _take(self, kind: int, thread: int, pid: int, detail: int, child: int) -> None:
+        if kind == _FORK and detail == child and pid in self._descendants:
+            self._descendants.add(child)
+            self._young[child] = time.monotonic() + _FIRST_PAUSE, _FIRST_PAUSE
+        elif kind == _EXEC and pid in self._descendants:
+            self._inspect(pid)
+        elif kind == _EXIT and thread == pid:
+            self._descendants.discard(pid)
+            self._young.pop(pid, None)
+            if self._codes.get(pid, 0) is None:
+                self._codes[pid] = 128 + os.WTERMSIG(detail) if os.WIFSIGNALED(detail) else detail >> 8
+
+    def _inspect_young(self) -> None:
+        now = time.monotonic()
+        for pid, (when, pause) in list(self._young.items()):
+            if when <= now:
+                self._inspect(pid)
+                self._young[pid] = now + 4 * pause, 4 * pause
+                if pause > _LAST_PAUSE:
+                    del self._young[pid]

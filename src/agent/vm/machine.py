@@ -8,6 +8,7 @@ import resource
 import subprocess
 import time
 from contextlib import suppress
+from pathlib import Path
 from typing import Iterable
 
 from . import metadata
@@ -82,6 +83,19 @@ def count_oom_kills() -> int:
         if found := re.search(rb"(?m)^oom_kill (\d+)", (ROOT / "proc/vmstat").read_bytes()):
             return int(found[1])
     return 0
+
+
+def boot_id() -> str | None:
+    try:
+        return (ROOT / "proc/sys/kernel/random/boot_id").read_text()
+    except OSError:
+        return None
+
+
+def mounts() -> set[bytes]:
+    """The VM's mount points. An emulated VM shares the machine's, and only those in its directories are its own."""
+    points = (line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
+    return {point for point in points if os.fsdecode(point).startswith((str(ROOT), HOME, str(STATE)))}
 
 
 def is_shutting_down() -> bool:

@@ -13,7 +13,7 @@ from .settings import ROOT
 
 TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _PR_SET_NAME, _PR_SET_CHILD_SUBREAPER = 15, 36
-_KERNEL_THREAD = 0x200000
+_FORKED_WITHOUT_EXEC, _KERNEL_THREAD = 0x40, 0x200000
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
@@ -27,6 +27,10 @@ class Process:
     name: str = field(compare=False)
     state: str = field(compare=False)
     cpu_ticks: int = field(compare=False)
+    # Bit 0 stands for signal 1.
+    ignored_signals: int = field(compare=False)
+    # It still runs its parent's program, as a subshell does.
+    is_a_fork: bool = field(compare=False)
 
     def __str__(self) -> str:
         return f"{self.name} (process {self.pid})"
@@ -53,6 +57,13 @@ def read_file(pid: int, name: str) -> bytes:
         return b""
 
 
+def read_link(pid: int, name: str) -> str:
+    try:
+        return os.readlink(f"/proc/{pid}/{name}")
+    except OSError:
+        return ""
+
+
 def read_process(pid: int) -> Process | None:
     """None for one that has ended, or is the kernel's."""
     head, _, rest = read_file(pid, "stat").rpartition(b") ")
@@ -64,7 +75,8 @@ def read_process(pid: int) -> Process | None:
     if state in "ZX" and threads <= 1:
         return None
     name = head.partition(b"(")[2].decode(errors="replace")
-    return Process(pid, int(fields[19]), int(fields[1]), name, state, sum(map(int, fields[11:15])))
+    cpu_ticks, is_a_fork = sum(map(int, fields[11:15])), bool(int(fields[6]) & _FORKED_WITHOUT_EXEC)
+    return Process(pid, int(fields[19]), int(fields[1]), name, state, cpu_ticks, int(fields[30]), is_a_fork)
 
 
 def environment(pid: int) -> list[bytes]:
@@ -79,8 +91,7 @@ def bytes_moved(process: Process) -> int:
 def open_files(process: Process) -> Iterable[str]:
     with suppress(OSError):
         for descriptor in os.listdir(f"/proc/{process.pid}/fd"):
-            with suppress(OSError):
-                yield os.readlink(f"/proc/{process.pid}/fd/{descriptor}")
+            yield read_link(process.pid, f"fd/{descriptor}")
 
 
 def send_signal(processes: Iterable[Process], signal: int) -> None:

@@ -11,7 +11,7 @@ from .settings import STATE
 
 # The last assignment as it is reported. Its number is the highest that was seen. It also has its `storage`.
 ASSIGNMENT = "assignment.json"
-# The digest of the set-up that last succeeded.
+# The set-up that last succeeded, and whether a reboot undoes it.
 SETUP = "setup.json"
 
 

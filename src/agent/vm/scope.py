@@ -42,6 +42,7 @@ class Scope:
         self.keeper_pid: int | None = None
         self.start_time = time.time()
         self._oom_kills = machine.count_oom_kills()
+        self._mounts = machine.mounts()
         table = ProcessTable()
         self._earlier = set(table.on_this_vm())
         daemons = set(table.descendants(os.getpid())) - set(table.descendants(os.getpid(), released))
@@ -56,6 +57,10 @@ class Scope:
         new = [process for process in everything if process not in known]
         holders = machine.device_holders(process for process in everything if process not in self._servers)
         return View(table, set(everything), own, new, holders)
+
+    def has_left_processes_or_mounts(self) -> bool:
+        view = self.view()
+        return bool(view.own or view.new or machine.mounts() - self._mounts)
 
     def has_run_out_of_memory(self) -> bool:
         return machine.count_oom_kills() > self._oom_kills

@@ -13,8 +13,7 @@ from pathlib import Path
 
 from . import processes
 from .assignment import Assignment, Work
-from .keeper import Exit
-from .prelude import prelude_for
+from .prelude import jobs_prelude, line_prelude, nested_prelude
 from .settings import HOME, STATE
 
 ATTEMPTS = STATE / "attempts"
@@ -50,7 +49,7 @@ class Workspace:
         self.directory = str(self._root / "work")
         if assignment.in_home and not (assignment.storage and assignment.storage.code):
             self.directory = HOME if os.path.isdir(HOME) else "/"
-        self.command = self._write_script(work.script)
+        self.command = self._write_script(work.script, is_setup=assignment.once)
         self.environment = {
             **_inherited_environment(),
             **work.variables,
@@ -69,34 +68,39 @@ class Workspace:
         line = self._lines[number - 1].strip().decode(errors="replace")[:200]
         return f"line {number} of the script failed with exit code {code}: {line}"
 
-    def failed_jobs(self, time: float) -> list[Exit]:
-        """The shell's background jobs that had failed when it ended, and that it had not waited for."""
-        # bash writes `Exit 3` and the command. dash writes `Done(3)` alone.
-        pattern = r"(?m)^(?:\[\d+\] ?[+-]?)? +(\d+) (?:Exit |Done\()(\d+)\)? *(?:\| ?)?(.*)"
-        jobs = re.findall(pattern, self._read("jobs").decode(errors="replace"))
-        return [Exit(int(pid), f"`{text[:100]}`" if text else "a job", int(code), time) for pid, code, text in jobs]
+    def notes(self) -> str:
+        """What the shells' preludes have written."""
+        return os.fsdecode(self._read("notes"))
 
-    def waited_jobs(self, time: float) -> list[Exit]:
-        """The jobs that had failed when a bare `wait` collected them."""
-        jobs = re.findall(rb"(?m)^(\d+) (\d+)$", self._read("waited"))
-        return [Exit(int(pid), f"its job with process {int(pid)}", int(code), time) for pid, code in jobs]
+    def submitted_scripts(self) -> set[str]:
+        """The script and the shell scripts of its code, if this is called before it starts."""
+        walk = os.walk(self._root / "work")
+        found = (os.path.join(parent, name) for parent, _, names in walk for name in names if name.endswith("sh"))
+        return {str(self._script), *found}
 
-    def _write_script(self, text: bytes) -> list[str]:
+    def _write_script(self, text: bytes, *, is_setup: bool) -> list[str]:
         command, start = [str(self._script)], 0
         if text.startswith(b"#!"):
             start = text.find(b"\n") + 1
         else:
             command = [shutil.which("bash") or "/bin/bash", "-eo", "pipefail", *command]
-        if prelude := prelude_for(text, self._root):
-            path = self._root / "prelude"
-            path.write_bytes(os.fsencode(prelude))
-            path.chmod(0o644)
+        prelude = line_prelude(text, self._root / "failure")
+        if not is_setup:
+            notes = self._root / "notes"
+            prelude += jobs_prelude(text, notes, self._write("nested", nested_prelude(notes)))
+        if prelude:
             # It shares a line, so that the lines keep their numbers. A copy of the script may outlive the file.
-            quoted = shlex.quote(str(path))
+            quoted = shlex.quote(str(self._write("prelude", prelude)))
             text = text[:start] + os.fsencode(f"{{ [ ! -r {quoted} ] || . {quoted}; }} 2>/dev/null; ") + text[start:]
         self._script.write_bytes(text)
         self._script.chmod(0o755)
         return command
+
+    def _write(self, name: str, text: str) -> Path:
+        path = self._root / name
+        path.write_bytes(os.fsencode(text))
+        path.chmod(0o644)
+        return path
 
     def _read(self, name: str) -> bytes:
         try:
