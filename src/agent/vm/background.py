@@ -37,7 +37,6 @@ class Ending:
 
 class Background:
     def __init__(self, scope: Scope, keeper: Keeper, jobs: Jobs, notes: Callable[[], str], submitted: set[str]) -> None:
-        """`submitted` has the paths of the script and of the shell scripts in its code."""
         self._scope, self._keeper, self._jobs, self._notes, self._submitted = scope, keeper, jobs, notes, submitted
         # Each process that has held a device, with the newest process of the attempt at that time.
         self._trainers: dict[Process, int] = {}

@@ -29,7 +29,7 @@ class Exits:
         self._inspect = inspect
         self._codes: dict[int, int | None] = {}
         self._descendants = {os.getpid()}
-        # When each young process is inspected next, and the pause before that.
+        # The time of the next inspection, and the last pause.
         self._young: dict[int, tuple[float, float]] = {}
         self._is_listening = False
 
@@ -63,7 +63,7 @@ class Exits:
             while self._is_listening:
                 due = min((when for when, _ in self._young.values()), default=time.monotonic() + 1)
                 select.select([events], [], [], max(due - time.monotonic(), 0))
-                # This ends when no event is left, or when the kernel says that it has dropped some.
+                # It is an error if no event is left, or the kernel has dropped some.
                 with suppress(OSError, struct.error):
                     for _ in range(1000):
                         self._take(*_EVENT.unpack_from(events.recv(256, socket.MSG_DONTWAIT)))

@@ -64,7 +64,7 @@ class Jobs:
         self._shells: dict[Process, Shell] = {}
 
     def failures(self, text: str) -> list[Job]:
-        """`text` holds the notes. A shell that fails speaks for its jobs, so they are left out."""
+        """A shell that has failed has told its caller, so its jobs are left out."""
         notes = _read_notes(text)
         sightings = list(self._sightings.values())
         codes = self.exits.codes([process.pid for seen in sightings for process in seen[:2]])
@@ -121,7 +121,7 @@ def _above_subshells(shell: Process) -> Process:
 
 
 def _read_shell(pid: int, program: str) -> Shell:
-    """What the text of a shell's script tells, for one that leaves no notes."""
+    """For a shell that leaves no notes."""
     file, text = "", read_file(pid, "cmdline").replace(b"\0", b"\n")
     if not re.match(rb".*\n(?:-.*\n)*-\w*c\n", text):
         # The shell may have changed its directory, but it keeps its script open.

@@ -93,7 +93,7 @@ def boot_id() -> str | None:
 
 
 def mounts() -> set[bytes]:
-    """The VM's mount points. An emulated VM shares the machine's, and only those in its directories are its own."""
+    """An emulated VM has only those in its directories."""
     points = (line.split()[4] for line in Path("/proc/self/mountinfo").read_bytes().splitlines())
     return {point for point in points if os.fsdecode(point).startswith((str(ROOT), HOME, str(STATE)))}
 

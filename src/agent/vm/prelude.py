@@ -66,7 +66,7 @@ kill() {
   builtin kill "$@" || return
 }
 builtin trap '{ _tpuq_end && :; } 2>/dev/null' EXIT
-# This joins the script's first EXIT trap to ours. A function cannot set or clear the other special traps for its caller.
+# This joins the script's first EXIT trap to ours. A function cannot pass on the other special traps.
 if [[ $_tpuq_text == *trap* && ! $_tpuq_text =~ RETURN|DEBUG|trap\ -[-\ A-Z]*ERR ]]; then
   trap() {
     { local -; set +x; } 2>/dev/null
@@ -85,11 +85,13 @@ _tpuq_note shell "$_tpuq_file"
 _NESTED = r"""{
 _tpuq_text=${BASH_EXECUTION_STRING-} _tpuq_file=
 if [[ ! $_tpuq_text ]]; then
-  if [[ -f $0 && $0 =~ @SCRIPT_NAME@ && ! $0 =~ @INSTALLER_NAME@ ]]; then
-    _tpuq_text=$(<"$0") _tpuq_file=$0
-    [[ $0 == /* ]] || _tpuq_file=$PWD/$0
+  # bash 5.0 has not set $0 yet.
+  while IFS= read -rd '' _tpuq_file && [[ $_tpuq_file -ef $BASH || ! -f $_tpuq_file ]]; do :; done </proc/$$/cmdline
+  if [[ $_tpuq_file =~ @SCRIPT_NAME@ && ! $_tpuq_file =~ @INSTALLER_NAME@ ]]; then
+    _tpuq_text=$(<"$_tpuq_file")
+    [[ $_tpuq_file == /* ]] || _tpuq_file=$PWD/$_tpuq_file
   else
-    BASH_ENV=${TPUQ_BASH_ENV-}
+    BASH_ENV=${TPUQ_BASH_ENV-} _tpuq_file=
   fi
 fi
 _tpuq_pattern='[^&<>|]&([^&>]|$)'
@@ -108,7 +110,7 @@ def waits_by_id(script: bytes) -> bool:
 
 
 def line_prelude(script: bytes, failure: Path) -> str:
-    """Under the default shell, it writes the code and the place of the command that ends the script to `failure`."""
+    """Under the default shell, it notes the command that ends the script."""
     if script.startswith(b"#!"):
         return ""
     if_fatal = f'[[ $- == *e* && $BASH_SUBSHELL == 0 ]] && echo "$_tpuq_failure" >|{shlex.quote(str(failure))}'

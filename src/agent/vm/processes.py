@@ -27,9 +27,8 @@ class Process:
     name: str = field(compare=False)
     state: str = field(compare=False)
     cpu_ticks: int = field(compare=False)
-    # Bit 0 stands for signal 1.
     ignored_signals: int = field(compare=False)
-    # It still runs its parent's program, as a subshell does.
+    # As a subshell is.
     is_a_fork: bool = field(compare=False)
 
     def __str__(self) -> str:

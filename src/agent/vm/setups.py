@@ -16,9 +16,6 @@ def is_done(digest: str) -> bool:
 
 
 def save(digest: str | None, *, needs_each_boot: bool = False) -> None:
-    """`digest` is that of a set-up that has succeeded.
-
-    The need is never forgotten, since a later try or an edited script may find the mount there and skip it.
-    """
+    """The need is never forgotten, since a later script may find the mount there and skip it."""
     needs_each_boot = needs_each_boot or bool(record.load(record.SETUP).get("needsEachBoot"))
     record.save(record.SETUP, {"digest": digest, "boot": _BOOT, "needsEachBoot": needs_each_boot})

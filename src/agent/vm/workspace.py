@@ -69,14 +69,13 @@ class Workspace:
         return f"line {number} of the script failed with exit code {code}: {line}"
 
     def notes(self) -> str:
-        """What the shells' preludes have written."""
         return os.fsdecode(self._read("notes"))
 
     def submitted_scripts(self) -> set[str]:
-        """The script and the shell scripts of its code, if this is called before it starts."""
+        """The shell scripts of the code. Call it before the script starts."""
         walk = os.walk(self._root / "work")
         found = (os.path.join(parent, name) for parent, _, names in walk for name in names if name.endswith("sh"))
-        return {str(self._script), *found}
+        return set(found)
 
     def _write_script(self, text: bytes, *, is_setup: bool) -> list[str]:
         command, start = [str(self._script)], 0
