@@ -199,7 +199,7 @@ impl JobContext {
             }
         };
         self.metrics.gated_pods.inc_by(count_gated(&new) - count_gated(&old));
-        let is_news = |pod: &&Arc<DriverPod>| pod.state.is_active() || pod.state == PodState::SucceededOnEviction;
+        let is_news = |pod: &&Arc<DriverPod>| !matches!(pod.state, PodState::FailedAt(_) | PodState::Over);
         old.iter().chain(&new).filter(is_news).map(|pod| pod.job.clone()).collect()
     }
 
@@ -229,11 +229,14 @@ impl JobContext {
                 pods.patch(&pod.name, &patch_params(), &Patch::Strategic(patch)).await.map(drop)
             }
             JobAction::EvictPod(pod) => {
-                // A Pod that has failed meanwhile must stay: its successor's wait is counted from its end.
+                // A Pod that has ended meanwhile keeps its result. The dry run asks its PodDisruptionBudget.
                 let unchanged =
                     Preconditions { uid: Some(pod.uid.clone()), resource_version: Some(pod.resource_version.clone()) };
                 let delete_options = Some(DeleteParams::default().preconditions(unchanged));
-                pods.evict(&pod.name, &EvictParams { delete_options, ..EvictParams::default() }).await.map(drop)
+                let post_options = PostParams { dry_run: true, ..PostParams::default() };
+                pods.evict(&pod.name, &EvictParams { delete_options, post_options }).await?;
+                let patch = Patch::Strategic(pod.eviction_patch(Timestamp::now()));
+                pods.patch_status(&pod.name, &patch_params(), &patch).await.map(drop)
             }
         }
     }

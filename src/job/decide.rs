@@ -236,6 +236,14 @@ fn start_pods(
     if !view.awaits_a_tpu(job) || set.spec.is_suspended() || !is_ready(set, &view.winners) {
         return;
     }
+    // Kubernetes replaces an evicted Pod at once, while its driver may still be writing a checkpoint.
+    let stops = view.pods_of(job).filter_map(|pod| match pod.state {
+        PodState::StoppingUntil(time) if now < time => Some(time),
+        _ => None,
+    });
+    if let Some(time) = stops.max() {
+        return decision.requeue_by(time);
+    }
     let tpu_id = job_set::tpu_id(&view.winners);
     let failures = view.pods_of(job).filter_map(|pod| match pod.state {
         PodState::FailedAt(time) if pod.tpu_id.as_ref() == Some(&tpu_id) => Some(time),

@@ -6,13 +6,18 @@ use k8s_openapi::api::{
     core::v1::{ObjectReference, Pod, PodStatus},
 };
 use kube::{Resource, ResourceExt};
+use serde_json::{Value, json};
 
 use super::{
     JobName,
     job_set::{TPU_ID_ANNOTATION, TPU_UIDS_ANNOTATION},
-    workload::has_the_gate,
+    workload::{grace_period, has_the_gate},
 };
-use crate::api::is_deleting;
+use crate::api::{is_deleting, time::after};
+
+/// On a Pod that tpuq has evicted. A kubelet acts at once on a new annotation, and not on a new status alone.
+const EVICTED_ANNOTATION: &str = "tpuq.dev/evicted-at";
+const DISRUPTION_TARGET: &str = "DisruptionTarget";
 
 /// Kubernetes leaves it on a Pod whose Job was deleted without its dependents.
 const JOB_NAME_LABEL: &str = "batch.kubernetes.io/job-name";
@@ -41,8 +46,10 @@ pub enum PodState {
     /// The Pod is past the gate, and may yet wait for a node or an image.
     Starting,
     Running,
+    /// tpuq has evicted the Pod, and a container still runs. Its grace period ends at this time.
+    StoppingUntil(Timestamp),
     FailedAt(Timestamp),
-    /// The Pod exited with 0 when it was evicted, which Kubernetes counts as success.
+    /// The Pod exited with 0 when someone else evicted it, which Kubernetes counts as success.
     SucceededOnEviction,
     /// The Pod has succeeded, or is being deleted.
     Over,
@@ -79,6 +86,20 @@ impl DriverPod {
         }
     }
 
+    /// The write to its status that evicts it. A kubelet stops a `Failed` Pod and keeps that phase, whereas a Pod that
+    /// is deleted succeeds if it exits with 0.
+    pub fn eviction_patch(&self, now: Timestamp) -> Value {
+        let now = format!("{now:.0}");
+        let (reason, message) = ("TpuLost", "Its TPU was lost or replaced.");
+        let condition = json!({
+            "type": DISRUPTION_TARGET, "status": "True", "reason": reason, "message": message, "lastTransitionTime": now,
+        });
+        json!({
+            "metadata": {"resourceVersion": self.resource_version, "annotations": {EVICTED_ANNOTATION: now}},
+            "status": {"phase": "Failed", "reason": reason, "message": message, "conditions": [condition]},
+        })
+    }
+
     pub fn reference(&self) -> ObjectReference {
         ObjectReference {
             api_version: Some(Pod::api_version(&()).into()),
@@ -92,6 +113,9 @@ impl DriverPod {
 }
 
 fn state_of(pod: &Pod) -> PodState {
+    if let Some(time) = stops_by(pod) {
+        return PodState::StoppingUntil(time);
+    }
     match pod.status.as_ref().and_then(|status| status.phase.as_deref()) {
         Some("Failed") => {
             let created = pod.creation_timestamp().map(|time| time.0);
@@ -106,9 +130,16 @@ fn state_of(pod: &Pod) -> PodState {
     }
 }
 
+fn stops_by(pod: &Pod) -> Option<Timestamp> {
+    let evicted_at = pod.annotations().get(EVICTED_ANNOTATION)?.parse().ok()?;
+    let status = pod.status.as_ref().filter(|status| status.phase.as_deref() == Some("Failed"))?;
+    let mut containers = status.container_statuses.iter().flatten().filter_map(|container| container.state.as_ref());
+    containers.any(|state| state.running.is_some()).then(|| after(evicted_at, grace_period(pod.spec.as_ref())))
+}
+
 fn is_being_evicted(pod: &Pod) -> bool {
     let mut conditions = pod.status.iter().flat_map(|status| status.conditions.iter().flatten());
-    is_deleting(pod) && conditions.any(|it| it.type_ == "DisruptionTarget" && it.status == "True")
+    is_deleting(pod) && conditions.any(|it| it.type_ == DISRUPTION_TARGET && it.status == "True")
 }
 
 /// When its last container ended. A Pod whose node was lost has only conditions to go by.

@@ -108,7 +108,7 @@ pub async fn reconcile(
             },
         }
         if done == MOST_ACTIONS {
-            // An eviction wakes nothing, so the rest would otherwise wait for some other change.
+            // An eviction may wake nothing, so the rest would otherwise wait for some other change.
             requeue_at = Some(environment.now());
         }
         if done == MOST_ACTIONS || result.is_err() {

@@ -33,8 +33,11 @@ pub fn has_ended(job: &Job) -> bool {
 /// For a Job whose result is decided, when its Pods should have stopped. One on a lost node never does.
 pub fn grace_ends(job: &Job) -> Option<Timestamp> {
     let decided_at = true_condition(job, ["SuccessCriteriaMet", "FailureTarget"])?.last_transition_time.as_ref()?.0;
-    let grace = job.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()?.termination_grace_period_seconds);
-    Some(after(decided_at, SignedDuration::from_secs(grace.unwrap_or(GRACE_SECONDS))))
+    Some(after(decided_at, grace_period(job.spec.as_ref().and_then(|spec| spec.template.spec.as_ref()))))
+}
+
+pub fn grace_period(pod: Option<&PodSpec>) -> SignedDuration {
+    SignedDuration::from_secs(pod.and_then(|pod| pod.termination_grace_period_seconds).unwrap_or(GRACE_SECONDS))
 }
 
 fn true_condition<'a>(job: &'a Job, kinds: [&str; 2]) -> Option<&'a JobCondition> {

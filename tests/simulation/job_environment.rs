@@ -8,6 +8,7 @@ use k8s_openapi::api::{
     core::v1::{ObjectReference, Pod},
 };
 use kube::ResourceExt;
+use serde_json::{from_value, json};
 
 use super::{
     api::{Stored, path},
@@ -123,7 +124,9 @@ fn apply(world: &World, name: &str, action: &JobAction) -> Result<(), KubeError>
         JobAction::EvictPod(cached) => {
             let pod = find_unchanged(world, cached)?;
             world.judge_eviction(&pod);
-            world.delete(&pod);
+            let mut evicted = json!(pod);
+            json_patch::merge(&mut evicted, &cached.eviction_patch(world.now()));
+            world.store::<Pod>(from_value(evicted).unwrap());
         }
     }
     Ok(())

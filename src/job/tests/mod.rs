@@ -129,6 +129,21 @@ fn a_failed_pods_successor_waits_for_google_unless_the_tpu_is_new() {
 }
 
 #[test]
+fn an_evicted_pods_successor_waits_until_it_has_stopped_or_had_its_grace_period() {
+    let patch = gated_pod().eviction_patch(at(100));
+    let decide = |seconds, state: Value| {
+        let mut status = patch["status"].clone();
+        status["containerStatuses"] = json!([{"name": "c", "state": state}]);
+        let evicted = pod(&patch["metadata"]["annotations"], &Value::Null, &status);
+        decide_at(seconds, winner(&json!({})), vec![evicted, gated_pod()])
+    };
+    let waiting = decide(129, json!({"running": {}}));
+    assert_eq!((starts(&waiting), waiting.requeue_at), (false, Some(at(130))));
+    assert!(starts(&decide(130, json!({"running": {}}))));
+    assert!(starts(&decide(101, json!({"terminated": {"exitCode": 0}}))));
+}
+
+#[test]
 fn a_pod_is_evicted_for_a_new_address_and_not_for_poor_health() {
     let evicts = |changes: Value| {
         let decision = decide_at(99, winner(&changes), vec![given_the_first_tpu(&json!({"phase": "Running"}))]);

@@ -45,6 +45,14 @@ fn annotation<'a>(pod: &'a Value, key: &str) -> &'a str {
     text(&pod["metadata"]["annotations"][format!("tpuq.dev/{key}")])
 }
 
+fn container(state: &Value) -> Value {
+    json!({"name": "c", "image": "x", "imageID": "", "ready": false, "restartCount": 0, "state": state})
+}
+
+fn exited(code: i32) -> Value {
+    container(&json!({"terminated": {"exitCode": code, "finishedAt": from_now(0)}}))
+}
+
 impl Rig {
     fn pending_pods(&self, job: &str, has_its_tpu: bool) -> Vec<Value> {
         let mut pods = self.list("Pod");
@@ -75,22 +83,21 @@ impl Rig {
     }
 
     pub fn end_pod(&self, pod: &Value, phase: &str) {
-        let state = json!({"terminated": {"exitCode": i32::from(phase == "Failed"), "finishedAt": from_now(0)}});
-        let container =
-            json!({"name": "c", "image": "x", "imageID": "", "ready": false, "restartCount": 0, "state": state});
-        self.set_pod_status(pod, &json!({"phase": phase, "containerStatuses": [container]}));
+        self.set_pod_status(pod, &json!({"phase": phase, "containerStatuses": [exited(i32::from(phase == "Failed"))]}));
     }
 
     fn set_pod_status(&self, pod: &Value, status: &Value) {
         self.patch("Pod", &format!("{}/status", name(pod)), json!({"status": status}));
     }
 
-    /// Waits for the Pod's eviction, and ends it as a kubelet would.
+    /// Waits for the Pod's eviction. Its driver then exits with 0, which a kubelet reports without leaving `Failed`.
     #[track_caller]
     pub fn until_evicted(&self, pod: &Value) {
-        let evicted = self.until("Pod", name(pod), "evicted", |pod| pod["metadata"].get("deletionTimestamp").is_some());
+        let evicted = self.until("Pod", name(pod), "evicted", |pod| pod["status"]["phase"] == "Failed");
         assert_eq!(condition(&evicted, "DisruptionTarget")["status"], "True");
-        self.end_pod(pod, "Failed");
+        // A deletion would cut the grace period short, and a kubelet needs the annotation to act at once.
+        assert!(evicted["metadata"].get("deletionTimestamp").is_none() && !annotation(&evicted, "evicted-at").is_empty());
+        self.set_pod_status(pod, &json!({"containerStatuses": [exited(0)]}));
     }
 
     #[track_caller]

@@ -95,12 +95,30 @@ fn the_pods_follow_a_return_to_the_cheap_tier() {
 }
 
 #[test]
-fn an_evicted_driver_that_exits_with_0_is_warned_of() {
+fn a_driver_that_exits_with_0_on_its_eviction_is_run_again_once_it_has_stopped() {
+    let rig = rig_with_a_template();
+    rig.apply(&job("j", json!({"template": {"spec": {"terminationGracePeriodSeconds": 3600}}})));
+    let first = rig.run_pod("j");
+    rig.set_pod_status(&first, &json!({"containerStatuses": [container(&json!({"running": {}}))]}));
+    rig.cloud.preempt(annotation(&first, "tpu-name"));
+    rig.gated_pod("j");
+    rig.until_phase("j-0-2", "Ready");
+    rig.cloud.await_polls(5);
+    assert!(rig.pending_pods("j", true).is_empty());
+
+    rig.until_evicted(&first);
+    rig.end_pod(&rig.run_pod("j"), "Succeeded");
+    let status = rig.until_job_is("j", "Complete")["status"].take();
+    assert_eq!((&status["succeeded"], status.get("failed")), (&json!(1), None));
+}
+
+#[test]
+fn a_driver_that_exits_with_0_when_its_node_is_drained_is_warned_of() {
     let rig = rig_with_a_template();
     rig.apply(&job("j", json!({})));
     let pod = rig.run_pod("j");
-    rig.cloud.preempt(annotation(&pod, "tpu-name"));
-    rig.until("Pod", name(&pod), "evicted", |pod| pod["metadata"].get("deletionTimestamp").is_some());
+    let eviction = json!({"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name(&pod)}});
+    call("POST", &format!("{}/eviction", rig.path("Pod", name(&pod))), "application/json", &eviction).unwrap();
     rig.end_pod(&pod, "Succeeded");
     rig.until_job_is("j", "Complete");
     assert_contains(&rig.warning("j", "EvictedPodSucceeded"), name(&pod));

@@ -22,7 +22,8 @@ expect_given_back() {
 
 begin "$1"
 helm_tpuq install charts/tpuq --set jobs.enabled=true
-kubectl apply -f examples/jobs/job.yaml >/dev/null
+# The driver exits with 0 on SIGTERM, which must not complete the Job.
+sed 's/exit 143/exit 0/' examples/jobs/job.yaml | kubectl apply -f - >/dev/null
 eventually "the Job's Pods" '["Running"]' pods train 'map(.status.phase)'
 expect_output train
 passed "the Job's Pod starts with its TPU's addresses"
@@ -32,10 +33,13 @@ kubectl create --raw "$EMULATOR/projects/demo-project/locations/us-east5-b/queue
   -f - <<<"{}" >/dev/null
 eventually "the Pods after a preemption" '["Running"]' pods train "map(select(.metadata.name != \"$first\").status.phase)"
 expect_output train
+eventually "the evicted Pod" '["Failed",0]' query '.status | [.phase, .containerStatuses[0].state.terminated.exitCode]' "pod/$first"
+expect "the seconds from the eviction to the driver's exit are under 8" true query \
+  '(.status.containerStatuses[0].state.terminated.finishedAt | fromdate) - (.metadata.annotations["tpuq.dev/evicted-at"] | fromdate) < 8' "pod/$first"
 expect_given_back train
 expect "the retries spent" null query .status.failed job/train
 expect "the creates" 2 emulator changes 'map(select(.call == "queuedResources.create")) | length'
-passed "a preemption spends no retry, and the TPU goes with the Job"
+passed "a preemption spends no retry and is no success, and the TPU goes with the Job"
 
 # The CronJob controller makes up for the last run that it has missed, so this needs no wait for a full minute.
 kubectl apply -f examples/jobs/cronjob.yaml >/dev/null
