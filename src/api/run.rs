@@ -5,7 +5,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{
+use super::{set::QueuedResourceSet,
     REPLICA_LABEL,
     lenient::{Unreadable, lenient},
     run_status::{RunAttempt, RunPhase, RunStatus},
@@ -60,6 +60,12 @@ pub struct RunSpec {
 lenient!(spec RunSpec);
 
 impl Run {
+    /// Whether its controller is an earlier set of that name, as after a restore.
+    pub fn is_of_another_set_than(&self, set: &QueuedResourceSet) -> bool {
+        let mut owners = self.metadata.owner_references.iter().flatten();
+        owners.any(|owner| owner.controller == Some(true) && Some(&owner.uid) != set.metadata.uid.as_ref())
+    }
+
     pub fn pool(&self) -> &str {
         self.spec.pool.as_deref().unwrap_or_default()
     }

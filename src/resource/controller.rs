@@ -10,6 +10,7 @@ use super::{
     identity::foreign_mark,
     memory::ResourceMemory,
     metrics::{UsageMetrics, refresh_zone_metrics},
+    lost_owner::is_restored_with_a_lost_owner,
     retained::RetainedChildren,
     shell::{self, ResourceEnvironment},
 };
@@ -135,12 +136,17 @@ impl ObjectReconciler for ResourceContext {
         if object.spec.has_agent() || is_a_deleted_child {
             self.caches.sets.wait_until_loaded().await;
         }
-        if is_a_deleted_child && self.retained.is_untold(object) {
+        let has_a_lost_owner = Box::pin(is_restored_with_a_lost_owner(&self.kube, &self.caches.sets, object)).await?;
+        if (is_a_deleted_child && self.retained.is_untold(object)) || (has_a_lost_owner && !object.spec.retains()) {
             let (api, name, mut patch) =
                 (self.kube.api_of(&**object), object.name_any(), Amendment::Retain(true).merge_patch());
             patch["metadata"]["resourceVersion"] = object.resource_version().into();
             let write = self.kube.write(async || api.patch(&name, &patch_params(), &Patch::Merge(&patch)).await);
             *object = Arc::new(trim_metadata(Box::pin(write).await?));
+        }
+        // The garbage collector is about to delete it, so it must neither make a request nor take one up.
+        if has_a_lost_owner && !is_deleting(&**object) {
+            return Ok(None);
         }
         shell::reconcile(self, object, memory, slot).await
     }

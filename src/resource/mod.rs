@@ -12,6 +12,7 @@ pub mod metadata;
 mod metrics;
 pub mod redact;
 mod reports;
+mod lost_owner;
 mod retained;
 pub mod shell;
 mod zone_metrics;

@@ -78,7 +78,9 @@ impl Orders {
             let mut slots = set.status.iter().flat_map(|status| &status.slots);
             orders.has_won = slots.any(|slot| slot.winner.is_some() && slot.current == tpu.metadata.name);
             let name = assignment.and_then(|assignment| assignment.run.as_deref());
-            let run = name.and_then(|name| runs.find(&tpu.namespace().unwrap_or_default(), name));
+            let mut run = name.and_then(|name| runs.find(&tpu.namespace().unwrap_or_default(), name));
+            // Such a Run is about to be deleted and made again, and its end says nothing about the script.
+            run.take_if(|run| run.spec.entry.is_some() && run.is_of_another_set_than(set));
             orders.awaits_take_up = assignment.is_some_and(|it| awaits_take_up(it, set, run.as_deref()));
             orders.is_superseded =
                 run.is_some() && !orders.awaits_take_up && assignment.is_some_and(|it| it.run_uid.is_none());

@@ -97,7 +97,7 @@ pub fn plan(inputs: &SweepInputs) -> SweepPlan {
     let mut entries = std::mem::take(&mut plan.status.entries);
     for (place, entry) in entries.iter_mut().enumerate() {
         match by_entry.remove(entry.id.as_str()) {
-            Some(run) if is_of_an_earlier_set(set, run) => {
+            Some(run) if run.is_of_another_set_than(set) => {
                 plan.remove(run);
                 plan.count_to_come(entry);
             }
@@ -126,12 +126,6 @@ pub fn plan(inputs: &SweepInputs) -> SweepPlan {
         entries.iter().filter_map(|entry| entry.succeeded_with.as_ref()).filter(|it| is_earlier(it)).count();
     plan.status.entries = entries;
     plan
-}
-
-fn is_of_an_earlier_set(set: &QueuedResourceSet, run: &Run) -> bool {
-    run.owner_references()
-        .iter()
-        .any(|owner| owner.controller == Some(true) && Some(&owner.uid) != set.metadata.uid.as_ref())
 }
 
 impl SweepPlan {

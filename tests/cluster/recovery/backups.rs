@@ -96,35 +96,86 @@ fn what_had_finished_by_the_backup_does_not_run_again() {
     assert_eq!((rig.cloud.scripts().len(), rig.cloud.bought()), (2, 3));
 }
 
-/// Restores all of a running sweep's objects as they were, and waits for the garbage collector.
-fn restore_with_old_owner_references() -> (Rig, String) {
+/// Restores a running sweep from a plain dump. `restore` creates the objects, and starts the operator.
+fn assert_a_dump_keeps_its_tpu(restore: impl FnOnce(&mut Rig, &Value)) {
     let mut rig = Rig::with_lasting_scripts();
     rig.apply(&sweep(&["a"], json!({})));
     let run = rig.entry("a");
     let request = rig.request_of(&rig.until_attempt(&run, 1));
-    let dump = rig.kubectl(&["get", "qrset,qr,runs.tpuq.dev", "-o", "yaml"], "").ok();
+    eventually("the script to start", || rig.cloud.scripts().len() == 1);
+    let dump = rig.kubectl(&["get", "qrset,qr,runs.tpuq.dev", "-o", "json", "--show-managed-fields"], "").ok();
     rig.lose_cluster();
-    rig.kubectl(&["create", "-f", "-"], &dump).ok();
-    eventually("the garbage collector", || {
-        let dependents = [rig.list(QR), rig.list(RUN)].concat();
-        dependents.iter().filter(|it| it["metadata"].get("deletionTimestamp").is_some()).count() == 2
-    });
-    (rig, request)
-}
+    restore(&mut rig, &serde_json::from_str(&dump).unwrap());
 
-#[test]
-fn a_dump_with_old_owner_references_loses_its_tpus() {
-    let (mut rig, request) = restore_with_old_owner_references();
-    rig.start(&[]);
-    eventually("the TPU to be deleted", || rig.cloud.request(&request).is_none());
-}
-
-#[test]
-fn a_dump_with_old_owner_references_can_be_mended_before_the_operator_starts() {
-    let (mut rig, request) = restore_with_old_owner_references();
-    rig.follow_recipe("Old owner references", TempDir::new().unwrap().path());
-    rig.start(&[]);
-    assert_eq!(rig.request_of(&rig.exit_attempt(&rig.entry("a"), 1, 0)), request);
+    rig.until_holding(std::slice::from_ref(&request));
+    assert_eq!(rig.request_of(&rig.exit_attempt(&run, 1, 0)), request);
     rig.set_phase("Completed");
-    assert_eq!((rig.cloud.scripts().len(), rig.cloud.bought()), (1, 1));
+    assert_eq!((rig.journal("/result"), rig.cloud.bought()), (vec!["succeeded".into()], 1));
+}
+
+fn create_from(rig: &Rig, dump: &Value, kinds: &[&str]) {
+    for object in items(&dump["items"]).iter().filter(|object| kinds.contains(&text(&object["kind"]))) {
+        rig.kubectl(&["create", "-f", "-"], &object.to_string()).ok();
+    }
+}
+
+#[test]
+fn a_dump_with_old_owner_references_keeps_its_tpu_if_the_garbage_collector_is_first() {
+    for has_status in [false, true] {
+        assert_a_dump_keeps_its_tpu(|rig, dump| {
+            create_from(rig, dump, &[SET, QR, RUN]);
+            eventually("the garbage collector", || {
+                let dependents = [rig.list(QR), rig.list(RUN)].concat();
+                dependents.iter().filter(|it| it["metadata"].get("deletionTimestamp").is_some()).count() == 2
+            });
+            for object in items(&dump["items"]).iter().filter(|_| has_status) {
+                let path = format!("{}/status", name(object));
+                rig.patch(text(&object["kind"]), &path, json!({"status": object["status"]}));
+            }
+            rig.start(&[]);
+        });
+    }
+}
+
+#[test]
+fn a_dump_with_old_owner_references_keeps_its_tpu_while_the_operator_runs() {
+    assert_a_dump_keeps_its_tpu(|rig, dump| {
+        rig.start(&[]);
+        eventually("the operator to lead", || rig.log().contains("leading"));
+        create_from(rig, dump, &[QR, RUN]);
+        create_from(rig, dump, &[SET]);
+    });
+}
+
+#[test]
+fn a_dump_with_old_owner_references_keeps_its_tpu_if_the_operator_is_first() {
+    assert_a_dump_keeps_its_tpu(|rig, dump| {
+        rig.start(&[]);
+        // A second owner keeps the garbage collector from deleting the child, and one that it cannot look up from
+        // editing it.
+        let mut child = items(&dump["items"]).iter().find(|object| object["kind"] == QR).unwrap().clone();
+        let owner = child["metadata"]["ownerReferences"][0].clone();
+        let unknown = json!({"apiVersion": "example.com/v1", "kind": "Unknown", "name": "u", "uid": "u"});
+        child["metadata"]["ownerReferences"] = json!([unknown, owner]);
+        rig.kubectl(&["create", "-f", "-"], &child.to_string()).ok();
+        rig.until(QR, name(&child), "retained", |it| it["spec"]["deletionPolicy"] == "Retain");
+        create_from(rig, dump, &[SET, RUN]);
+        rig.until(SET, "s", "searching", |set| set["status"].get("rebuild").is_some());
+        assert_eq!(rig.get(QR, name(&child)).unwrap().get("status"), None);
+        rig.delete(QR, name(&child));
+    });
+}
+
+/// The child has tracked no request, as a restored one has not, but its set made it.
+#[test]
+fn a_set_that_is_deleted_before_its_child_has_tracked_its_request_gives_that_back() {
+    let mut rig = Rig::new();
+    rig.apply(&set("s", json!({})));
+    rig.set_phase("Ready");
+    rig.kill();
+    rig.patch(QR, "s-0-1/status", json!({"status": {"observedUID": null}}));
+    rig.delete(SET, "s");
+    rig.until(QR, "s-0-1", "deleted", |it| it["metadata"].get("deletionTimestamp").is_some());
+    rig.start(&[]);
+    rig.until_cloud_is_empty();
 }
