@@ -5,11 +5,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_with::skip_serializing_none;
 
-use super::{set::QueuedResourceSet,
+use super::{
     REPLICA_LABEL,
     lenient::{Unreadable, lenient},
     run_status::{RunAttempt, RunPhase, RunStatus},
     script::Script,
+    set::QueuedResourceSet,
     time::DurationSpec,
 };
 

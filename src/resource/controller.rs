@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 
 use super::{
     identity::foreign_mark,
+    lost_owner::is_restored_with_a_lost_owner,
     memory::ResourceMemory,
     metrics::{UsageMetrics, refresh_zone_metrics},
-    lost_owner::is_restored_with_a_lost_owner,
     retained::RetainedChildren,
     shell::{self, ResourceEnvironment},
 };

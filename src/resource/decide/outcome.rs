@@ -158,7 +158,13 @@ fn run_duration_over(inputs: &Inputs, status: &Status) -> Option<Verdict> {
         Some(time) => time.get(),
         None => after(earliest_start(inputs, status)?, run.max_run_duration.as_ref()?.get()),
     };
-    has_passed(inputs, end).then(|| Verdict::new(OutcomeReason::Completed, "The run has lasted its runDuration."))
+    // Google does not say when a request ended.
+    let message = if status_may_be_old(inputs, status) {
+        "Its runDuration is over, but tpuq did not see the run end, so it may have been cut short. Check its results."
+    } else {
+        "The run has lasted its runDuration."
+    };
+    has_passed(inputs, end).then(|| Verdict::new(OutcomeReason::Completed, message))
 }
 
 fn earliest_start(inputs: &Inputs, status: &Status) -> Option<Timestamp> {

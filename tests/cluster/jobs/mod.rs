@@ -96,7 +96,9 @@ impl Rig {
         let evicted = self.until("Pod", name(pod), "evicted", |pod| pod["status"]["phase"] == "Failed");
         assert_eq!(condition(&evicted, "DisruptionTarget")["status"], "True");
         // A deletion would cut the grace period short, and a kubelet needs the annotation to act at once.
-        assert!(evicted["metadata"].get("deletionTimestamp").is_none() && !annotation(&evicted, "evicted-at").is_empty());
+        assert!(
+            evicted["metadata"].get("deletionTimestamp").is_none() && !annotation(&evicted, "evicted-at").is_empty()
+        );
         self.set_pod_status(pod, &json!({"containerStatuses": [exited(0)]}));
     }
 

@@ -47,7 +47,9 @@ fn a_run_is_complete_only_if_it_can_have_lasted_its_duration() {
         Case::tracking(last).spec(&json!({"runDuration": {"maxRunDuration": run}})).finds("SUSPENDED/SERVICE")
     };
     let restarted = |case: &mut Case| case.memory.has_followed = false;
-    flex("ACTIVE", "100s").gives(Reason::Completed, DELETE);
+    let admits_a_guess = |case: Case| case.gives(Reason::Completed, DELETE).message.unwrap().contains("did not see");
+    assert!(!admits_a_guess(flex("ACTIVE", "100s")));
+    assert!(admits_a_guess(flex("ACTIVE", "100s").with(restarted)));
     flex("ACTIVE", "110s").gives(Reason::Preempted, DELETE);
     flex("ACCEPTED", "20s").gives(Reason::Completed, DELETE);
     flex("ACCEPTED", "500s").gives(Reason::Preempted, DELETE);
