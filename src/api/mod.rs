@@ -53,6 +53,8 @@ pub const OPERATOR_METADATA_KEYS: [&str; 2] = [PARENT_METADATA_KEY, AGENT_METADA
 pub const AGENT_METADATA_KEY: &str = "tpuq-agent";
 /// On the Runs of a sweep: its name.
 pub const SWEEP_LABEL: &str = "tpuq.dev/sweep";
+/// On the Runs of a sweep that no set makes: how many it has in all.
+pub const SWEEP_SIZE_ANNOTATION: &str = "tpuq.dev/sweep-size";
 /// Each new value starts a finished Run again, or lets a pool try again what has stopped it.
 pub const RETRY_ANNOTATION: &str = "tpuq.dev/retry";
 /// Each new value reboots the VMs once.

@@ -10,7 +10,7 @@ use super::{
     mirror::{Mirror, named},
 };
 use crate::api::{
-    SWEEP_LABEL, is_deleting, retry_request,
+    SWEEP_LABEL, SWEEP_SIZE_ANNOTATION, is_deleting, retry_request,
     run::Run,
     run_status::{RunPhase, RunStatus},
     set::QueuedResourceSet,
@@ -41,6 +41,11 @@ pub fn current_set_status(set: &QueuedResourceSet) -> Option<&SetStatus> {
 
 pub fn sweep_name(run: &Run) -> Option<&String> {
     run.labels().get(SWEEP_LABEL)
+}
+
+/// How many Runs their sweep was submitted with, if they say.
+pub fn submitted_size(runs: &[Arc<Run>]) -> Option<u32> {
+    runs.iter().filter_map(|run| run.annotations().get(SWEEP_SIZE_ANNOTATION)?.parse().ok()).max()
 }
 
 pub fn in_sweep(name: &str) -> Config {

@@ -184,7 +184,8 @@ fn progress(set: &SetRow) -> (String, String) {
 
 fn sweep_progress(sweep: &SweepRow) -> (String, String) {
     let lead = format!("{} of {} succeeded", sweep.succeeded, sweep.runs);
-    let counts = [(sweep.failed, "failed"), (sweep.running, "running"), (sweep.pending, "pending")];
+    let counts =
+        [(sweep.failed, "failed"), (sweep.running, "running"), (sweep.pending, "pending"), (sweep.missing, "missing")];
     (bar((sweep.succeeded + sweep.failed).into(), sweep.runs.into()), with_counts(lead, &counts))
 }
 

@@ -16,7 +16,7 @@ use crate::{
         set::Parameters,
         sweep::EntryRecord,
     },
-    cli::runs::SweepObjects,
+    cli::runs::{SweepObjects, submitted_size},
 };
 
 #[derive(Default, Serialize)]
@@ -54,6 +54,8 @@ pub struct SweepRow {
     pub succeeded: u32,
     /// With those that were cancelled.
     pub failed: u32,
+    /// Those that were submitted and do not exist: never made, or deleted since.
+    pub missing: u32,
 }
 
 #[derive(Serialize)]
@@ -138,6 +140,8 @@ impl SweepRow {
                 Some(RunPhase::Failed | RunPhase::Cancelled) => row.failed += 1,
             }
         }
+        row.missing = submitted_size(runs).unwrap_or_default().saturating_sub(row.runs);
+        row.runs += row.missing;
         row
     }
 }

@@ -10,7 +10,7 @@ use serde_json::Value;
 use super::values::{self, Axis};
 use crate::{
     api::{
-        ALPHABET, REPLICA_LABEL, RETRY_ANNOTATION, SWEEP_LABEL,
+        ALPHABET, REPLICA_LABEL, RETRY_ANNOTATION, SWEEP_LABEL, SWEEP_SIZE_ANNOTATION,
         entries::{entry_id, run_name},
         run::{Run, RunSpec},
         script::{Code, Script, Variable},
@@ -84,19 +84,22 @@ impl RunFlags {
             ttl_after_finished: Some(KEPT_FOR.parse().map_err(anyhow::Error::msg)?),
             ..RunSpec::default()
         };
+        let entries = self.entries();
+        let size = entries.len();
         let run = |(number, entry): (usize, Parameters)| {
             let mut run = Run::new(name, shared.clone());
             if self.is_sweep() {
                 run.metadata.name = Some(run_name(name, &entry_id(&entry)));
                 run.labels_mut()
                     .extend([(SWEEP_LABEL.into(), name.into()), (REPLICA_LABEL.into(), number.to_string())]);
+                run.annotations_mut().insert(SWEEP_SIZE_ANNOTATION.into(), size.to_string());
             }
             let own = entry.into_iter().map(|(name, value)| Variable { name, value: Some(value), value_from: None });
             let env: Vec<_> = self.env.iter().chain(&self.secret).cloned().chain(own).map(Into::into).collect();
             run.spec.script.env = (!env.is_empty()).then_some(env);
             run
         };
-        Ok(self.entries().into_iter().enumerate().map(run).collect())
+        Ok(entries.into_iter().enumerate().map(run).collect())
     }
 
     /// Every combination. The last `--grid` changes fastest.

@@ -1,16 +1,23 @@
 //! What is waited for, as it changes.
 
+use std::time::Duration;
+
 use anyhow::Result;
+use jiff::Timestamp;
 use kube::ResourceExt;
 
 use super::{
     goal::{Awaitable, Goal, GoalState, Outlook},
     runs::{SweepJudge, starts_again},
+    script::{outdated_digest, stored_digest},
 };
 use crate::{
     api::{run::Run, set::QueuedResourceSet},
-    cli::{mirror::Mirror, runs::SweepWatch},
+    cli::{cluster::Connection, mirror::Mirror, runs::SweepWatch},
 };
+
+/// No watch shows that time has passed, or that a ConfigMap has changed.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(10);
 
 pub trait Followed {
     fn outlook(&mut self) -> Outlook;
@@ -60,17 +67,44 @@ impl Followed for FollowedRun {
     }
 }
 
-pub struct FollowedSweep {
-    pub watch: SweepWatch,
-    pub judge: SweepJudge,
+pub struct FollowedSweep<'a> {
+    cluster: &'a Connection,
+    watch: SweepWatch,
+    judge: SweepJudge,
+    /// No status with this digest of the script is believed.
+    outdated_digest: Option<String>,
 }
 
-impl Followed for FollowedSweep {
+impl<'a> FollowedSweep<'a> {
+    pub async fn load(cluster: &'a Connection, name: &str) -> Result<Self> {
+        let watch = SweepWatch::load(cluster, name).await?;
+        let first = watch.objects();
+        let outdated_digest = outdated_digest(&cluster.kube, first.set.as_deref()).await;
+        Ok(Self { cluster, watch, judge: SweepJudge::new(&first), outdated_digest })
+    }
+}
+
+impl Followed for FollowedSweep<'_> {
     fn outlook(&mut self) -> Outlook {
-        self.judge.outlook(&self.watch.objects())
+        let sweep = self.watch.objects();
+        let outlook = self.judge.outlook(&sweep, Timestamp::now());
+        if self.outdated_digest.is_some()
+            && self.outdated_digest.as_ref() == sweep.set.as_deref().and_then(stored_digest)
+        {
+            let summary = "The operator has not read the edited script yet.".into();
+            return Outlook { goal_state: GoalState::Open, summary, ..outlook };
+        }
+        outlook
     }
 
     async fn changed(&mut self) -> Result<()> {
-        self.watch.changed().await
+        if let Ok(result) = tokio::time::timeout(LOOK_AGAIN_AFTER, self.watch.changed()).await {
+            return result;
+        }
+        // The edit may have been undone.
+        if self.outdated_digest.is_some() {
+            self.outdated_digest = outdated_digest(&self.cluster.kube, self.watch.objects().set.as_deref()).await;
+        }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 mod followed;
 mod goal;
 mod runs;
+mod script;
 
 use std::time::Duration;
 
@@ -13,7 +14,6 @@ use kube::ResourceExt;
 use self::{
     followed::{Followed, FollowedObject, FollowedRun, FollowedSweep},
     goal::{Awaitable, Goal, GoalState, Outlook},
-    runs::SweepJudge,
 };
 use super::{
     Exit,
@@ -22,7 +22,6 @@ use super::{
     mirror::{Mirror, named},
     output,
     progress::ProgressReport,
-    runs::SweepWatch,
 };
 use crate::api::{resource::QueuedResource, run::Run, set::QueuedResourceSet, time::DurationSpec};
 
@@ -87,9 +86,7 @@ impl WaitFor {
     }
 
     async fn wait_for_sweep(&self, cluster: &Connection, name: &str) -> Result<Exit> {
-        let watch = SweepWatch::load(cluster, name).await?;
-        let judge = SweepJudge::new(&watch.objects());
-        self.follow(FollowedSweep { watch, judge }, Goal::Finished).await
+        self.follow(FollowedSweep::load(cluster, name).await?, Goal::Finished).await
     }
 
     async fn follow(&self, mut followed: impl Followed, goal: Goal) -> Result<Exit> {

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::goal::{Awaitable, Goal, GoalState, Outlook, summary};
@@ -15,9 +15,12 @@ use crate::{
         set::{QueuedResourceSet, QueuedResourceSetSpec},
         set_status::SetPhase,
     },
-    cli::runs::{SweepObjects, current_phase, current_set_status},
+    cli::runs::{SweepObjects, current_phase, current_set_status, submitted_size},
     run::{decide::restart, terms::Terms},
 };
+
+/// A submission that has made no Run for this long was cut short.
+const LONGEST_PAUSE: SignedDuration = SignedDuration::from_mins(1);
 
 impl Awaitable for Run {
     fn has_run(&self) -> bool {
@@ -50,14 +53,22 @@ pub struct SweepJudge {
     set_uid: Option<String>,
     /// The Runs that no set makes, by name. One that is deleted is remembered, since nothing else records how it went.
     bare_runs: BTreeMap<String, GoalState>,
+    /// How many of those were submitted, and when the last that was seen was made.
+    size: Option<u32>,
+    last_made: Option<Timestamp>,
 }
 
 impl SweepJudge {
     pub fn new(first: &SweepObjects) -> Self {
-        Self { set_uid: first.set.as_ref().and_then(|set| set.uid()), bare_runs: BTreeMap::new() }
+        Self {
+            set_uid: first.set.as_ref().and_then(|set| set.uid()),
+            bare_runs: BTreeMap::new(),
+            size: None,
+            last_made: None,
+        }
     }
 
-    pub fn outlook(&mut self, sweep: &SweepObjects) -> Outlook {
+    pub fn outlook(&mut self, sweep: &SweepObjects, now: Timestamp) -> Outlook {
         if self.set_uid.is_some() && sweep.set.as_ref().and_then(|set| set.uid()) != self.set_uid {
             return Outlook::lost("It was deleted.".into());
         }
@@ -73,8 +84,16 @@ impl SweepJudge {
             }
         }
 
-        let all = self.bare_runs.len() as u64;
+        self.size = self.size.max(submitted_size(&sweep.runs));
+        self.last_made = self.last_made.max(present.values().filter_map(|run| Some(run.creation_timestamp()?.0)).max());
+        let seen = self.bare_runs.len() as u64;
+        let all = seen.max(self.size.unwrap_or_default().into());
         let done = self.bare_runs.values().filter(|goal_state| **goal_state == GoalState::Reached).count() as u64;
+        if done == seen && seen < all && self.last_made.is_some_and(|time| now.duration_since(time) > LONGEST_PAUSE) {
+            return Outlook::lost(format!(
+                "Only {seen} of its {all} Runs exist, and those have succeeded. The others were never made, or were deleted."
+            ));
+        }
         let of_bare_runs = Outlook {
             goal_state: if done == all { GoalState::Reached } else { GoalState::Open },
             summary: format!("{done} of {all} Runs have succeeded."),
@@ -123,4 +142,32 @@ pub fn starts_again(run: &Run, set: &QueuedResourceSet) -> bool {
 
 fn last_script(run: &Run) -> Option<&str> {
     run.status.as_ref()?.attempts.last()?.script_digest.as_deref()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use serde_json::{from_value, json};
+
+    use super::*;
+
+    #[test]
+    fn a_grid_with_fewer_runs_than_were_submitted_never_succeeds() {
+        let at = |seconds| Timestamp::from_second(seconds).unwrap();
+        let judge = |names: &[&str], seconds| {
+            let run = |name| {
+                let metadata =
+                    json!({"name": name, "creationTimestamp": at(0), "annotations": {"tpuq.dev/sweep-size": "2"}});
+                Arc::new(
+                    from_value(json!({"metadata": metadata, "spec": {}, "status": {"phase": "Succeeded"}})).unwrap(),
+                )
+            };
+            let sweep = SweepObjects::new("s", None, names.iter().map(run).collect());
+            SweepJudge::new(&sweep).outlook(&sweep, at(seconds)).goal_state
+        };
+        assert!(judge(&["a"], 60) == GoalState::Open);
+        assert!(judge(&["a"], 61) == GoalState::Lost);
+        assert!(judge(&["a", "b"], 61) == GoalState::Reached);
+    }
 }

@@ -99,6 +99,21 @@ fn a_finished_sweep_whose_script_is_edited_is_not_complete_until_a_person_retrie
 }
 
 #[test]
+fn no_wait_ends_on_a_status_from_before_an_edit_of_the_config_map() {
+    let mut rig = Rig::reporting(&[]);
+    rig.cloud.set(json!({"reports": {"seconds": 0}}));
+    rig.apply(&config_map("version 1"));
+    rig.apply(&sweep(&["a"], json!({"template": {"run": {"scriptFrom": from_config_map()}}})));
+    wait(&rig).ok();
+    rig.kill();
+    rig.apply(&config_map("version 2"));
+    let mut brief = rig.cloud.tpuq(&["wait", "--namespace", &rig.name, "sweep/s", "--timeout", "0.2s"]);
+    assert_contains(&run(&mut brief, "").failed(), "has not read the edited script");
+    rig.start(&[]);
+    assert_contains(&wait(&rig).failed(), "tpuq retry --all");
+}
+
+#[test]
 fn an_edit_of_the_config_map_in_mid_sweep_leaves_a_trace() {
     let rig = Rig::reporting(&[]);
     rig.apply(&config_map("version 1"));

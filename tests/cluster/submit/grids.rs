@@ -45,4 +45,9 @@ fn a_grid_runs_each_combination_and_its_results_can_be_sorted_and_exported() {
 
     assert_contains(&desk.run(line).failed(), "kubectl delete runs -l tpuq.dev/sweep=lr");
     assert_eq!(desk.rig.list(RUN).len(), 4);
+
+    let failed = desk.rig.list(RUN).into_iter().find(|run| run["status"]["phase"] == "Failed").unwrap();
+    desk.rig.delete_and_wait(RUN, text(&failed["metadata"]["name"]));
+    assert_contains(&desk.run("status sweep/lr").ok(), "3 of 4 succeeded, 1 missing");
+    assert_contains(&desk.run("wait sweep/lr --timeout 0.2s").failed(), "4 Runs");
 }
