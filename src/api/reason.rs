@@ -151,6 +151,7 @@ pub enum Reason {
     EvictedPodSucceeded,
     EvictionRefused,
     GateMissing,
+    MadeAgainByGitOps,
     NoJob,
     SetCreated,
     SetDeleted,

@@ -158,6 +158,12 @@ fn create_set(view: &JobView, job: &Job, next_poll: Timestamp, decision: &mut Jo
                  \"schedulingGates: [{{name: {GATE}}}]\" in spec.template.spec."
             ),
         ),
+        (Some(_), true, _) if workload::is_repeated_by_flux(job) => (
+            Reason::MadeAgainByGitOps,
+            "Flux would apply this Job again each time that it has expired, so no TPU is asked for. Remove \
+             spec.ttlSecondsAfterFinished in Git, and the Job goes on."
+                .into(),
+        ),
         (Some(name), true, template) => {
             let template = template.map(|template| (template, &template.spec.set.unreadable));
             if matches!(template, Some((_, None))) && !view.awaits_a_tpu(job) {
@@ -210,6 +216,11 @@ fn follow_job(view: &JobView, job: &Job, set: &QueuedResourceSet, decision: &mut
     let suspend = if set.spec.is_suspended() { !view.awaits_a_tpu(job) } else { workload::is_suspended(job) };
     if set.spec.is_suspended() != suspend {
         decision.actions.push(JobAction::SuspendSet { uid: set.uid().unwrap_or_default(), suspend });
+    }
+    if workload::may_be_repeated_by_argo_cd(job) {
+        let message = "With self-heal, Argo CD applies this Job again each time that it has expired, and each buys a \
+                       TPU. Remove spec.ttlSecondsAfterFinished in Git.";
+        decision.warn(job, Reason::MadeAgainByGitOps, message);
     }
     if let Some(status) = &set.status
         && matches!(status.phase, Some(SetPhase::Degraded | SetPhase::Completed))

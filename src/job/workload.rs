@@ -5,6 +5,7 @@ use k8s_openapi::api::{
     batch::v1::{Job, JobCondition},
     core::v1::PodSpec,
 };
+use kube::ResourceExt;
 
 use super::{GATE, TEMPLATE_LABEL};
 use crate::api::{is_deleting, time::after};
@@ -48,4 +49,20 @@ fn true_condition<'a>(job: &'a Job, kinds: [&str; 2]) -> Option<&'a JobCondition
 /// A Job with no parallelism runs no Pod either.
 pub fn is_suspended(job: &Job) -> bool {
     job.spec.as_ref().is_some_and(|spec| spec.suspend == Some(true) || spec.parallelism == Some(0))
+}
+
+/// Kubernetes deletes such a Job when it has ended, and Flux then applies it again.
+pub fn is_repeated_by_flux(job: &Job) -> bool {
+    expires_without_an_owner(job) && job.labels().contains_key("kustomize.toolkit.fluxcd.io/name")
+}
+
+/// Argo CD does so only with self-heal, which the Job does not show, and never for a hook.
+pub fn may_be_repeated_by_argo_cd(job: &Job) -> bool {
+    let has = |key| job.annotations().contains_key(key);
+    let is_tracked = has("argocd.argoproj.io/tracking-id") || job.labels().contains_key("argocd.argoproj.io/instance");
+    expires_without_an_owner(job) && is_tracked && !has("argocd.argoproj.io/hook") && !has("helm.sh/hook")
+}
+
+fn expires_without_an_owner(job: &Job) -> bool {
+    job.owner_references().is_empty() && job.spec.as_ref().is_some_and(|spec| spec.ttl_seconds_after_finished.is_some())
 }

@@ -110,3 +110,25 @@ fn a_template_that_is_being_deleted_buys_nothing() {
     rig.destroy(TEMPLATE, "t");
     assert_eq!(rig.list(SET), [Value::Null; 0]);
 }
+
+#[test]
+fn a_job_that_gitops_would_make_again_without_end_is_refused_or_warned_of() {
+    let rig = rig_with_a_template();
+    let apply = |name: &str, metadata: Value| {
+        let mut job = job(name, json!({"ttlSecondsAfterFinished": 60}));
+        json_patch::merge(&mut job["metadata"], &metadata);
+        rig.apply(&job);
+    };
+    apply("flux", json!({"labels": {"kustomize.toolkit.fluxcd.io/name": "tpus"}}));
+    assert_contains(&rig.warning("flux", "MadeAgainByGitOps"), "Remove spec.ttlSecondsAfterFinished");
+    assert!(rig.list(SET).is_empty());
+    rig.patch("Job", "flux", json!({"spec": {"ttlSecondsAfterFinished": null}}));
+    rig.run_pod("flux");
+
+    apply("hook", json!({"annotations": {"argocd.argoproj.io/tracking-id": "x", "argocd.argoproj.io/hook": "Sync"}}));
+    apply("argo", json!({"annotations": {"argocd.argoproj.io/tracking-id": "x"}}));
+    rig.run_pod("hook");
+    rig.run_pod("argo");
+    assert_contains(&rig.warning("argo", "MadeAgainByGitOps"), "self-heal");
+    assert!(rig.events("hook").iter().all(|event| event["reason"] != "MadeAgainByGitOps"));
+}
