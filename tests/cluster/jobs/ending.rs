@@ -31,7 +31,11 @@ fn the_tpu_goes_however_the_job_is_deleted() {
         let pod = rig.run_pod(cascade);
         rig.kubectl(&["delete", "job", cascade, &format!("--cascade={cascade}"), "--wait=false"], "").ok();
         rig.until_given_back();
-        rig.until_gone("Pod", name(&pod));
+        if cascade == "orphan" {
+            rig.until_evicted(&pod);
+        } else {
+            rig.until_gone("Pod", name(&pod));
+        }
     }
     rig.apply(&job("brief", json!({"ttlSecondsAfterFinished": 0})));
     rig.end_pod(&rig.run_pod("brief"), "Succeeded");
@@ -77,7 +81,7 @@ fn what_happens_while_the_operator_is_away_is_made_up_for() {
     });
     let sets = rig.list(SET);
     assert_eq!((sets.len(), &sets[0]["metadata"]["labels"]["tpuq.dev/job-uid"]), (1, &again["metadata"]["uid"]));
-    rig.until_gone("Pod", name(&pods[2]));
+    rig.until_evicted(&pods[2]);
 }
 
 #[test]

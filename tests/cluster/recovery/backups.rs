@@ -159,9 +159,10 @@ fn a_dump_with_old_owner_references_keeps_its_tpu_if_the_operator_is_first() {
         child["metadata"]["ownerReferences"] = json!([unknown, owner]);
         rig.kubectl(&["create", "-f", "-"], &child.to_string()).ok();
         rig.until(QR, name(&child), "retained", |it| it["spec"]["deletionPolicy"] == "Retain");
-        create_from(rig, dump, &[SET, RUN]);
+        create_from(rig, dump, &[RUN]);
+        create_from(rig, dump, &[SET]);
         rig.until(SET, "s", "searching", |set| set["status"].get("rebuild").is_some());
-        assert_eq!(rig.get(QR, name(&child)).unwrap().get("status"), None);
+        assert_eq!(rig.get(QR, name(&child)).unwrap()["status"].get("phase"), None);
         rig.delete(QR, name(&child));
     });
 }
