@@ -199,6 +199,21 @@ fn it_restarts_what_dies_and_warns_when_it_stops_with_a_tpu() {
 }
 
 #[test]
+fn it_warns_when_it_stops_before_google_has_deleted_a_request() {
+    let machine = Machine::new();
+    machine.cloud.set_zone(json!({"capacityChips": 0}));
+    machine.cloud.fault("queuedResources.delete", None, json!("resistDelete"));
+    let mut serve = machine.start(&["--project", PROJECT]);
+    machine.shell("kubectl apply -f -", &qr("a", json!({})).to_string()).ok();
+    eventually("the request", || machine.cloud.requests().len() == 1);
+    machine.shell("kubectl delete qr/a --wait=false", "").ok();
+
+    serve.terminate();
+    assert_eq!((serve.exit_code(), machine.cloud.requests().len()), (Some(0), 1));
+    assert_contains(&serve.log(), "warning: tpuq has stopped with requests that Google has yet to delete: 1.");
+}
+
+#[test]
 fn bad_flags_are_refused_before_anything_starts() {
     let machine = Machine::new();
     let elsewhere = TempDir::new().unwrap();
