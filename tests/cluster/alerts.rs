@@ -56,7 +56,7 @@ const CASES: &[Case] = &[
     of_count("TpuqOnDemandFallback", r#"tpuq_namespace_fallback_replicas{namespace="team"}"#, &["namespace"], 30),
     of_count("TpuqBlocked", NO_CREDENTIALS, &["namespace", "reason"], 30),
     of_count("TpuqRunSilent", r#"tpuq_problems{namespace="team",problem="Silent",reason="AgentSilent"}"#, &["namespace"], 5),
-    of_count("TpuqRunQuiet", r#"tpuq_problems{namespace="team",problem="Quiet",reason="NoOutput"}"#, &["namespace"], 30),
+    of_age("TpuqRunQuiet", r#"tpuq_oldest_age_seconds{namespace="team",state="Quiet"}"#, 30),
     of_count("TpuqBucketUnusable", r#"tpuq_problems{namespace="team",problem="BucketUnusable",reason="BucketForbidden"}"#, &["namespace", "reason"], 30),
     of_count("TpuqNotSynced", r#"tpuq_problems{namespace="team",problem="NotSynced",reason="NoCredentials"}"#, &["namespace"], 10),
     of_count("TpuqOrphans", r#"tpuq_orphaned_requests{project="demo-project",zone="us-east5-b",state="live"}"#, &["project", "zone", "state"], 30),

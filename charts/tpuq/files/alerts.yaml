@@ -66,9 +66,9 @@ groups:
       # A Run counts as quiet after the first 30 minutes.
       - alert: TpuqRunQuiet
         expr: >-
-          sum by (namespace) (tpuq_problems{problem="Quiet"}
-          and on (job, instance) tpuq_leader{job="tpuq"}) > 0
-        for: 30m
+          max by (namespace) (tpuq_oldest_age_seconds{state="Quiet"}
+          and on (job, instance) tpuq_leader{job="tpuq"}) > 25 * 60
+        for: 5m
         labels: {severity: warning}
         annotations:
           summary: "A script in {{ $labels.namespace }} has printed nothing for an hour, and its TPU bills. See `tpuq status -n {{ $labels.namespace }}`."

@@ -1,7 +1,6 @@
 //! The gauges that the alerts read: what is wrong in each namespace, and for how long.
 //!
-//! They are worked out from the caches at each scrape. So they keep nothing for an object that is well, and a
-//! series goes when its cause does.
+//! They are worked out from the caches at each scrape, so a series goes when its cause does.
 
 #[cfg(test)]
 mod tests;
@@ -34,7 +33,6 @@ enum ProblemLabel {
     Blocked,
     NotSynced,
     Silent,
-    Quiet,
     BucketUnusable,
 }
 
@@ -45,6 +43,7 @@ enum StateLabel {
     Releasing,
     Unhealthy,
     Idle,
+    Quiet,
     BelowReplicas,
     Updating,
 }
@@ -53,6 +52,9 @@ enum StateLabel {
 pub struct AlertMetrics {
     /// Since when each replica that a rollout replaces has been seen so. Status has that time only for `Recreate`.
     updating_since: HashMap<(ObjectKey, i32), Timestamp>,
+    /// When each set that is not Ready was last seen with the replicas that it promises. A pool is not Ready while any
+    /// replica waits, even one above `minReplicas`.
+    had_its_replicas_at: HashMap<ObjectKey, Timestamp>,
 }
 
 impl AlertMetrics {
@@ -75,21 +77,54 @@ impl AlertMetrics {
         for run in runs {
             scrape.run(run);
         }
-        let seen_before = std::mem::take(&mut self.updating_since);
-        for set in sets.iter().filter(|set| !is_deleting(&***set)) {
+        let last = std::mem::take(self);
+        for set in sets.iter().map(Arc::as_ref).filter(|set| !is_deleting(*set)) {
             let Some(status) = &set.status else { continue };
             scrape.set(set, status);
-            for slot in status.slots.iter().filter(|slot| slot.updating == Some(true) && !set.spec.is_suspended()) {
-                let replica = (ObjectKey::of(&**set), slot.replica);
-                let since = seen_before.get(&replica).copied().or(slot.waiting_since).unwrap_or(now);
-                scrape.age(&**set, StateLabel::Updating, Some(since));
-                self.updating_since.insert(replica, since);
+            if !set.spec.is_suspended() {
+                scrape.age(set, StateLabel::Updating, self.updating_since(&last, set, status, now));
+                scrape.age(set, StateLabel::BelowReplicas, self.below_its_replicas_since(&last, set, status, now));
             }
         }
         for ((namespace, state), since) in scrape.oldest {
             let labels = vec![("namespace", namespace.into()), ("state", format!("{state:?}"))];
             metrics.oldest_age.get_or_create(&labels).set(now.duration_since(since).as_secs());
         }
+    }
+
+    fn updating_since(
+        &mut self,
+        last: &Self,
+        set: &QueuedResourceSet,
+        status: &SetStatus,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let mut oldest = None;
+        for slot in status.slots.iter().filter(|slot| slot.updating == Some(true)) {
+            let replica = (ObjectKey::of(set), slot.replica);
+            let since = last.updating_since.get(&replica).copied().or(slot.waiting_since).unwrap_or(now);
+            self.updating_since.insert(replica, since);
+            oldest = earliest([oldest, Some(since)]);
+        }
+        oldest
+    }
+
+    fn below_its_replicas_since(
+        &mut self,
+        last: &Self,
+        set: &QueuedResourceSet,
+        status: &SetStatus,
+        now: Timestamp,
+    ) -> Option<Timestamp> {
+        let not_ready_since = status.conditions.get(READY).filter(|it| !it.is_true())?.last_transition_time;
+        let key = ObjectKey::of(set);
+        if !is_below_its_replicas(set, status) {
+            self.had_its_replicas_at.insert(key, now);
+            return None;
+        }
+        let since = last.had_its_replicas_at.get(&key).map_or(not_ready_since, |time| not_ready_since.max(*time));
+        self.had_its_replicas_at.insert(key, since);
+        Some(since).max(set.spec.template.spec.request.window_opens(not_ready_since))
     }
 }
 
@@ -131,8 +166,8 @@ impl<'a> Scrape<'a> {
     fn wait(&mut self, object: &'a QueuedResource, status: &Status) {
         let Some(made) = object.creation_timestamp().map(|time| time.0) else { return };
         if let Some(active) = status.active_time {
-            // Its nodes are not ready yet. A request that was adopted may be far older than its wait for those.
-            return self.age(object, StateLabel::Waiting, Some(active));
+            // Its nodes have never been usable, and it bills already.
+            return self.age(object, StateLabel::Unhealthy, Some(active));
         }
         let opens = object.spec.request.window_opens(status.create_time.unwrap_or(made));
         self.age(object, StateLabel::Waiting, earliest([Some(made), status.create_time]).max(opens));
@@ -159,20 +194,16 @@ impl<'a> Scrape<'a> {
         for since in seeking.filter_map(|slot| slot.waiting_since) {
             self.age(set, StateLabel::Waiting, Some(since).max(set.spec.template.spec.request.window_opens(since)));
         }
-        if is_below_its_replicas(set, status) {
-            let since = status.conditions.get(READY).filter(|it| !it.is_true()).map(|it| it.last_transition_time);
-            let opens = since.and_then(|since| set.spec.template.spec.request.window_opens(since));
-            self.age(set, StateLabel::BelowReplicas, since.max(opens));
-        }
     }
 
-    fn run(&self, run: &Run) {
+    fn run(&mut self, run: &'a Run) {
         let Some(conditions) = run.status.as_ref().map(|status| &status.conditions) else { return };
         if !run.is_finished() {
             self.problem(run, ProblemLabel::Blocked, conditions.get(STALLED));
         }
         let quiet = conditions.get(QUIET);
-        self.problem(run, ProblemLabel::Quiet, quiet.filter(|it| it.reason == Reason::NoOutput));
+        let quiet_since = quiet.filter(|it| it.reason == Reason::NoOutput).map(|it| it.last_transition_time);
+        self.age(run, StateLabel::Quiet, quiet_since);
         self.problem(run, ProblemLabel::Silent, quiet.filter(|it| it.reason == Reason::AgentSilent));
         self.problem(run, ProblemLabel::BucketUnusable, conditions.get(BUCKET_USABLE).filter(|it| !it.is_true()));
     }

@@ -73,6 +73,38 @@ fn a_tpu_is_idle_or_unhealthy_from_when_its_status_says() {
 }
 
 #[test]
+fn a_tpu_whose_nodes_have_never_been_usable_is_unhealthy_from_when_it_bills() {
+    assert_eq!(ages(&[json!({"status": {"phase": "Provisioning", "activeTime": at(200)}})], &[]), "Unhealthy 800");
+    assert_eq!(ages(&[json!({"status": {"phase": "Provisioning"}})], &[]), "Waiting 1000");
+}
+
+#[test]
+fn runs_are_as_quiet_as_the_one_that_has_been_so_for_longest() {
+    let run = |(reason, second)| {
+        let run = json!({
+            "apiVersion": "tpuq.dev/v1alpha1", "kind": "Run", "metadata": {"name": "r", "namespace": "team"},
+            "spec": {"pool": "p", "script": "train"},
+            "status": {"phase": "Running", "conditions": [condition(QUIET, "True", reason, second)]},
+        });
+        Arc::new(from_value(run).unwrap())
+    };
+    let (metrics, runs) = (Metrics::new(), [("NoOutput", 990), ("NoOutput", 940), ("AgentSilent", 0)].map(run));
+    AlertMetrics::default().refresh(&metrics, &[], &[], &runs, at(1000));
+    assert_eq!(series(&metrics, "oldest_age_seconds"), ["state=Quiet 60"]);
+}
+
+#[test]
+fn a_pool_that_has_long_waited_for_more_is_below_its_replicas_only_since_it_lost_one() {
+    let (metrics, mut alerts) = (Metrics::new(), AlertMetrics::default());
+    let mut age = |ready: i32, second| {
+        let pool = json!({"spec": {"replicas": 4, "pool": {"minReplicas": 1}}, "status": {"readyReplicas": ready}});
+        alerts.refresh(&metrics, &[], &[set(&pool)], &[], at(second));
+        series(&metrics, "oldest_age_seconds").concat().replace("state=BelowReplicas ", "")
+    };
+    assert_eq!([age(1, 20_000), age(0, 20_030), age(0, 20_500), age(1, 20_530)], ["", "30", "500", ""]);
+}
+
+#[test]
 fn only_a_set_that_promises_tpus_is_below_its_replicas() {
     for (changes, expected) in [
         (json!({}), "BelowReplicas 600"),
