@@ -1,7 +1,7 @@
 //! How long something takes, when some cases were not followed to their end.
 //!
 //! To leave out the requests that were withdrawn would flatter the worst zones most. This is the Aalen-Johansen
-//! estimator, which is Kaplan-Meier's if no case was ruled out.
+//! estimator with delayed entry, which is Kaplan-Meier's if no case was ruled out.
 
 /// Shares are sums of fractions, so an exact half may come out just below.
 const ROUNDING: f64 = 1e-9;
@@ -16,6 +16,15 @@ pub enum Fate {
     CutShort,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Case {
+    pub seconds: i64,
+    pub fate: Fate,
+    /// Those of its seconds that lie before the history. Cases that ended in that time are missing, so the ones that
+    /// outlasted it say nothing about it.
+    pub unseen_seconds: i64,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Estimate {
     Seconds(i64),
@@ -26,13 +35,17 @@ pub enum Estimate {
 }
 
 /// After how many seconds it has happened to this share of the cases. `None` if there are none.
-pub fn quantile(mut cases: Vec<(i64, Fate)>, share: f64) -> Option<Estimate> {
+pub fn quantile(cases: &[Case], share: f64) -> Option<Estimate> {
+    let mut cases = cases.to_vec();
     cases.sort_unstable();
-    let (longest, _) = *cases.last()?;
+    let longest = cases.last()?.seconds;
+    let mut entries: Vec<_> = cases.iter().map(|case| case.unseen_seconds).collect();
+    entries.sort_unstable();
     let (mut happened, mut ruled_out) = (0.0, 0.0);
-    for (index, (seconds, fate)) in cases.iter().enumerate() {
+    for (ended, Case { seconds, fate, .. }) in cases.iter().enumerate() {
+        let entered = entries.partition_point(|entry| entry <= seconds);
         #[expect(clippy::cast_precision_loss, reason = "far fewer than 2^52 cases")]
-        let weight = (1.0 - happened - ruled_out) / (cases.len() - index) as f64;
+        let weight = (1.0 - happened - ruled_out) / (entered - ended) as f64;
         match fate {
             Fate::Happened => happened += weight,
             Fate::RuledOut => ruled_out += weight,
@@ -49,9 +62,13 @@ pub fn quantile(mut cases: Vec<(i64, Fate)>, share: f64) -> Option<Estimate> {
 mod tests {
     use super::{Estimate::*, Fate::*, *};
 
+    fn seen_whole(cases: &[(i64, Fate)]) -> Vec<Case> {
+        cases.iter().map(|&(seconds, fate)| Case { seconds, fate, unseen_seconds: 0 }).collect()
+    }
+
     #[test]
     fn cases_that_were_cut_short_count_for_as_long_as_they_lasted() {
-        let median = |cases: &[(i64, Fate)]| quantile(cases.to_vec(), 0.5);
+        let median = |cases: &[(i64, Fate)]| quantile(&seen_whole(cases), 0.5);
         assert_eq!(median(&[]), None);
         assert_eq!(median(&[(30, Happened), (10, Happened), (20, Happened)]), Some(Seconds(20)));
         assert_eq!(median(&[(10, Happened), (500, CutShort), (900, CutShort)]), Some(MoreThan(900)));
@@ -64,8 +81,15 @@ mod tests {
     /// By hand, the shares that are left are 5/6 at 1, 5/8 at 3, and 5/16 at 5.
     #[test]
     fn the_weight_of_a_case_that_was_cut_short_goes_to_the_longer_ones() {
-        let cases = vec![(1, Happened), (2, CutShort), (3, Happened), (3, CutShort), (5, Happened), (8, CutShort)];
-        let estimates = [0.16, 0.37, 0.38, 0.68, 0.69].map(|share| quantile(cases.clone(), share).unwrap());
+        let cases = [(1, Happened), (2, CutShort), (3, Happened), (3, CutShort), (5, Happened), (8, CutShort)];
+        let estimates = [0.16, 0.37, 0.38, 0.68, 0.69].map(|share| quantile(&seen_whole(&cases), share).unwrap());
         assert_eq!(estimates, [Seconds(1), Seconds(3), Seconds(5), Seconds(5), MoreThan(8)]);
+    }
+
+    #[test]
+    fn cases_from_before_the_history_count_only_from_its_beginning() {
+        let mut cases = seen_whole(&[(10, Happened), (20, Happened), (950, CutShort)]);
+        cases.extend([Case { seconds: 1000, fate: Happened, unseen_seconds: 900 }; 5]);
+        assert_eq!([0.5, 0.9].map(|share| quantile(&cases, share).unwrap()), [Seconds(20), Seconds(1000)]);
     }
 }

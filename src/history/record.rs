@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use kube::ResourceExt;
 use serde::{Deserialize, Serialize};
 
+use super::estimate::{Case, Fate};
 use crate::api::{
     digest,
     request::Tier,
@@ -84,8 +85,21 @@ impl Record {
         seconds_between(self.asked, self.came.or(self.ended).unwrap_or(now))
     }
 
-    pub fn seconds_held(&self, now: Timestamp) -> Option<i64> {
-        Some(seconds_between(self.came?, self.ended.unwrap_or(now)))
+    /// `None` if it was over before `since`, when the history begins.
+    pub fn wait(&self, since: Timestamp, now: Timestamp) -> Option<Case> {
+        let fate = match (self.came, self.ending) {
+            (Some(_), _) => Fate::Happened,
+            (None, Some(Ending::Refused)) => Fate::RuledOut,
+            (None, _) => Fate::CutShort,
+        };
+        let is_too_old = self.came.is_some_and(|came| came < since);
+        (!is_too_old).then(|| case(self.asked, self.came.or(self.ended).unwrap_or(now), fate, since))
+    }
+
+    /// `None` if no TPU came.
+    pub fn life(&self, since: Timestamp, now: Timestamp) -> Option<Case> {
+        let fate = if self.ending == Some(Ending::Preempted) { Fate::Happened } else { Fate::CutShort };
+        Some(case(self.came?, self.ended.unwrap_or(now), fate, since))
     }
 
     pub fn is_waiting(&self, now: Timestamp) -> bool {
@@ -111,6 +125,10 @@ fn end_of(object: &QueuedResource, status: &Status) -> Option<(Timestamp, Ending
         _ => Ending::Other,
     };
     Some((outcome.time, ending))
+}
+
+fn case(start: Timestamp, end: Timestamp, fate: Fate, since: Timestamp) -> Case {
+    Case { seconds: seconds_between(start, end), fate, unseen_seconds: seconds_between(start, since.min(end)) }
 }
 
 /// The two times may come from different clocks.

@@ -34,7 +34,9 @@ pub fn outcome(reason: &str, second: i64) -> Value {
 
 /// Its wait, its life and its ending, at second 1,000.
 fn summary(changes: &Value) -> Option<(i64, Option<i64>, Option<Ending>)> {
-    Record::of(&request(changes)).map(|it| (it.seconds_waited(at(1000)), it.seconds_held(at(1000)), it.ending))
+    let record = Record::of(&request(changes))?;
+    let life = record.life(at(0), at(1000)).map(|life| life.seconds);
+    Some((record.seconds_waited(at(1000)), life, record.ending))
 }
 
 #[test]

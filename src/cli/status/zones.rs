@@ -17,7 +17,7 @@ use crate::{
     api::request::Tier,
     cli::{output, screen::Screen},
     history::{
-        estimate::{Estimate, Fate, quantile},
+        estimate::{Estimate, quantile},
         record::{Ending, Record},
         stored::{History, NAME},
     },
@@ -94,10 +94,19 @@ impl Zones {
         for record in records {
             all.add(record);
         }
+        let mut seen_since = BTreeMap::new();
+        for history in histories.values() {
+            let since = history.since.unwrap_or(Timestamp::MIN);
+            for record in history.records() {
+                let earliest = seen_since.entry(&record.id).or_insert(since);
+                *earliest = since.min(*earliest);
+            }
+        }
 
         let mut groups = BTreeMap::<_, Vec<_>>::new();
         for record in all.records() {
-            groups.entry((&record.accelerator, record.tier, &record.zone)).or_default().push(record);
+            let group = groups.entry((&record.accelerator, record.tier, &record.zone)).or_default();
+            group.push((record, seen_since[&record.id]));
         }
         let row = |((accelerator, tier, zone), records): ((&String, _, &String), Vec<_>)| ZoneRow {
             zone: zone.clone(),
@@ -200,25 +209,14 @@ impl Zones {
 }
 
 impl ZoneRow {
-    fn of(records: &[&Record], now: Timestamp) -> Self {
-        let count = |test: &dyn Fn(&Record) -> bool| records.iter().filter(|record| test(record)).count();
-        let wait = |record: &&Record| {
-            let fate = match (record.came, record.ending) {
-                (Some(_), _) => Fate::Happened,
-                (None, Some(Ending::Refused)) => Fate::RuledOut,
-                (None, _) => Fate::CutShort,
-            };
-            (record.seconds_waited(now), fate)
-        };
-        let life = |record: &&Record| {
-            let fate = if record.ending == Some(Ending::Preempted) { Fate::Happened } else { Fate::CutShort };
-            Some((record.seconds_held(now)?, fate))
-        };
-        let waits: Vec<_> = records.iter().map(wait).collect();
-        let lives: Vec<_> = records.iter().filter_map(life).collect();
-        let (median_wait_seconds, median_wait_is) = split(quantile(waits.clone(), 0.5));
-        let (p90_wait_seconds, p90_wait_is) = split(quantile(waits.clone(), 0.9));
-        let (median_life_seconds, median_life_is) = split(quantile(lives.clone(), 0.5));
+    /// Each record comes with the beginning of its history.
+    fn of(records: &[(&Record, Timestamp)], now: Timestamp) -> Self {
+        let count = |test: &dyn Fn(&Record) -> bool| records.iter().filter(|(record, _)| test(record)).count();
+        let waits: Vec<_> = records.iter().filter_map(|(record, since)| record.wait(*since, now)).collect();
+        let lives: Vec<_> = records.iter().filter_map(|(record, since)| record.life(*since, now)).collect();
+        let (median_wait_seconds, median_wait_is) = split(quantile(&waits, 0.5));
+        let (p90_wait_seconds, p90_wait_is) = split(quantile(&waits, 0.9));
+        let (median_life_seconds, median_life_is) = split(quantile(&lives, 0.5));
         Self {
             asked: records.len(),
             came: lives.len(),
@@ -229,8 +227,8 @@ impl ZoneRow {
             median_wait_is,
             p90_wait_seconds,
             p90_wait_is,
-            longest_wait_seconds: waits.iter().map(|(seconds, _)| *seconds).max().unwrap_or_default(),
-            held_seconds: lives.iter().map(|(seconds, _)| seconds).sum(),
+            longest_wait_seconds: records.iter().map(|(it, _)| it.seconds_waited(now)).max().unwrap_or_default(),
+            held_seconds: lives.iter().map(|life| life.seconds - life.unseen_seconds).sum(),
             median_life_seconds,
             median_life_is,
             preempted: count(&|it| it.ending == Some(Ending::Preempted)),
@@ -273,5 +271,40 @@ fn split(estimate: Option<Estimate>) -> (Option<i64>, Option<Bound>) {
         Some(Estimate::MoreThan(seconds)) => (Some(seconds), Some(Bound::MoreThan)),
         Some(Estimate::Never) => (None, Some(Bound::Never)),
         None => (None, None),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use k8s_openapi::api::core::v1::ConfigMap;
+    use serde_json::json;
+
+    use super::*;
+    use crate::history::tests::{at, outcome, request};
+
+    #[test]
+    fn tpus_that_outlived_the_beginning_of_the_history_do_not_flatter_their_zone() {
+        let object = |id: &str, status: &Value| {
+            let mut changes = json!({"status": {"intent": {"queuedResourceId": id}}});
+            json_patch::merge(&mut changes["status"], status);
+            Arc::new(request(&changes))
+        };
+        let old = json!({"activeTime": at(110)});
+        let young = json!({"createTime": at(9100), "activeTime": at(9500), "outcome": outcome("Preempted", 9560)});
+        let (mut history, mut config_map) = (History::default(), ConfigMap::default());
+        (history.since, config_map.metadata.namespace) = (Some(at(9000)), Some("team".into()));
+        history.write(&mut config_map).unwrap();
+        let objects = ClusterObjects {
+            resources: vec![object("a", &old), object("b", &old), object("c", &young)],
+            histories: vec![Arc::new(config_map)],
+            sets: vec![],
+            runs: vec![],
+            quotas: vec![],
+        };
+        let row = &Zones::of(&objects, None, at(10_000)).rows[0];
+        assert_eq!((row.median_wait_seconds, row.median_life_seconds), (Some(400), Some(60)));
+        assert_eq!((row.came, row.preempted, row.held_seconds), (3, 1, 2060));
     }
 }
