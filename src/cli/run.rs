@@ -144,10 +144,10 @@ impl RunArgs {
 /// Replaces this process with a new operator, which keeps nothing of the old and needs no supervisor to start it.
 fn start_again() -> anyhow::Result<()> {
     tracing::warn!("the Lease was lost; starting again as a standby");
-    let error = match std::env::current_exe() {
-        Ok(program) => Command::new(program).args(std::env::args_os().skip(1)).exec(),
-        Err(error) => error,
-    };
+    let exec = |program: &Path| Command::new(program).args(std::env::args_os().skip(1)).exec();
+    let error = std::env::current_exe().map_or_else(|error| error, |program| exec(&program));
+    // The file may have been rebuilt or upgraded since. Linux still has the program that is running.
+    drop(exec(Path::new("/proc/self/exe")));
     Err(error).context("the Lease was lost, and this program cannot be started again")
 }
 

@@ -1,10 +1,13 @@
 //! Leader election on a Lease, whose place follows from the installation's ID alone.
 //!
-//! Each side goes by its own monotonic clock. The leader stops two thirds of the duration after it last
+//! Each side goes by its own clock. The leader stops two thirds of the duration after it last
 //! began a renewal that succeeded. A candidate takes over nine tenths of it after it last saw the Lease
 //! change, so that with its polling it leads within the duration.
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
 
 use jiff::Timestamp;
 use k8s_openapi::{
@@ -39,15 +42,32 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 
 /// Until when this process may change the cloud. A command, which takes part in no election, has no deadline.
 #[derive(Clone, Default)]
-pub struct LeaseDeadline(Arc<Mutex<Option<Instant>>>);
+pub struct LeaseDeadline(Arc<Mutex<Option<Moment>>>);
 
 impl LeaseDeadline {
     pub fn holds(&self) -> bool {
-        self.0.lock().is_none_or(|until| Instant::now() < until)
+        self.0.lock().is_none_or(|until| Instant::now() < until.monotonic && SystemTime::now() < until.wall)
     }
 
-    pub(super) fn set(&self, until: Instant) {
+    pub(super) fn set(&self, until: Moment) {
         *self.0.lock() = Some(until);
+    }
+}
+
+/// A time on both clocks: the monotonic one stands still while the machine sleeps, and the other can be set back.
+#[derive(Clone, Copy)]
+pub(super) struct Moment {
+    pub monotonic: Instant,
+    pub wall: SystemTime,
+}
+
+impl Moment {
+    pub fn after(duration: Duration) -> Self {
+        Self { monotonic: Instant::now() + duration, wall: SystemTime::now() + duration }
+    }
+
+    pub fn now() -> Self {
+        Self::after(Duration::ZERO)
     }
 }
 
@@ -84,7 +104,7 @@ impl Election {
         extra_namespace: Option<&str>,
         duration: Duration,
     ) -> Self {
-        kube.lease_deadline.set(Instant::now());
+        kube.lease_deadline.set(Moment::now());
         let stem = format!("tpuq-{}", installation.as_str().replace('_', "-"));
         let mut name = format!("{stem}-{}", hex::encode(&Sha256::digest(installation.as_str())[..4]));
         // The tests run many operators with one ID on one API server. A release build has no such way out.
@@ -190,7 +210,7 @@ impl Election {
     /// Renews the Lease, and returns when it is lost.
     pub async fn renew_until_lost(&self) {
         loop {
-            let until = self.lease_deadline.0.lock().unwrap_or_else(Instant::now);
+            let until = self.lease_deadline.0.lock().unwrap_or_else(Moment::now).monotonic;
             let renewal = async {
                 sleep((self.duration / 8).min(LONGEST_PAUSE)).await;
                 let leases = self.read_all().await?;
@@ -202,14 +222,14 @@ impl Election {
             match timeout_at(until, renewal).await {
                 Ok(Ok(true)) => {}
                 Ok(Err::<_, KubeError>(error)) => tracing::warn!(%error, "cannot renew the Lease"),
-                Ok(Ok(false)) | Err(_) => return self.lease_deadline.set(Instant::now()),
+                Ok(Ok(false)) | Err(_) => return self.lease_deadline.set(Moment::now()),
             }
         }
     }
 
     /// Lets the next leader start at once.
     pub async fn release(&self) {
-        self.lease_deadline.set(Instant::now());
+        self.lease_deadline.set(Moment::now());
         let release = futures::future::join_all(self.slots.iter().map(|slot| slot.release(&self.candidate)));
         drop(timeout(Duration::from_secs(2), release).await);
     }
@@ -219,12 +239,12 @@ impl Election {
     }
 
     async fn write_as_holder(&self, stored: Vec<Option<Lease>>) -> Result<(), KubeError> {
-        let began = Instant::now();
+        let until = Moment::after(self.duration * 2 / 3);
         // The first comes last, since the commands take a write to it as proof that this process leads.
         for (slot, stored) in self.slots.iter().zip(stored).rev() {
             slot.write(&self.as_holder(&slot.name, stored)).await?;
         }
-        self.lease_deadline.set(began + self.duration * 2 / 3);
+        self.lease_deadline.set(until);
         Ok(())
     }
 

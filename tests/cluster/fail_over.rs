@@ -1,6 +1,9 @@
 //! Two replicas and one Lease.
 
-use std::time::{Duration, Instant};
+use std::{
+    process::Command,
+    time::{Duration, Instant},
+};
 
 use serde_json::json;
 use tokio::{
@@ -103,6 +106,29 @@ fn a_leader_that_loses_only_its_lease_stops_changing_the_cloud_before_a_standby_
 
     // Nothing supervises it, and it comes back all the same.
     rig.let_hold_leases(&rig.name);
+    rig.delete_and_wait(QR, "a");
+}
+
+#[test]
+fn a_leader_whose_file_has_been_replaced_still_starts_again() {
+    let rig = Rig::without_operator();
+    let (usual, directory) = (rig.operator_command(), tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap());
+    let program = directory.path().join("tpuq");
+    std::fs::hard_link(usual.get_program(), &program).unwrap();
+    let mut command = Command::new(&program);
+    for (name, value) in usual.get_envs() {
+        match value {
+            Some(value) => command.env(name, value),
+            None => command.env_remove(name),
+        };
+    }
+    let leader = Process::start(command.args(usual.get_args()));
+    rig.reach("Ready", "a", json!({}));
+
+    std::fs::remove_file(program).unwrap();
+    let (lease, patch) = (rig.leases()[0]["metadata"]["name"].clone(), r#"{"spec":{"holderIdentity":null}}"#);
+    rig.kubectl(&["patch", "lease", text(&lease), "--namespace", "kube-public", "--type=merge", "-p", patch], "").ok();
+    eventually("the Lease to be lost", || leader.log().contains("the Lease was lost"));
     rig.delete_and_wait(QR, "a");
 }
 
