@@ -58,6 +58,33 @@ fn ctrl_c_and_sigterm_give_the_tpu_back_before_the_command_ends() {
 }
 
 #[test]
+fn a_terminal_that_closes_gives_the_tpu_back() {
+    let rig = rig_with_endless_scripts();
+    let terminal = std::fs::File::options().read(true).write(true).open("/dev/ptmx").unwrap();
+    let mut process = Process::start_with_stderr(&mut live(&rig, &[]), terminal.into());
+    eventually("a script to run", || !rig.cloud.scripts().is_empty());
+    process.signal("HUP");
+    assert_eq!(process.exit_code(), Some(130), "{}", process.log());
+    assert_nothing_is_left(&rig);
+}
+
+#[test]
+fn ctrl_c_during_the_release_ends_only_the_wait() {
+    let rig = rig_with_endless_scripts();
+    rig.cloud.fault("queuedResources.delete", None, json!("resistDelete"));
+    let mut process = start_until_a_script_runs(&rig, &[]);
+    rig.cloud.preempt(text(&rig.cloud.requests()[0]["id"]));
+    eventually("the Run to be deleted", || {
+        rig.list(RUN).iter().all(|it| !it["metadata"]["deletionTimestamp"].is_null())
+    });
+    process.interrupt();
+    assert_eq!(process.exit_code(), Some(130), "{}", process.log());
+    assert_contains(&process.log(), "It is not gone yet.");
+    rig.cloud.clear_faults();
+    rig.until_cloud_is_empty();
+}
+
+#[test]
 fn the_tpu_of_a_command_that_is_killed_goes_at_its_time_limit() {
     let rig = rig_with_endless_scripts();
     drop(start_until_a_script_runs(&rig, &["--time-limit", "15s"]));

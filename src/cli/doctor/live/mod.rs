@@ -16,14 +16,16 @@ mod trial;
 
 use std::{
     fs::OpenOptions,
-    io::{self, Write},
+    io::{self, IsTerminal, Write},
     path::PathBuf,
     pin::pin,
 };
 
 use anyhow::{Context, Result};
 use clap::Args;
+use futures::FutureExt;
 use jiff::SignedDuration;
+use tokio::signal::unix::{SignalKind, signal};
 
 use self::{assumption::Assumption, plan::Plan, report::Report, trial::Trial};
 use super::{Checklist, Doctor, check_cluster, check_crd};
@@ -85,7 +87,7 @@ pub async fn run(doctor: &Doctor) -> Result<Exit> {
     liveness::keep_watch(&cluster).await;
     let mut trial = Trial::new(&cluster, &plan, &doctor.google, doctor.target.impersonate.as_deref()).await?;
     let mut report = Report::default();
-    let mut interrupt = pin!(process::termination()?);
+    let mut interrupt = pin!(interruption()?);
     // From here on there may be a TPU, so nothing returns before it has been given back.
     let is_interrupted = tokio::select! {
         () = trial.run(&mut report) => false,
@@ -94,14 +96,30 @@ pub async fn run(doctor: &Doctor) -> Result<Exit> {
     report.skip_the_unreached();
     let release = trial.give_back().await;
     report.add(Assumption::Release, release);
+    let is_interrupted = is_interrupted || interrupt.now_or_never().is_some();
 
     let remark = trial.remark();
-    output::print(&format!("\n{}{remark}\n", report.summary()))?;
+    // The report is saved even if the terminal has gone.
+    drop(output::print(&format!("\n{}{remark}\n", report.summary())));
     if let Some(path) = &doctor.live.report {
         let text = format!("{}\n\n{}{remark}\n", plan.title(), report.without_names());
         std::fs::write(path, text).with_context(|| unwritable(path))?;
     }
     Ok(report.exit(is_interrupted))
+}
+
+/// A future that ends on SIGTERM, on Ctrl-C, or when the terminal closes.
+fn interruption() -> io::Result<impl Future<Output = ()>> {
+    let termination = process::termination()?;
+    // Under nohup stderr is no terminal, and SIGHUP has to stay ignored.
+    let hangup = io::stderr().is_terminal().then(|| signal(SignalKind::hangup())).transpose()?;
+    Ok(async move {
+        let Some(mut hangup) = hangup else { return termination.await };
+        tokio::select! {
+            () = termination => {}
+            _ = hangup.recv() => {}
+        }
+    })
 }
 
 /// `None` if the cluster or a CRD fails its check.
