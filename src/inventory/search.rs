@@ -79,11 +79,13 @@ impl<T> ZoneSearch<T> {
 
 impl Inventory {
     /// Whether the object has claimed the request, or nothing has and the request says that the object's namespace made it.
-    pub fn is_from_namespace_of(&self, key: &ObjectKey, id: &Intent) -> bool {
+    /// `None` until the request has been read.
+    pub fn is_from_namespace_of(&self, key: &ObjectKey, id: &Intent) -> Option<bool> {
         let Some(request) = self.unheld.get(id).and_then(|unheld| describe(id, unheld)) else {
-            return self.claims.has_one(key);
+            return self.claims.has_one(key).then_some(true);
         };
-        request.parent().map(|parent| parent.namespace).or(request.namespace).is_some_and(|it| it == key.namespace())
+        let namespace = request.parent().map(|parent| parent.namespace).or(request.namespace);
+        Some(namespace.is_some_and(|it| it == key.namespace()))
     }
 
     /// The zones are listed at every poll, until the set asks for others or its search is forgotten. The entry for

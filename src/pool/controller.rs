@@ -17,9 +17,9 @@ use super::{
 use crate::{
     admission::{Admission, SharedAdmission},
     api::{
-        REPLICA_LABEL, TAKEN_BACK_ANNOTATION, assignment::Task, block_owner_deletion, is_deleting,
-        job_mark::has_a_lost_owner, key::ObjectKey, publish::PublishResult, resource::QueuedResource, run::Run,
-        set::QueuedResourceSet, set_view::SetView,
+        REPLICA_LABEL, TAKEN_BACK_ANNOTATION, assignment::Task, block_owner_deletion, job_mark::has_a_lost_owner,
+        key::ObjectKey, publish::PublishResult, resource::QueuedResource, run::Run, set::QueuedResourceSet,
+        set_view::SetView,
     },
     bucket::{BucketEnvironment, Outages, Storage, StorageHttp},
     kube::{
@@ -102,22 +102,26 @@ impl SetContext {
         self.kube.write(async || api.patch(&child.name, &patch_params(), &Patch::Merge(&patch)).await).await.map(drop)
     }
 
-    async fn amend(&self, set: &QueuedResourceSet, child: &Child, amendment: &Amendment) -> Result<(), KubeError> {
-        if amendment.could_undo_a_delete(set, child) && is_deleting(&self.read_child(set, &child.name).await?) {
-            return Ok(());
-        }
+    async fn amend(
+        &self,
+        set: &QueuedResourceSet,
+        child: &Child,
+        amendment: &Amendment,
+        version: Option<&str>,
+    ) -> Result<(), KubeError> {
         let mut patch = amendment.merge_patch();
         patch["metadata"]["uid"] = child.key.uid().into();
+        if let Some(version) = version {
+            patch["metadata"]["resourceVersion"] = version.into();
+        }
         let api = self.child_api(set);
         self.kube.write(async || api.patch(&child.name, &patch_params(), &Patch::Merge(&patch)).await).await.map(drop)
     }
 
-    async fn delete(&self, set: &QueuedResourceSet, child: &Child) -> Result<(), KubeError> {
-        if set.spec.retains() && child.is_newly_retained(&self.read_child(set, &child.name).await?) {
-            return Ok(());
-        }
+    async fn delete(&self, set: &QueuedResourceSet, child: &Child, version: Option<&str>) -> Result<(), KubeError> {
         let api = self.child_api(set);
-        let same_object = Preconditions { uid: Some(child.key.uid().into()), resource_version: None };
+        let same_object =
+            Preconditions { uid: Some(child.key.uid().into()), resource_version: version.map(Into::into) };
         let options = DeleteParams::default().preconditions(same_object);
         self.kube.write(async || api.delete(&child.name, &options).await).await.map(drop)
     }
@@ -209,11 +213,12 @@ impl SetEnvironment for SetContext {
     }
 
     async fn apply(&self, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {
+        let version = action.required_version(set);
         match action {
             ChildAction::Create(child) => self.create(set, child.to_object(set)).await,
             ChildAction::Own(child) => self.own(set, child).await,
-            ChildAction::Amend(child, amendment) => self.amend(set, child, amendment).await,
-            ChildAction::Delete(child) => self.delete(set, child).await,
+            ChildAction::Amend(child, amendment) => self.amend(set, child, amendment, version).await,
+            ChildAction::Delete(child) => self.delete(set, child, version).await,
         }
     }
 

@@ -4,6 +4,7 @@ use std::{collections::HashSet, sync::Arc};
 
 use crate::{
     api::{
+        names::Zone,
         set::QueuedResourceSet,
         set_status::{RebuildStatus, ReplicaStatus, SetPhase, SetStatus},
         status::OutcomeReason,
@@ -32,6 +33,12 @@ pub fn open_search_if_due(set: &QueuedResourceSet, children: &[Arc<Child>], stat
                 status.rebuild = Some(RebuildStatus { restored: true, ..RebuildStatus::default() });
             }
         }
+    }
+    // An edit may have made one of the set's own zones, which was yet to be searched, into one of the others.
+    if let Some(search) = &mut status.rebuild
+        && status.observed_generation != set.metadata.generation
+    {
+        search.searched_zones.remove(Zone::every().as_str());
     }
     status.observed_uid.clone_from(&set.metadata.uid);
 }

@@ -29,6 +29,7 @@ use crate::{
 
 /// The revision of a child whose template is not known. No template has it.
 const UNKNOWN_REVISION: &str = "earlier";
+const SERIALS_TO_A_SPARE_NAME: i64 = 1000;
 
 pub type Findings = BTreeMap<Zone, ZoneSearch<Finding>>;
 
@@ -38,6 +39,16 @@ pub struct Finding {
     pub request: UnheldRequest,
     /// `None` if nothing proves whose it is.
     pub child: Option<NewChild>,
+    /// A child that takes it back under any name. `None` if only the hash proves whose it is.
+    adopter: Option<NewChild>,
+}
+
+impl Finding {
+    /// The same request under another name, for when two earlier sets have each had a child of this one.
+    pub fn renamed(&self) -> Option<Self> {
+        let serial = Serial::from_stored(self.child.as_ref()?.serial.to_stored() + SERIALS_TO_A_SPARE_NAME)?;
+        Some(Self { child: Some(NewChild { serial, ..self.adopter.clone()? }), ..self.clone() })
+    }
 }
 
 /// The results so far for one version of the spec, since the proof by hash is costly.
@@ -82,9 +93,10 @@ impl Proofs {
                 self.try_hashes(set, installation, zone, &named);
             }
             let finding = |(name, request): (ShownName, UnheldRequest)| {
-                let child =
-                    self.by_hash.get(&request.id).cloned().flatten().or_else(|| outdated_child(set, &request, name));
-                Finding { child: child.map(|it| NewChild { takes_over: Some(request.create_time), ..it }), request }
+                let taking_over = |child| NewChild { takes_over: Some(request.create_time), ..child };
+                let adopter = outdated_child(set, &request, name).map(taking_over);
+                let by_hash = self.by_hash.get(&request.id).cloned().flatten().map(taking_over);
+                Finding { child: by_hash.or_else(|| adopter.clone()), adopter, request }
             };
             named.into_iter().map(finding).collect()
         };

@@ -43,6 +43,8 @@ const SEARCHABLE_SERIAL: i64 = 5000;
 pub struct Search {
     /// As stored. `None` once the set has searched everywhere.
     stored: Option<RebuildStatus>,
+    /// The serials of the children that status names.
+    named: HashSet<i64>,
     /// An answer is on its way, which may change what the set needs.
     pub is_pending: bool,
     /// The serials of the children whose requests it is yet to hear of.
@@ -103,16 +105,16 @@ fn search_area(set: &QueuedResourceSet, zone: &str) -> String {
 impl Search {
     pub fn of(inputs: &Inputs, status: &SetStatus, findings: &Findings, confirm: &mut Confirmations) -> Self {
         let Some(stored) = &status.rebuild else { return Self::default() };
-        let mut search = Self { stored: Some(stored.clone()), ..Self::default() };
-        let named: HashSet<_> = status.slots.iter().flat_map(ReplicaStatus::serials).collect();
-        for child in inputs.children.iter().filter(|child| !named.contains(&child.serial.to_stored())) {
-            if !search.covers(inputs.set, child) {
+        let named = status.slots.iter().flat_map(ReplicaStatus::serials).collect();
+        let mut search = Self { stored: Some(stored.clone()), named, ..Self::default() };
+        let served: HashSet<_> = status.slots.iter().filter(|it| it.winner.is_some()).map(|it| it.replica).collect();
+        for child in inputs.children {
+            if search.is_named(child) || !search.covers(inputs.set, child) {
                 continue;
             }
-            let is_served = status.slots.iter().any(|slot| slot.replica == child.replica && slot.winner.is_some());
             if !is_known(child, stored, confirm) {
                 search.wait_for_child(inputs, child);
-            } else if is_served && child.is_running() && inputs.is_busy(child) {
+            } else if served.contains(&child.replica) && child.is_running() && inputs.is_busy(child) {
                 // Its replica has got another TPU meanwhile, so it would be deleted. It finishes its Run first.
                 search.awaited.insert(child.serial);
                 search.unfinished_zones.insert(search_area(inputs.set, &child.zone));
@@ -145,7 +147,7 @@ impl Search {
     }
 
     fn consider(&mut self, inputs: &Inputs, finding: &Finding, children: &HashMap<(i32, Serial), &Arc<Child>>) {
-        let Finding { request, child: new } = finding;
+        let Finding { request, child: new, .. } = finding;
         let zone = request.id.zone.as_str();
         match new.as_ref().map(|new| (new, children.get(&(new.replica, new.serial)))) {
             Some((new, None)) => {
@@ -158,9 +160,7 @@ impl Search {
             }
             // The child of that name is about to hold the request, or to go and free the name.
             Some((_, Some(child))) if self.awaited.contains(&child.serial) => {}
-            Some((_, Some(child))) if child.deleting || self.covers(inputs.set, child) && !child.is_live() => {
-                self.is_pending = true;
-            }
+            Some((_, Some(child))) if self.is_about_to_go(inputs, child, request) => self.is_pending = true,
             Some((_, Some(child))) if child.reason() == Some(&Reason::Waiting) => {
                 self.in_the_way.push(Arc::clone(child));
                 self.is_pending = true;
@@ -169,6 +169,12 @@ impl Search {
                 self.is_pending |= !child.is_stuck();
             }
             _ if inputs.children.iter().any(|child| may_yet_claim(child, request)) => self.is_pending = true,
+            Some((_, Some(child)))
+                if !is_made_for(child, request)
+                    && let Some(renamed) = finding.renamed() =>
+            {
+                return self.consider(inputs, &renamed, children);
+            }
             _ if request.is_dead
                 || inputs.set.annotations().get(IGNORE_LEFTOVERS_ANNOTATION).is_some_and(|it| it == "true") =>
             {
@@ -177,6 +183,16 @@ impl Search {
             _ => self.unproven.push(request.clone()),
         }
         self.unfinished_zones.insert(search_area(inputs.set, zone));
+    }
+
+    fn is_named(&self, child: &Child) -> bool {
+        self.named.contains(&child.serial.to_stored())
+    }
+
+    /// A child that has ended is deleted, unless it is the record of another request.
+    fn is_about_to_go(&self, inputs: &Inputs, child: &Child, request: &UnheldRequest) -> bool {
+        let is_a_record = (self.is_named(child) || child.has_done_its_job()) && !is_made_for(child, request);
+        child.deleting || (self.covers(inputs.set, child) && !child.is_live() && !is_a_record)
     }
 
     /// The set asks for TPUs meanwhile. After this long, only the alert on orphans tells of a request in such a zone.
@@ -283,6 +299,10 @@ fn is_known(child: &Child, search: &RebuildStatus, confirm: &mut Confirmations) 
         return child.has_been_looked_up();
     }
     (child.has_been_looked_up() || child.takes_over.is_none()) && confirm.by_this_leader(child)
+}
+
+fn is_made_for(child: &Child, request: &UnheldRequest) -> bool {
+    child.zone == request.id.zone.as_str() && child.status.create_time.or(child.takes_over) == Some(request.create_time)
 }
 
 /// After a restore, a child is there before it has found its request, which nothing else may prove.

@@ -330,3 +330,26 @@ fn a_restored_child_is_confirmed_only_by_a_set_that_has_searched_and_names_it() 
         assert!(!is_confirmed(patch));
     }
 }
+
+#[test]
+fn two_requests_that_children_of_one_name_have_made_are_both_taken_back() {
+    let mut story = Story::new(&json!({}));
+    let first = request_of(&story.set, (0, 7), Shows::Metadata);
+    let second = request_of(&story.edit(&new_runtime()).set, (0, 7), Shows::Metadata);
+    story.children.clear();
+    story.set["status"] = json!({});
+    let mut story = recovering(story, &[first, UnheldRequest { create_time: at(-400), ..second }]);
+    story.child_becomes(7, Phase::Queued).child_becomes(1007, Phase::Queued);
+    story.has(Waiting, &[spot(7, "a"), spot(1007, "a")]).status_has("/rebuild", Value::Null);
+}
+
+#[test]
+fn a_zone_that_an_edit_removes_before_it_was_searched_is_searched_with_the_others() {
+    let mut story = Story::new(&json!({}));
+    let request = request_of(&story.set, (0, 7), Shows::Metadata);
+    story.edit(&json!({"template": {"spec": {"zone": "b"}}})).children.clear();
+    let uid = story.set["metadata"]["uid"].clone();
+    story.set["status"] =
+        json!({"phase": "Waiting", "observedUID": uid, "observedGeneration": 0, "rebuild": {"searchedZones": ["-"]}});
+    recovering(story, &[request]).child_becomes(7, Phase::Ready).has(Ready, &[spot(7, "a")]);
+}

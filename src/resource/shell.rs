@@ -170,8 +170,11 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         self.environment.with_admission(|admission| CachedView {
             zone: admission.inventory.view(&identity.target),
             other_claimant: admission.inventory.other_claimant(&identity.intent(), &self.key).map(ToString::to_string),
-            may_recover: self.object.is_recovering()
-                && admission.inventory.is_from_namespace_of(&self.key, &identity.intent()),
+            may_recover: if self.object.is_recovering() {
+                admission.inventory.is_from_namespace_of(&self.key, &identity.intent())
+            } else {
+                None
+            },
             awaits_its_set,
             unlisted_namespace,
             quota_answer: admission.quotas.answer(&self.key),

@@ -110,6 +110,8 @@ pub struct Child {
     pub set: String,
     pub name: String,
     pub key: ObjectKey,
+    /// Its `resourceVersion`.
+    pub version: Option<String>,
     pub replica: i32,
     pub serial: Serial,
     /// The UID of its controller.
@@ -149,11 +151,6 @@ pub enum Amendment {
 }
 
 impl Amendment {
-    /// Whether it would keep the TPU of a child that the set has deleted, if the cache has yet to show that.
-    pub fn could_undo_a_delete(&self, set: &QueuedResourceSet, child: &Child) -> bool {
-        matches!(self, Self::Retain(true)) && !child.deleting && !is_deleting(set)
-    }
-
     pub fn merge_patch(&self) -> Value {
         match self {
             Self::Reset(value) => json!({"metadata": {"annotations": {SET_RESET_ANNOTATION: value}}}),
@@ -193,6 +190,7 @@ impl Child {
             set: set.clone(),
             name,
             key: ObjectKey::of(object),
+            version: object.resource_version(),
             replica,
             serial,
             owner: controller.map(|owner| owner.uid.clone()),
@@ -310,11 +308,6 @@ impl Child {
     pub fn retention(&self, retains: bool) -> Option<Amendment> {
         let differs = if retains { !self.retains } else { self.is_retained_by_set };
         differs.then_some(Amendment::Retain(retains))
-    }
-
-    /// Whether the cache has yet to show a `Retain` that its set gave it. Were it deleted now, it would keep its TPU.
-    pub fn is_newly_retained(&self, stored: &QueuedResource) -> bool {
-        !self.is_retained_by_set && Self::of(stored).is_some_and(|now| now.is_retained_by_set)
     }
 
     /// Whether someone has deleted it while its set retains its request.

@@ -134,7 +134,7 @@ impl SetMemory {
                     self.recent.insert((verb, serial), after(now, poll));
                 }
                 // The child's own write got in first. Were the set deleted during a pause, the child would keep its TPU.
-                (ChildAction::Own(_), None) if *result == Err(KubeError::Conflict) => {}
+                (_, None) if *result == Err(KubeError::Conflict) => {}
                 (_, None) => drop(self.recent.insert((verb, serial), after(now, PATIENCE))),
             }
         }

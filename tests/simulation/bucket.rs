@@ -26,8 +26,15 @@ const STORAGE_TIMEOUT: i64 = 10_000;
 pub struct SafeSuccesses(BTreeMap<String, SafeSuccess>);
 
 struct SafeSuccess {
-    script: String,
+    work: (String, BTreeMap<String, String>),
     retry: Option<String>,
+}
+
+/// The script, and the variables that its author gave it.
+fn work_of(record: &ScriptRecord) -> (String, BTreeMap<String, String>) {
+    let mut variables = record.variables.clone();
+    variables.retain(|name, _| !name.starts_with("TPUQ_"));
+    (record.script.clone(), variables)
 }
 
 impl World {
@@ -66,7 +73,7 @@ impl World {
         } else if let Some((_, ran)) =
             ran.last().filter(|_| is_safe(run) && !is_deleting(run) && !old.is_some_and(is_safe))
         {
-            successes.insert(path(run), SafeSuccess { script: ran.script.clone(), retry: retry_request(run) });
+            successes.insert(path(run), SafeSuccess { work: work_of(ran), retry: retry_request(run) });
         }
     }
 
@@ -78,7 +85,7 @@ impl World {
     /// When the script of the Run at this path starts, in whatever cluster.
     pub fn judge_start_after_a_safe_success(&self, path: &str, record: &ScriptRecord) {
         let success = self.oracle.borrow_mut().work.safe_successes.0.remove(path);
-        self.require(success.is_none_or(|success| success.script != record.script), || {
+        self.require(success.is_none_or(|success| success.work != work_of(record)), || {
             format!("once: {} starts on {}, and its success was in the bucket", record.task, record.request)
         });
     }

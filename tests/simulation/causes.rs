@@ -153,6 +153,14 @@ impl GiveUp<'_> {
         (!is_called_off && !is_removed && run.pool() == self.set.name_any()).then_some(run)
     }
 
+    /// Whether the Run is a sweep's, and an entry with its values has been removed since it was made.
+    fn was_taken_out(&self, run: &Run) -> bool {
+        let work = &self.world.oracle.borrow().work;
+        let value = serde_json::json!(run.spec)["env"][0]["value"].as_str().map(Into::into);
+        let removed_at = work.removed_at.get(&(path(self.set), value)).filter(|_| run.spec.entry.is_some());
+        removed_at.is_some_and(|time| *time >= work.runs[&run.uid().unwrap()].created)
+    }
+
     /// In a sweep, `Recreate` restarts the attempts that are running.
     fn is_recreated_with_its_run(&self) -> bool {
         let is_edited = self.world.oracle.borrow().sets[&path(self.set)].has_had_another_template;
@@ -164,7 +172,7 @@ impl GiveUp<'_> {
         let (world, status) = (self.world, self.set.status.as_ref().unwrap());
         let has_long_waited = |run: &Arc<Run>| {
             let changed_at = world.oracle.borrow().work.runs[&run.uid().unwrap()].changed_at;
-            run.phase() == Some(RunPhase::Pending) && changed_at + OLDEST_VIEW < world.now()
+            run.phase() == Some(RunPhase::Pending) && changed_at + OLDEST_VIEW < world.now() && !self.was_taken_out(run)
         };
         let is_held_up = status.conditions.get(STALLED).is_some() || self.set.spec.most_tpus() == 0;
         let is_needed = status.slots.is_empty() && !is_held_up && world.runs_of(self.set).iter().any(has_long_waited);

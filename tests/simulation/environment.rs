@@ -155,7 +155,11 @@ impl SetEnvironment for Environment {
 fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result<(), KubeError> {
     let find = |child: &Child| {
         let stored = world.stored::<QueuedResource>(&child.key.to_string());
-        stored.filter(|stored| ObjectKey::of(&**stored) == child.key).ok_or(KubeError::NotFound)
+        let stored = stored.filter(|stored| ObjectKey::of(&**stored) == child.key).ok_or(KubeError::NotFound)?;
+        match action.required_version(set) {
+            Some(version) if stored.metadata.resource_version.as_deref() != Some(version) => Err(KubeError::Conflict),
+            _ => Ok(stored),
+        }
     };
     match action {
         ChildAction::Create(child) => {
@@ -179,18 +183,12 @@ fn apply(world: &World, set: &QueuedResourceSet, action: &ChildAction) -> Result
             world.store(stored);
         }
         ChildAction::Amend(child, amendment) => {
-            if amendment.could_undo_a_delete(set, child) && crate::api::is_deleting(&*find(child)?) {
-                return Ok(());
-            }
             let mut stored = serde_json::json!(*find(child)?);
             json_patch::merge(&mut stored, &amendment.merge_patch());
             world.store(serde_json::from_value::<QueuedResource>(stored).unwrap());
         }
         ChildAction::Delete(child) => {
             let stored = find(child)?;
-            if set.spec.retains() && child.is_newly_retained(&stored) {
-                return Ok(());
-            }
             world.judge_child_deletion(set, &stored);
             world.delete(&*stored);
         }

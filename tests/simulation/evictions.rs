@@ -1,6 +1,6 @@
 //! When a request may be evicted: only where a field of the `ChipQuota` says so.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 use kube::ResourceExt;
 
 use super::{
@@ -31,6 +31,7 @@ pub struct Asker {
     namespace: String,
     chips: u64,
     priority: i32,
+    created: Timestamp,
 }
 
 pub fn guarantee(quota: &ChipQuotaSpec, namespace: &str) -> u64 {
@@ -48,7 +49,8 @@ impl World {
         let set = set_path(object).and_then(|set| self.stored::<QueuedResourceSet>(&set));
         let known = self.oracle.borrow().quota.askers.get(&uid).map(|known| known.priority);
         let priority = object.spec.priority.or(set.map_or(known, |set| set.spec.priority)).unwrap_or_default();
-        let asker = Asker { namespace, chips: object.chips().unwrap_or_default(), priority };
+        let created = object.creation_timestamp().unwrap().0;
+        let asker = Asker { namespace, chips: object.chips().unwrap_or_default(), priority, created };
         self.oracle.borrow_mut().quota.askers.insert(uid, asker);
     }
 
@@ -95,7 +97,9 @@ impl World {
             return covers(quota, victim) && since.is_some_and(|since| since + limit.get() <= now);
         };
         let (holder, waiter) = (&askers[&uid], &askers[waiter_uid]);
-        let has_its_own = self.timeline_of(waiter_uid).is_some_and(|it| it.created + OLDEST_CHOICE < now);
+        // A restored object is the heir of a request that may have gone long before.
+        let own = self.timeline_of(waiter_uid).filter(|it| it.last_present >= waiter.created);
+        let has_its_own = own.is_some_and(|it| it.created + OLDEST_CHOICE < now);
         let is_called_for = match eviction.reason {
             EvictionReason::Priority => {
                 quota.preemption == Some(Preemption::LowerPriority)

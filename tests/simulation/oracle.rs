@@ -381,6 +381,8 @@ impl Stored for QueuedResource {
             if oracle.recovery.retained.contains(&uid)
                 || (old.spec.retains() && oracle.recovery.may_be_retained.contains(&uid))
             {
+                let owner = old.owner_references().first().map(|owner| owner.uid.clone());
+                oracle.recovery.left.insert(uid.clone(), (world.now(), owner));
                 oracle.unheld.entry(uid).or_insert(Unheld::RetainedBySet);
                 let set = set_path(old).filter(|set| !oracle.recovery.has_had_a_loss(set));
                 drop(oracle);

@@ -38,6 +38,8 @@ pub struct RecoveryHistory {
     pub retained: BTreeSet<String>,
     /// Those that a person may have meant to retain: by deleting the child itself, or its set before the policy held.
     pub may_be_retained: BTreeSet<String>,
+    /// By UID, when each retained child went, and the UID of the set that owned it.
+    pub left: BTreeMap<String, (Timestamp, Option<String>)>,
     /// By the path of each set, the last time that one of that name left requests behind.
     losses: BTreeMap<String, Loss>,
 }
@@ -248,7 +250,11 @@ impl World {
             }
             let (owner, is_its_replicas) = (oracle.heir(&oracle.owners[*name]), replica == replica_of(&buyer));
             let has_served = oracle.truth.latest(name).is_some_and(|it| it.has_stayed_usable_since(loss.time));
-            let is_lost = self.is_left_behind(name);
+            // A set that stays owes only the child's own replica a search, and only from when the child has gone.
+            let is_no_matter = oracle.recovery.left.get(owner).is_some_and(|(time, its_set)| {
+                *its_set == set.uid() && (!is_its_replicas || buyer.creation_timestamp().unwrap().0 <= *time)
+            });
+            let is_lost = self.is_left_behind(name) && !is_no_matter;
             let is_a_rival = is_lost || (is_its_replicas && has_served && self.is_kept_for_good(&set, owner));
             let is_elsewhere = !is_lost || !is_its_replicas || name.zone != new.zone;
             is_a_rival

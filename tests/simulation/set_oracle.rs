@@ -173,6 +173,10 @@ impl World {
                 .management
                 .filter(|_| !child.is_recovering())
                 .map(|_| child.annotations()["tpuq.dev/revision"].clone());
+            // The create was on its way when its set was deleted.
+            if child.spec.retains() && stored.as_deref().is_none_or(is_deleting) {
+                oracle.recovery.may_be_retained.extend(child.uid());
+            }
             oracle.sets.entry(set).or_default().children.push((child.uid().unwrap(), replica_of(child)));
         }
         if child.owner_references().is_empty() || child.takes_over().is_some() {
@@ -296,7 +300,9 @@ impl World {
             }
             if before.stop.is_some() && after.stop.is_none() {
                 // A restored set counts its generations anew.
+                let has_had_another_spec = self.oracle.borrow().sets[&path(set)].specs.iter().any(|it| *it != set.spec);
                 let edited = old.observed_generation != new.observed_generation
+                    || (old.observed_uid != new.observed_uid && has_had_another_spec)
                     || before.revision != Variants::of(&set.spec).revision;
                 self.require(self.may_resume(set, before, after, edited), || {
                     "no duplicate: a replica that had stopped runs again".into()
@@ -353,7 +359,15 @@ impl World {
         let record_deleted = record.is_some_and(|record| record.is_none_or(|record| is_deleting(&*record)));
         let finished = stop.record.is_some() && before.phase == Some(SetPhase::Completed);
         let is_taken_back = |child: &String| self.history_of(child).taken_back;
-        let had_a_request = named(set, after).iter().any(is_taken_back);
+        // `Recreate` lets go of an outdated one in the same write.
+        let is_found_now = |child: &Arc<QueuedResource>| {
+            replica_of(child) == after.replica
+                && child.takes_over().is_some()
+                && is_live(child)
+                && !self.history_of(&path(&**child)).dropped
+        };
+        let had_a_request =
+            named(set, after).iter().any(is_taken_back) || self.children_of(&path(set)).iter().any(is_found_now);
         set.spec.takes_runs() || record_deleted || had_a_request || (edited && !finished)
     }
 }

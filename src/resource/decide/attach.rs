@@ -155,7 +155,7 @@ fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> 
         if mark_of(remote, &inputs.policy.installation) == Mark::Foreign {
             return report_problem(inputs, status, &another_installation(remote), Pace::Slow);
         }
-        if inputs.object.is_recovering() && !inputs.view.may_recover {
+        if inputs.object.is_recovering() && inputs.view.may_recover != Some(true) {
             return await_proof(inputs, status, remote);
         }
         // While two processes lead, neither knows which IDs the other has just claimed for its objects.
@@ -190,6 +190,12 @@ fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> 
 fn await_proof(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Step {
     if remote.lifecycle().is_being_deleted() {
         return on_absent(inputs, status);
+    }
+    // Google may stop showing a request's labels after the set has seen them. The set then judges the request anew.
+    if inputs.view.may_recover == Some(false) {
+        let message = "Nothing on the request shows that this namespace made it, so tpuq leaves it alone.";
+        record_outcome(inputs, status, Verdict::new(OutcomeReason::Expired, message));
+        return record_released(inputs, status);
     }
     let message = "tpuq takes the request back once a list of its zone has shown that this namespace made it.";
     set_phase(status, Phase::Pending, &Reason::Settling, message, inputs.now);

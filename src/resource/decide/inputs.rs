@@ -27,8 +27,8 @@ pub struct CachedView {
     pub zone: ZoneView,
     /// Another object that holds the same cloud ID.
     pub other_claimant: Option<String>,
-    /// For an object that recovers a request: whether its own namespace made that.
-    pub may_recover: bool,
+    /// For an object that recovers a request: whether its own namespace made that, once that is known.
+    pub may_recover: Option<bool>,
     /// For a child that was found without an owner: its set has not said that it wants it.
     pub awaits_its_set: bool,
     /// A namespace that is served but cannot be listed, and so may hide a claimant.

@@ -86,7 +86,9 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
     }
     update_synced(inputs, status);
     if inputs.object.spec.has_agent() && shows_active(status) {
-        return work::follow(inputs, status);
+        // The nodes in a backup's status may be those of a later request with the same ID.
+        let is_from_a_backup = status.observed_uid.is_some() && status.observed_uid != inputs.object.metadata.uid;
+        return if is_from_a_backup { Step::WhenDue(Next::Get) } else { work::follow(inputs, status) };
     }
     Step::Watch
 }

@@ -10,6 +10,7 @@ use super::{
 };
 use crate::{
     api::{
+        has_finalizer,
         limits::{InheritedLimits, TimeLimits},
         set::QueuedResourceSet,
         set_status::{ReplicaStatus, SetStatus},
@@ -28,6 +29,18 @@ pub enum ChildAction {
     Own(Arc<Child>),
     Amend(Arc<Child>, Amendment),
     Delete(Arc<Child>),
+}
+
+impl ChildAction {
+    /// The version that the child must still have. A cache that lags could otherwise have the set both delete a child and
+    /// give it `Retain`, in either order, and its TPU would be left behind.
+    pub fn required_version(&self, set: &QueuedResourceSet) -> Option<&str> {
+        match self {
+            Self::Amend(child, Amendment::Retain(true)) => child.version.as_deref(),
+            Self::Delete(child) if has_finalizer(set) => child.version.as_deref(),
+            _ => None,
+        }
+    }
 }
 
 pub fn creations(inputs: &Inputs, replicas: &Replicas) -> Vec<ChildAction> {

@@ -33,8 +33,14 @@ pub fn of_a_renewal(cx: &mut Context, attempt: &Attempt, tpu: &Child) -> Option<
     Some(promote(cx, winner, attempt, &format!(" It takes over from {}, which is deleted.", tpu.name)))
 }
 
+/// After a lost cluster any of a pool's candidates may be running a script, so none wins until the others are known not to be.
 fn first_ready(cx: &mut Context, attempt: &Attempt) -> Option<Arc<Child>> {
-    attempt.children().into_iter().find(|child| child.is_ready() && cx.effects.confirm.by_this_leader(child))
+    let (inputs, children) = (cx.inputs, attempt.children());
+    let has_a_busy_rival = |child: &Child| {
+        children.iter().any(|it| it.serial != child.serial && it.may_be_running() && inputs.is_busy(it))
+    };
+    let mut able = children.iter().filter(|child| child.is_ready() && !has_a_busy_rival(child));
+    able.find(|child| cx.effects.confirm.by_this_leader(child)).cloned()
 }
 
 fn promote(cx: &mut Context, winner: Arc<Child>, attempt: &Attempt, remark: &str) -> State {
