@@ -73,7 +73,9 @@ fn lift_stop(inputs: &Inputs, child: &Child, status: &mut SetStatus) {
     let Some(slot) = status.slots.iter_mut().find(|slot| slot.replica == child.replica) else { return };
     let is_from_a_backup = slot.last_outcome.as_ref().is_some_and(|last| predates_the_set(inputs, last.time));
     let is_newer = is_from_a_backup && child.is_live() && !child.is_taken_back;
-    slot.stop.take_if(|stop| stop.reason == StopReason::TimedOut || is_newer);
+    // A cache that lags also shows the children that the timeout itself has deleted.
+    let is_from_before = is_from_a_backup || child.takes_over.is_some() || child.is_taken_back;
+    slot.stop.take_if(|stop| (stop.reason == StopReason::TimedOut && is_from_before) || is_newer);
 }
 
 fn predates_the_set(inputs: &Inputs, time: Timestamp) -> bool {
