@@ -15,7 +15,8 @@ pub struct Pool {
     /// TPUs to keep even when idle, as far as replicas allows; 0 by default. A sweep that has finished keeps none.
     #[schemars(range(min = 0, max = 1000))]
     pub min_replicas: Option<i32>,
-    /// A script that runs once on each worker before any Run does, and again after an edit.
+    /// A script that runs once on each worker before any Run does, and again after an edit. One that leaves a process
+    /// or a mount behind also runs again after a reboot.
     #[schemars(length(max = 262_144))]
     pub setup: Option<String>,
 }

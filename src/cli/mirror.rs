@@ -69,6 +69,9 @@ where
             KubeError::NotServed(_) => {
                 anyhow!("the cluster has no kind {}; install tpuq, or see --context", K::kind(&()))
             }
+            error @ KubeError::Unreachable(_) => {
+                anyhow::Error::new(error).context(format!("cannot list {}", K::plural(&())))
+            }
             error => anyhow!("cannot list {}: {error}", K::plural(&())),
         }
     }

@@ -12,7 +12,10 @@ use jiff::SignedDuration;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::Exit;
-use crate::text::{error_chain, escape_unprintable};
+use crate::{
+    kube::error::KubeError,
+    text::{error_chain, escape_unprintable},
+};
 
 /// Writes a result to stdout. A reader that has seen enough, such as `head`, is not an error.
 pub fn print(text: &str) -> anyhow::Result<()> {
@@ -28,6 +31,8 @@ pub fn write_stdout(text: &str) -> anyhow::Result<bool> {
     }
 }
 
+pub const IF_SERVED: &str = "If scripts/serve runs it, start that again: its TPUs bill meanwhile.";
+
 /// Writes a line to stderr. Unlike `eprintln!`, it does not panic if that is closed.
 pub fn note(line: impl Display) {
     drop(io::stderr().write_all(escape_unprintable(&format!("{line}\n")).as_bytes()));
@@ -40,6 +45,11 @@ pub fn one_line(text: &str) -> String {
 
 pub(super) fn fail(error: &anyhow::Error, exit: Exit) -> Exit {
     note(format_args!("error: {}", error_chain(error.as_ref())));
+    if error.chain().any(|cause| matches!(cause.downcast_ref(), Some(KubeError::Unreachable(_)))) {
+        note(format_args!(
+            "The cluster does not answer. {IF_SERVED} Otherwise see --context, and `kubectl cluster-info`."
+        ));
+    }
     exit
 }
 

@@ -56,14 +56,15 @@ impl<K: Resource<DynamicType = ()>> WatchState<K> {
 
 /// Only a missing right or a missing CRD is likely to last.
 pub fn classify(error: &watcher::Error) -> KubeError {
-    match error {
-        watcher::Error::InitialListFailed(kube::Error::Api(status))
-        | watcher::Error::WatchStartFailed(kube::Error::Api(status))
-        | watcher::Error::WatchFailed(kube::Error::Api(status))
-            if matches!(status.code, 403 | 404) =>
-        {
-            kube::Error::Api(status.clone()).into()
-        }
-        other => KubeError::Unreachable(other.to_string()),
+    let (watcher::Error::InitialListFailed(cause)
+    | watcher::Error::WatchStartFailed(cause)
+    | watcher::Error::WatchFailed(cause)) = error
+    else {
+        return KubeError::Unreachable(error.to_string());
+    };
+    match cause {
+        kube::Error::Api(status) if matches!(status.code, 403 | 404) => kube::Error::Api(status.clone()).into(),
+        kube::Error::Api(status) => KubeError::Unreachable(status.message.clone()),
+        other => KubeError::Unreachable(error_chain(other)),
     }
 }

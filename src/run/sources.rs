@@ -89,7 +89,10 @@ impl<'a> KeySource<'a> {
             Ok(None) => return Err(unusable("which has no such key. Add it")),
             Err(KubeError::NotFound) => return Err(unusable("which does not exist in this namespace. Create it")),
             Err(KubeError::Forbidden(_)) => {
-                return Err(unusable("which the operator may not read. Allow it to get that kind here"));
+                return Err(unusable(match self {
+                    Self::ConfigMap(_) => "which the operator may not read. Allow it to get ConfigMaps here",
+                    Self::Secret(_) => "which the operator may not read. Set the chart's rbac.readSecrets",
+                }));
             }
             Err(error) => return Err(SourceError::Kube(error)),
         };

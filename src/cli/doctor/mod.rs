@@ -42,11 +42,18 @@ const INSTALL: &str = "Install or upgrade the chart, or run: tpuq crds | kubectl
 pub struct Doctor {
     #[command(flatten)]
     target: TargetFlags,
-    /// If the operator serves only some namespaces, one of them; may be repeated [default: all]
-    #[arg(long, env = "TPUQ_NAMESPACE", value_delimiter = ',', value_parser = namespace)]
+    /// A namespace whose objects are checked; may be repeated [default: all]
+    #[arg(long, short, env = "TPUQ_NAMESPACE", value_delimiter = ',', value_parser = namespace)]
     namespace: Vec<String>,
     /// A type that each --zone must offer, such as v6e-16; may be repeated
-    #[arg(long, env = "TPUQ_ACCELERATOR_TYPE", value_delimiter = ',', requires = "zone", value_name = "TYPE")]
+    #[arg(
+        long,
+        alias = "accelerator",
+        env = "TPUQ_ACCELERATOR_TYPE",
+        value_delimiter = ',',
+        requires = "zone",
+        value_name = "TYPE"
+    )]
     accelerator_type: Vec<String>,
     /// The service account that the TPU VMs run as [default: the project's Compute Engine account]
     #[arg(long, env = "TPUQ_NODE_ACCOUNT", value_name = "EMAIL")]
@@ -228,7 +235,7 @@ async fn check_cluster(kubeconfig: &KubeconfigFlags) -> (Finding, Option<KubeCli
         Err(error) => {
             let fix =
                 "Check the kubeconfig's context and login, and HTTPS_PROXY and NO_PROXY: kubectl version should work.";
-            return (Failed(format!("{server}: {error}\n{fix}")), None);
+            return (Failed(format!("{server}: {error}\n{fix}\n{}", output::IF_SERVED)), None);
         }
     };
     let found = format!("Kubernetes {} at {server}", version.git_version);

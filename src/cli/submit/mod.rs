@@ -131,7 +131,13 @@ impl Submit {
         ensure!(!self.cluster.all_namespaces, "a Run is in one namespace; name it with -n");
         let (script, pool) = (command::script(&self.command)?, self.pool.choice()?);
         self.flags.check()?;
-        let archive = if self.no_code { None } else { Some(code::pack(&code::select(self.max_size)?)?) };
+        let archive = if self.no_code {
+            None
+        } else {
+            let selection = code::select(self.max_size)?;
+            command::check_files(&self.command, &selection)?;
+            Some(code::pack(&selection)?)
+        };
         let code = archive.as_ref().map(|archive| Code { sha256: archive.sha256.clone() });
         let name = self.flags.name.clone().unwrap_or_else(|| random_name(&command::stem(&self.command)));
         let mut runs = self.flags.runs(&name, &pool.name(), &script, code.as_ref())?;

@@ -29,8 +29,11 @@ pub fn of_run(run: &Run) -> Exit {
         output::note(format_args!("{name} has succeeded. {}", result.or(status.message).unwrap_or_default()));
         return Exit::Done;
     }
-    let how = if status.phase == Some(RunPhase::Cancelled) { "was cancelled" } else { "has failed" };
-    output::note(format_args!("{name} {how}. {}", status.message.unwrap_or_default()));
+    if status.phase == Some(RunPhase::Cancelled) {
+        output::note(format_args!("{name} was cancelled."));
+    } else {
+        output::note(format_args!("{name} has failed. {}", status.message.unwrap_or_default()));
+    }
     let code = status.exit_code.and_then(|code| u8::try_from(code).ok()).filter(|code| *code != 0);
     code.map_or(Exit::GoalLost, Exit::OfScript)
 }

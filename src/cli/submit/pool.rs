@@ -32,7 +32,7 @@ pub struct PoolFlags {
     #[arg(long, value_name = "NAME", value_parser = values::pool, conflicts_with_all = ["accelerator", "zone"])]
     pool: Option<String>,
     /// In place of --pool: make a spot pool of one TPU of this type, such as v6e-8, or use the one that was made before
-    #[arg(long, value_name = "TYPE", value_parser = spot_pool::accelerator, requires = "zone")]
+    #[arg(long, alias = "accelerator-type", value_name = "TYPE", value_parser = spot_pool::accelerator, requires = "zone")]
     accelerator: Option<Accelerator>,
     /// The zone of that pool
     #[arg(long, value_parser = spot_pool::zone, requires = "accelerator")]
