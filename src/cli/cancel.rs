@@ -11,7 +11,7 @@ use super::{
     Exit,
     cluster::{ClusterFlags, Connection, ObjectName},
     edit::{edit, edit_each},
-    output,
+    liveness, output,
     runs::{SweepWatch, current_phase},
 };
 use crate::api::{run::Run, run_status::RunPhase, set::QueuedResourceSet};
@@ -34,6 +34,7 @@ impl CancelRuns {
             return Ok(output::fail(&error, Exit::BadInput));
         }
         let cluster = self.cluster.connect().await?;
+        liveness::keep_watch(&cluster).await;
         let done = match &self.object {
             ObjectName::Resource(name) => {
                 let error = anyhow!("write run/NAME or sweep/NAME; to stop qr/{name} and give its TPU back, delete it");

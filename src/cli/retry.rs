@@ -9,7 +9,7 @@ use super::{
     Exit,
     cluster::{ClusterFlags, Connection, ObjectName},
     edit::{edit, edit_each},
-    output,
+    liveness, output,
     runs::{SweepObjects, SweepWatch},
 };
 use crate::api::{
@@ -36,6 +36,7 @@ impl RetryRuns {
             return Ok(output::fail(&error, Exit::BadInput));
         }
         let cluster = self.cluster.connect().await?;
+        liveness::keep_watch(&cluster).await;
         let done = match &self.object {
             ObjectName::Resource(name) => {
                 let error =

@@ -12,7 +12,7 @@ use crate::{
         problem::Problem,
         reason::Reason,
         set::{Adoptee, QueuedResourceSet},
-        set_status::{AdoptionState, AdoptionStatus, ReplicaStatus, SetStatus},
+        set_status::{AdoptionState, AdoptionStatus, ReplicaStatus, SetPhase, SetStatus},
     },
     set::{
         child::{Child, Origin, Serial},
@@ -237,15 +237,22 @@ fn announce(record: &AdoptionStatus, child: &Child) -> Event {
 }
 
 /// tpuq does not read the metadata of a request that it adopts, so the template that it was adopted under stands for it.
+/// Work that has finished stays finished through an edit.
 pub fn assume_template_script(set: &QueuedResourceSet, children: &mut [Arc<Child>]) {
     if !children.iter().any(|child| child.adopts.is_some()) {
         return;
     }
     let variants = Variants::of(&set.spec);
     let has_a_script = variants.with_origin(Origin::Placement).iter().any(|it| it.spec.may_delete_itself());
-    for child in
-        children.iter_mut().filter(|it| has_a_script && it.adopts.is_some() && it.revision == variants.revision)
-    {
+    let slots = set.status.iter().flat_map(|status| &status.slots);
+    let finished: Vec<_> = slots
+        .filter(|slot| slot.phase == Some(SetPhase::Completed))
+        .filter_map(|slot| slot.stop.as_ref()?.record)
+        .collect();
+    let had_a_script = |child: &Child| {
+        (has_a_script && child.revision == variants.revision) || finished.contains(&child.serial.to_stored())
+    };
+    for child in children.iter_mut().filter(|it| it.adopts.is_some() && had_a_script(it)) {
         Arc::make_mut(child).may_delete_itself = true;
     }
 }

@@ -299,6 +299,9 @@ fn an_adopted_request_is_taken_to_have_a_startup_script_if_the_set_has_one() {
         let child = story.child_becomes(1, Phase::Ready).children.get_mut(&1).unwrap();
         (child.adopts, child.may_delete_itself) = ("old".parse().ok(), false);
         story.child_becomes(1, Phase::Released).has(phase, &[spot(1, "a")]);
+        if phase == Completed {
+            story.edit_template().has(Completed, &[spot(1, "a")]);
+        }
     }
 }
 
@@ -326,7 +329,9 @@ fn a_restored_child_is_confirmed_only_by_a_set_that_has_searched_and_names_it() 
         story.children[&1].is_confirmed_by(&from_value(set).unwrap())
     };
     assert!(is_confirmed(json!({})) && is_confirmed(json!({"rebuild": {"searchedZones": ["a"]}})));
-    for patch in [json!({"observedUID": "earlier"}), json!({"rebuild": {}}), json!({"slots": []})] {
+    let mut has_a_tpu = json!({"slots": story.set["status"]["slots"]});
+    has_a_tpu["slots"][0]["activeSince"] = json!(at(0));
+    for patch in [json!({"observedUID": "earlier"}), json!({"rebuild": {}}), json!({"slots": []}), has_a_tpu] {
         assert!(!is_confirmed(patch));
     }
 }

@@ -216,13 +216,18 @@ impl Child {
         })
     }
 
-    /// Whether the set has searched the child's zone, and still names the child.
+    /// Whether the set has searched the child's zone and still names the child, and no rival of it is about to win.
     pub fn is_confirmed_by(&self, set: &QueuedResourceSet) -> bool {
         let Some(status) = set.status.as_ref().filter(|status| status.observed_uid == set.metadata.uid) else {
             return false;
         };
+        let names_it = |slot: &&ReplicaStatus| slot.serials().any(|serial| serial == self.serial.to_stored());
         status.rebuild.as_ref().is_none_or(|search| search.searched_zones.contains(&self.zone))
-            && status.slots.iter().flat_map(ReplicaStatus::serials).any(|serial| serial == self.serial.to_stored())
+            && status
+                .slots
+                .iter()
+                .find(names_it)
+                .is_some_and(|slot| slot.winner.is_some() || slot.active_since.is_none())
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {

@@ -133,7 +133,12 @@ impl World {
             self.holder_of(name).is_none_or(|it| it.claim().is_none() || !is_staying(&it))
         };
         let held = self.chips_in_cloud(quota, &own, |_, _| true);
-        let kept = self.chips_in_cloud(quota, other, |_, _| true).min(guarantee(quota, other));
+        // Nothing tells whose guarantee an orphan without labels counts against.
+        let is_nameless = |name: &ResourceName, request: &EmulatedRequest| {
+            self.holder_of(name).is_none() && !self.shows_its_labels(request)
+        };
+        let nameless = self.chips_in_cloud(quota, other, is_nameless);
+        let kept = (self.chips_in_cloud(quota, other, |_, _| true) - nameless).min(guarantee(quota, other)) + nameless;
         let kept =
             kept.max(self.chips_in_cloud(quota, other, is_out_of_reach)) + self.chips_in_cloud(quota, "", |_, _| true);
         !has_a_sibling
@@ -142,7 +147,7 @@ impl World {
             && held + chips + kept <= quota.limit()
     }
 
-    fn holder_of(&self, request: &ResourceName) -> Option<std::sync::Arc<QueuedResource>> {
+    pub fn holder_of(&self, request: &ResourceName) -> Option<std::sync::Arc<QueuedResource>> {
         let oracle = self.oracle.borrow();
         self.by_uid(oracle.heir(oracle.owners.get(request)?))
     }

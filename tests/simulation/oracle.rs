@@ -18,7 +18,7 @@ use super::{
     quotas::QuotaHistory,
     recovery_oracle::RecoveryHistory,
     set_oracle::{ChildHistory, SetHistory, has_a_startup_script, set_path},
-    truth::{RequestKey, Timeline, Truth, is_live, recorded, recorded_key},
+    truth::{RequestKey, Timeline, Truth, is_live, is_usable, recorded, recorded_key},
     world::World,
 };
 use crate::{
@@ -315,7 +315,10 @@ impl World {
         }
         if new.phase == Some(Phase::Ready) && old.phase != new.phase {
             let slices = object.spec.request.slices().or(found.map(|(_, it)| it.order.node_ids.len()));
-            let usable = recorded_key(new).and_then(|key| self.oracle.borrow().truth.of(&key)?.last_usable);
+            // A request's state and its nodes are read one after the other.
+            let works = found.is_some_and(|(_, request)| is_usable(request, now));
+            let timeline = recorded_key(new).and_then(|key| self.oracle.borrow().truth.of(&key));
+            let usable = timeline.and_then(|it| if works { it.last_active } else { it.last_usable });
             self.require(usable.is_some_and(|time| now.duration_since(time) < OLDEST_READ), || {
                 format!("no lie: {name} is not usable")
             });

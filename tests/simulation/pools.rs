@@ -47,20 +47,17 @@ impl World {
             return Some(format!("{} is {:?}", path(&**run), run.status.as_ref().map(|it| (it.phase, &it.message))));
         }
         let running = self.scripts(|_, record| record.end.is_none());
-        if let Some((_, record)) = running.iter().find(|(_, record)| self.is_held(&record.request)) {
+        if let Some((_, record)) = running.iter().find(|(_, record)| self.holder_of(&record.request).is_some()) {
             return Some(format!("{} still runs on {}", record.task, record.request));
         }
         let (cloud, secret) = (self.cloud.borrow(), BASE64_STANDARD.encode("a token"));
-        let mut held = cloud.requests.iter().filter(|(name, _)| self.is_held(name));
+        // An object that runs nothing may patch no node.
+        let mut held =
+            cloud.requests.iter().filter(|(name, _)| self.holder_of(name).is_some_and(|it| it.spec.has_agent()));
         let (name, _) = held.find(|(_, request)| {
             request.nodes.iter().any(|node| request.node_metadata(node).to_string().contains(&secret))
         })?;
         Some(format!("a Secret is left in the metadata of {name}"))
-    }
-
-    fn is_held(&self, request: &ResourceName) -> bool {
-        let oracle = self.oracle.borrow();
-        self.by_uid(oracle.heir(&oracle.owners[request])).is_some()
     }
 
     /// Whether the set really needs a person before it can start a Run.

@@ -155,15 +155,19 @@ impl World {
         matches!(unheld, Some(Unheld::LostCluster | Unheld::RetainedBySet))
     }
 
+    /// Whether Google shows its labels, on itself or on its nodes.
+    pub fn shows_its_labels(&self, request: &EmulatedRequest) -> bool {
+        use EmulatedState::{Accepted, Active, Creating, Provisioning, WaitingForResources};
+        let open = self.cloud.borrow().settings.open.clone();
+        open.shows_labels_when_active
+            || matches!(request.state, Creating | Accepted | WaitingForResources | Provisioning)
+            || (request.state == Active && open.shows_node_labels)
+    }
+
     /// Whether Google shows nothing on it that names its set.
     fn is_unprovable(&self, request: &EmulatedRequest) -> bool {
-        use EmulatedState::{Accepted, Creating, Provisioning, WaitingForResources};
-        let open = self.cloud.borrow().settings.open.clone();
-        let shows_itself = open.shows_labels_when_active
-            || matches!(request.state, Creating | Accepted | WaitingForResources | Provisioning);
         let names_its_set = request.order.node["metadata"].get("tpuq-parent").is_some();
-        let its_nodes_show_it = request.state == EmulatedState::Active && (names_its_set || open.shows_node_labels);
-        !shows_itself && !its_nodes_show_it
+        !(self.shows_its_labels(request) || (request.state == EmulatedState::Active && names_its_set))
     }
 
     fn loss_of(&self, request: &EmulatedRequest) -> Option<Loss> {

@@ -113,7 +113,11 @@ impl World {
         let script = own_script.as_deref().filter(|_| run.spec.entry.is_some()).unwrap_or(&run.spec.script);
         let is_true = match (status.phase, status.reason) {
             (Some(RunPhase::Succeeded), _) => {
-                last.is_some_and(|it| it.result == Some(EmulatedResult::Succeeded)) || self.may_be_recorded(run, script)
+                // A restored Run's attempt may be older than the last script of its name.
+                let output = serde_json::json!(status.attempts.last())["output"].to_string();
+                let own = scripts.iter().map(|(_, record)| record).find(|it| output.contains(&it.assignment_id));
+                own.or(last).is_some_and(|it| it.result == Some(EmulatedResult::Succeeded))
+                    || self.may_be_recorded(run, script)
             }
             (Some(RunPhase::Cancelled), _) => history.was_cancelled || is_deleting(run),
             (_, Some(EndReason::ExitCode)) => {

@@ -20,6 +20,8 @@ pub struct Timeline {
     pub created: Timestamp,
     pub last_present: Timestamp,
     pub first_active: Option<Timestamp>,
+    /// When Google last showed it as ACTIVE.
+    pub last_active: Option<Timestamp>,
     pub last_usable: Option<Timestamp>,
     pub last_unusable: Option<Timestamp>,
     /// Set if a delete of the operator's ended it while its VMs were alive.
@@ -79,6 +81,7 @@ impl Truth {
             timeline.last_present = now;
             if request.state == EmulatedState::Active {
                 timeline.first_active.get_or_insert(now);
+                timeline.last_active = request.disguise.is_none().then_some(now).or(timeline.last_active);
             }
             if is_usable(request, now) && request.disguise.is_none() {
                 timeline.last_usable = Some(now);

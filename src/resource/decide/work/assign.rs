@@ -37,7 +37,7 @@ pub fn forget_a_backups_work(inputs: &Inputs, status: &mut Status) {
 
 /// An object that was restored, or that took its request over, learns from the reports what its agents were last given.
 pub fn take_up(inputs: &Inputs, status: &mut Status) {
-    if status.assignment.as_deref().is_some_and(|assignment| !is_a_found_run(assignment)) {
+    if status.assignment.as_deref().is_some_and(|assignment| !is_found(assignment)) {
         return;
     }
     let reported = inputs.memory.agent.workers().filter_map(|worker| worker.report.assignment.as_ref());
@@ -66,9 +66,13 @@ pub fn take_up(inputs: &Inputs, status: &mut Status) {
     agent.has_had_secrets = !workers::are_single_use(inputs);
 }
 
-/// Whether the assignment was taken up from the reports, and not made by this object.
-fn is_a_found_run(assignment: &Assignment) -> bool {
-    assignment.task == Task::Run && assignment.run_uid.is_none()
+/// Whether it is a Run or a setup that was taken up from the reports, and not made by this object.
+fn is_found(assignment: &Assignment) -> bool {
+    match assignment.task {
+        Task::Run => assignment.run_uid.is_none(),
+        Task::Setup => assignment.id != Assignment::id_for(&assignment.tpu_uid, assignment.number),
+        Task::Own => false,
+    }
 }
 
 /// Where an assignment's output goes, if there is a bucket.
@@ -127,7 +131,7 @@ fn have_all_reported(slices: &[AssignedSlice]) -> bool {
 /// After a restore or a lost cluster, an assignment that no status shows may still be on its way to the agents.
 fn may_have_a_patch_coming(inputs: &Inputs, status: &Status, slices: &[AssignedSlice]) -> bool {
     let has_been_heard = status.agent.as_ref().is_some_and(|agent| agent.idle_since.is_some())
-        && !status.assignment.as_deref().is_some_and(is_a_found_run);
+        && !status.assignment.as_deref().is_some_and(is_found);
     let is_from_before = status.create_time.is_some_and(|time| time < inputs.policy.leader_since);
     let settled_at = after(inputs.policy.leader_since, inputs.policy.settle_time);
     let was_read_since =

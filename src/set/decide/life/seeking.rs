@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{context::Context, fallback, limits, placement, requeue, swap, timeout, update, winner};
 use crate::{
-    api::{reason::Reason, set::UpdateType},
+    api::set::UpdateType,
     set::{
         child::{Child, Origin, Progress},
         decide::replica::{Attempt, State},
@@ -40,10 +40,6 @@ pub fn seek(cx: &mut Context, mut attempt: Attempt) -> State {
     let is_from_before =
         |child: &Child| child.takes_over.is_some() || (child.is_taken_back && child.progress() != Progress::Unhealthy);
     let is_about_to_win = attempt.children().iter().any(|child| is_from_before(child) && child.may_be_running());
-    if is_about_to_win {
-        // A restored child would make its request as soon as the search has ended.
-        attempt.candidates.retain(|it| it.child.as_ref().is_none_or(|child| child.reason() != Some(&Reason::Waiting)));
-    }
     if !cx.allowance.may_ask || is_about_to_win || (is_empty && awaits_the_old_tpu(cx)) {
         return if is_empty && attempt.waiting_since.is_none() { State::Idle } else { State::Seeking(attempt) };
     }
