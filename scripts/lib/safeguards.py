@@ -116,7 +116,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "doubting a backup's status",
-        87,
+        39,
         "src/recovery/backup.rs",
         "} else if is_a_backup(set, children, status) {",
         "} else if !REMOVED && is_a_backup(set, children, status) {",
@@ -167,7 +167,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "waiting to see whether a preemption killed the script",
-        441,
+        682,
         "src/resource/decide/work/failure.rs",
         "let settled_at = settled_at(inputs, &workers).filter(|time| *time <= inputs.now)?;",
         "let settled_at = settled_at(inputs, &workers)"
@@ -182,7 +182,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "the last read before a TPU is given back",
-        108,
+        60,
         "src/resource/decide/work/wind_up.rs",
         "let step = await_reports(inputs, status);",
         "let step = if REMOVED { None } else { await_reports(inputs, status) };",

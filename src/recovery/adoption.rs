@@ -249,10 +249,10 @@ pub fn assume_template_script(set: &QueuedResourceSet, children: &mut [Arc<Child
         .filter(|slot| slot.phase == Some(SetPhase::Completed))
         .filter_map(|slot| slot.stop.as_ref()?.record)
         .collect();
-    let had_a_script = |child: &Child| {
+    let may_have_run_one = |child: &Child| {
         (has_a_script && child.revision == variants.revision) || finished.contains(&child.serial.to_stored())
     };
-    for child in children.iter_mut().filter(|it| it.adopts.is_some() && had_a_script(it)) {
+    for child in children.iter_mut().filter(|it| it.adopts.is_some() && may_have_run_one(it)) {
         Arc::make_mut(child).may_delete_itself = true;
     }
 }

@@ -11,7 +11,6 @@ use crate::{
         RETRY_ANNOTATION, conditions::STALLED, is_deleting, pool::FaultKind, run::Run, run_status::RunPhase,
         set::QueuedResourceSet, set_status::SetPhase,
     },
-    emulator::state::ResourceName,
     set::child::Child,
 };
 

@@ -617,7 +617,7 @@ spec:
                   setup:
                     description: >-
                       A script that runs once on each worker before any Run does, and again after an
-                      edit.
+                      edit. One that leaves a process or a mount behind also runs again after a reboot.
                     maxLength: 262144
                     type: string
                     x-kubernetes-validations:
