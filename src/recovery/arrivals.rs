@@ -11,9 +11,9 @@ use crate::{
     api::{
         event::Event,
         reason::Reason,
-        set_status::{ReplicaStatus, SetStatus, StopReason},
+        set_status::{SetStatus, StopReason},
     },
-    set::child::Child,
+    set::{child::Child, children},
 };
 
 #[derive(Default)]
@@ -26,10 +26,10 @@ pub struct Arrivals {
 }
 
 pub fn sort(inputs: &Inputs, search: &Search, adoptions: &Adoptions, status: &mut SetStatus) -> Arrivals {
-    let named: HashSet<_> = status.slots.iter().flat_map(ReplicaStatus::serials).collect();
+    let named: HashSet<_> = children::named(status).collect();
     let mut arrivals = Arrivals::default();
     for child in inputs.children {
-        let (is_named, is_adopted) = (named.contains(&child.serial.to_stored()), adoptions.awaits(child));
+        let (is_named, is_adopted) = (named.contains(&child.id()), adoptions.awaits(child));
         if !is_named && (is_adopted || search.covers(inputs.set, child)) {
             let is_known = if is_adopted { child.has_been_looked_up() } else { !search.awaits(child) };
             let is_wanted = is_worth_keeping(inputs, search, child);

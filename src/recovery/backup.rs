@@ -36,7 +36,7 @@ pub fn open_search_if_due(set: &QueuedResourceSet, children: &[Arc<Child>], stat
     }
     // An edit may have made one of the set's own zones, which was yet to be searched, into one of the others.
     if let Some(search) = &mut status.rebuild
-        && status.observed_generation != set.metadata.generation
+        && status.observed_generation < set.metadata.generation
     {
         search.searched_zones.remove(Zone::every().as_str());
     }

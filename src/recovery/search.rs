@@ -22,11 +22,12 @@ use crate::{
         problem::Problem,
         reason::Reason,
         set::QueuedResourceSet,
-        set_status::{RebuildStatus, ReplicaStatus, SetStatus},
+        set_status::{RebuildStatus, SetStatus},
     },
     inventory::search::{UnheldRequest, ZoneSearch},
     set::{
         child::{Child, Serial, child_name},
+        children::{ChildId, named},
         confirm::Confirmations,
         decide::Holds,
         template::NewChild,
@@ -43,12 +44,12 @@ const SEARCHABLE_SERIAL: i64 = 5000;
 pub struct Search {
     /// As stored. `None` once the set has searched everywhere.
     stored: Option<RebuildStatus>,
-    /// The serials of the children that status names.
-    named: HashSet<i64>,
+    /// The children that status names.
+    named: HashSet<ChildId>,
     /// An answer is on its way, which may change what the set needs.
     pub is_pending: bool,
-    /// The serials of the children whose requests it is yet to hear of.
-    awaited: HashSet<Serial>,
+    /// The children whose requests it is yet to hear of.
+    awaited: HashSet<ChildId>,
     /// Live requests that may be this set's.
     unproven: Vec<UnheldRequest>,
     unreadable_zones: BTreeMap<String, Problem>,
@@ -105,8 +106,7 @@ fn search_area(set: &QueuedResourceSet, zone: &str) -> String {
 impl Search {
     pub fn of(inputs: &Inputs, status: &SetStatus, findings: &Findings, confirm: &mut Confirmations) -> Self {
         let Some(stored) = &status.rebuild else { return Self::default() };
-        let named = status.slots.iter().flat_map(ReplicaStatus::serials).collect();
-        let mut search = Self { stored: Some(stored.clone()), named, ..Self::default() };
+        let mut search = Self { stored: Some(stored.clone()), named: named(status).collect(), ..Self::default() };
         let served: HashSet<_> = status.slots.iter().filter(|it| it.winner.is_some()).map(|it| it.replica).collect();
         for child in inputs.children {
             if search.is_named(child) || !search.covers(inputs.set, child) {
@@ -116,12 +116,12 @@ impl Search {
                 search.wait_for_child(inputs, child);
             } else if served.contains(&child.replica) && child.is_running() && inputs.is_busy(child) {
                 // Its replica has got another TPU meanwhile, so it would be deleted. It finishes its Run first.
-                search.awaited.insert(child.serial);
+                search.awaited.insert(child.id());
                 search.unfinished_zones.insert(search_area(inputs.set, &child.zone));
             }
         }
 
-        let children: HashMap<_, _> = inputs.children.iter().map(|it| ((it.replica, it.serial), it)).collect();
+        let children: HashMap<_, _> = inputs.children.iter().map(|it| (it.id(), it)).collect();
         let last_to_become_readable = findings.values().filter_map(ZoneSearch::readable_since).max();
         for zone in all_zones(inputs.set).into_iter().filter(|zone| !stored.searched_zones.contains(zone.as_str())) {
             match findings.get(&zone) {
@@ -146,7 +146,7 @@ impl Search {
         search
     }
 
-    fn consider(&mut self, inputs: &Inputs, finding: &Finding, children: &HashMap<(i32, Serial), &Arc<Child>>) {
+    fn consider(&mut self, inputs: &Inputs, finding: &Finding, children: &HashMap<ChildId, &Arc<Child>>) {
         let Finding { request, child: new, .. } = finding;
         let zone = request.id.zone.as_str();
         match new.as_ref().map(|new| (new, children.get(&(new.replica, new.serial)))) {
@@ -159,7 +159,7 @@ impl Search {
                 }
             }
             // The child of that name is about to hold the request, or to go and free the name.
-            Some((_, Some(child))) if self.awaited.contains(&child.serial) => {}
+            Some((_, Some(child))) if self.awaited.contains(&child.id()) => {}
             Some((_, Some(child))) if self.is_about_to_go(inputs, child, request) => self.is_pending = true,
             Some((_, Some(child))) if child.reason() == Some(&Reason::Waiting) => {
                 self.in_the_way.push(Arc::clone(child));
@@ -186,7 +186,7 @@ impl Search {
     }
 
     fn is_named(&self, child: &Child) -> bool {
-        self.named.contains(&child.serial.to_stored())
+        self.named.contains(&child.id())
     }
 
     /// A child that has ended is deleted, unless it is the record of another request.
@@ -207,7 +207,7 @@ impl Search {
     }
 
     fn wait_for_child(&mut self, inputs: &Inputs, child: &Child) {
-        self.awaited.insert(child.serial);
+        self.awaited.insert(child.id());
         self.unfinished_zones.insert(search_area(inputs.set, &child.zone));
         match child.problem() {
             Some(problem) => self.hold(child.replica, &child.zone, problem),
@@ -233,7 +233,7 @@ impl Search {
     }
 
     pub fn awaits(&self, child: &Child) -> bool {
-        self.awaited.contains(&child.serial)
+        self.awaited.contains(&child.id())
     }
 
     pub fn is_after_a_restore(&self) -> bool {

@@ -353,6 +353,7 @@ fn a_zone_that_an_edit_removes_before_it_was_searched_is_searched_with_the_other
     let mut story = Story::new(&json!({}));
     let request = request_of(&story.set, (0, 7), Shows::Metadata);
     story.edit(&json!({"template": {"spec": {"zone": "b"}}})).children.clear();
+    story.set["metadata"]["generation"] = 1.into();
     let uid = story.set["metadata"]["uid"].clone();
     story.set["status"] =
         json!({"phase": "Waiting", "observedUID": uid, "observedGeneration": 0, "rebuild": {"searchedZones": ["-"]}});

@@ -192,6 +192,10 @@ impl RunEnvironment for RunContext {
         self.caches.resources.find(namespace, name)
     }
 
+    async fn read_set(&self, namespace: &str, name: &str) -> Result<QueuedResourceSet, KubeError> {
+        self.kube.get(namespace, name).await
+    }
+
     async fn read_tpu(&self, namespace: &str, name: &str) -> Result<QueuedResource, KubeError> {
         self.kube.get(namespace, name).await
     }

@@ -14,7 +14,7 @@ use super::{
     sources::{ResolvedScript, SourceApi, usable},
 };
 use crate::{
-    api::{resource::QueuedResource, run::Run, run_status::RunStatus, set::QueuedResourceSet},
+    api::{is_deleting, resource::QueuedResource, run::Run, run_status::RunStatus, set::QueuedResourceSet},
     bucket::{BucketEnvironment, Purpose, Store},
     kube::{
         error::{KubeError, if_found},
@@ -32,6 +32,8 @@ pub trait RunEnvironment: BucketEnvironment {
     fn now(&self) -> Timestamp;
     fn cached_set(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResourceSet>>;
     fn cached_tpu(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResource>>;
+    /// Past the cache.
+    async fn read_set(&self, namespace: &str, name: &str) -> Result<QueuedResourceSet, KubeError>;
     /// Past the cache, and with its outputs.
     async fn read_tpu(&self, namespace: &str, name: &str) -> Result<QueuedResource, KubeError>;
     /// Only this very version.
@@ -74,7 +76,11 @@ async fn decide_in_full(
     run: &mut Arc<Run>,
 ) -> Result<(RunDecision, bool), KubeError> {
     let namespace = run.namespace().unwrap_or_default();
-    let set = environment.cached_set(&namespace, run.pool());
+    let mut set = environment.cached_set(&namespace, run.pool());
+    // The Run keeps its record if it goes with its set, whose deletion the cache may not show yet.
+    if is_deleting(&**run) && set.as_ref().is_some_and(|set| set.spec.retains() && !is_deleting(&**set)) {
+        set = if_found(environment.read_set(&namespace, run.pool()).await)?.map(Arc::new);
+    }
     let mut sources = None;
     if needs_sources(run) {
         let request = set.as_ref().map(|set| set.spec.template.spec.request.clone()).unwrap_or_default();

@@ -10,6 +10,7 @@ use jiff::{SignedDuration, Timestamp};
 use kube::{Resource, ResourceExt};
 use serde_json::{Value, json};
 
+use super::children::ChildId;
 use crate::api::{
     ORIGIN_ANNOTATION, RECOVERED_ANNOTATION, RESET_ANNOTATION, RETAINED_ANNOTATION, REVISION_ANNOTATION, SET_LABEL,
     SET_LIMITS_ANNOTATION, SET_RESET_ANNOTATION, TAKEN_BACK_ANNOTATION,
@@ -221,13 +222,19 @@ impl Child {
         let Some(status) = set.status.as_ref().filter(|status| status.observed_uid == set.metadata.uid) else {
             return false;
         };
-        let names_it = |slot: &&ReplicaStatus| slot.serials().any(|serial| serial == self.serial.to_stored());
+        let names_it = |slot: &&ReplicaStatus| {
+            slot.replica == self.replica && slot.serials().any(|serial| serial == self.serial.to_stored())
+        };
         status.rebuild.as_ref().is_none_or(|search| search.searched_zones.contains(&self.zone))
             && status
                 .slots
                 .iter()
                 .find(names_it)
                 .is_some_and(|slot| slot.winner.is_some() || slot.active_since.is_none())
+    }
+
+    pub fn id(&self) -> ChildId {
+        (self.replica, self.serial)
     }
 
     pub fn outcome(&self) -> Option<&Outcome> {

@@ -16,7 +16,7 @@ use crate::{
 
 const READS_AT_ONCE: usize = 8;
 
-/// A replica's number and a serial.
+/// A replica's number and a serial. Two replicas share a serial if their children come from different earlier sets.
 pub type ChildId = (i32, Serial);
 
 pub struct Children {
@@ -27,7 +27,7 @@ pub struct Children {
 
 impl Children {
     pub fn new(cached: Vec<Arc<Child>>) -> Self {
-        let known = cached.into_iter().map(|child| ((child.replica, child.serial), child));
+        let known = cached.into_iter().map(|child| (child.id(), child));
         Self { known: known.collect(), verified: BTreeSet::new() }
     }
 
@@ -74,9 +74,15 @@ pub fn at_stake(old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
         let begins_to_fall_back = falling_back.contains(&slot.replica) && !falls_back(slot);
         begins_to_fall_back || slot.serials().any(|serial| !kept.contains(&serial))
     });
-    slots
-        .flat_map(|slot| slot.serials().filter_map(|serial| Some((slot.replica, Serial::from_stored(serial)?))))
-        .collect()
+    slots.flat_map(named_by).collect()
+}
+
+pub fn named(status: &SetStatus) -> impl Iterator<Item = ChildId> {
+    status.slots.iter().flat_map(named_by)
+}
+
+fn named_by(slot: &ReplicaStatus) -> impl Iterator<Item = ChildId> {
+    slot.serials().filter_map(|serial| Some((slot.replica, Serial::from_stored(serial)?)))
 }
 
 /// The children that status names and that are never made again.

@@ -2,7 +2,7 @@
 //! nor scripts, nor where a child has come from.
 
 pub mod child;
-mod children;
+pub mod children;
 pub mod confirm;
 pub mod decide;
 pub mod demand;

@@ -254,11 +254,9 @@ impl GiveUp<'_> {
         is_fallback(self.child) && !self.was_serving() && !is_called_for
     }
 
-    /// A restore can bring a fallback back beside another on-demand request. One of the two is enough.
+    /// A restore can bring a fallback back beside its successor. One of the two is enough.
     fn repeats_another_request(&self) -> bool {
-        let is_its_like = |other: Arc<QueuedResource>| {
-            other.tier() == Some(Tier::OnDemand) && other.spec.zone == self.child.spec.zone
-        };
+        let is_its_like = |other: Arc<QueuedResource>| is_fallback(&other) && other.spec.zone == self.child.spec.zone;
         let others = self.after().map(|after| named(self.set, after)).unwrap_or_default();
         let has_a_like = others.iter().filter_map(|other| self.world.stored(other)).any(is_its_like);
         is_fallback(self.child) && !self.was_serving() && has_a_like

@@ -308,7 +308,12 @@ impl World {
             self.judge_result(object, new);
             let disruptions =
                 recorded_key(new).and_then(|key| self.oracle.borrow().truth.disruptions.get(&key).copied());
-            let is_unfit = object.spec.has_agent() && disruptions >= Some(MOST_FAULTS);
+            // Without reports, nothing can show that a script which was stopped ten minutes ago has ended.
+            let stopped_at = new.assignment.as_ref().filter(|it| !it.is_clear()).and_then(|it| it.stop_time);
+            let cannot_come_clean = cloud.settings.guest.attributes_disabled
+                && !self.has_bucket
+                && stopped_at.is_some_and(|time| time + SignedDuration::from_mins(10) <= now);
+            let is_unfit = object.spec.has_agent() && (disruptions >= Some(MOST_FAULTS) || cannot_come_clean);
             self.require(over || has_a_result || is_unfit || !found.is_some_and(|(_, it)| is_live(it)), || {
                 format!("no harm: {name} ends, and is alive")
             });

@@ -11,6 +11,7 @@ use crate::{
         RETRY_ANNOTATION, conditions::STALLED, is_deleting, pool::FaultKind, run::Run, run_status::RunPhase,
         set::QueuedResourceSet, set_status::SetPhase,
     },
+    emulator::state::ResourceName,
     set::child::Child,
 };
 
@@ -46,13 +47,13 @@ impl World {
             return Some(format!("{} is {:?}", path(&**run), run.status.as_ref().map(|it| (it.phase, &it.message))));
         }
         let running = self.scripts(|_, record| record.end.is_none());
-        if let Some((_, record)) = running.iter().find(|(_, record)| self.holder_of(&record.request).is_some()) {
+        // An object that runs nothing may patch no node.
+        let is_managed = |request: &ResourceName| self.holder_of(request).is_some_and(|it| it.spec.has_agent());
+        if let Some((_, record)) = running.iter().find(|(_, record)| is_managed(&record.request)) {
             return Some(format!("{} still runs on {}", record.task, record.request));
         }
         let (cloud, secret) = (self.cloud.borrow(), BASE64_STANDARD.encode("a token"));
-        // An object that runs nothing may patch no node.
-        let mut held =
-            cloud.requests.iter().filter(|(name, _)| self.holder_of(name).is_some_and(|it| it.spec.has_agent()));
+        let mut held = cloud.requests.iter().filter(|(name, _)| is_managed(name));
         let (name, _) = held.find(|(_, request)| {
             request.nodes.iter().any(|node| request.node_metadata(node).to_string().contains(&secret))
         })?;

@@ -97,6 +97,13 @@ impl World {
             }
             self.record_loss(path(set));
         }
+        // The person has changed their mind before the set has gone.
+        if old.is_some_and(|old| is_deleting(old) && old.spec.retains()) && !set.spec.retains() {
+            for uid in self.children_of(&path(set)).iter().filter_map(|child| child.uid()) {
+                let recovery = &mut self.oracle.borrow_mut().recovery;
+                recovery.may_be_retained.extend(recovery.retained.take(&uid));
+            }
+        }
         if let Some(loss) = self.oracle.borrow_mut().recovery.losses.get_mut(&path(set)) {
             loss.is_ignored |= set.annotations().contains_key(IGNORE);
         }

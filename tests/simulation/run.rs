@@ -367,7 +367,7 @@ impl Story {
 
     fn converge(&mut self) -> Result<(), String> {
         let mut unsettled = String::new();
-        for _ in 0..200 {
+        for _ in 0..300 {
             self.world.collect_garbage();
             self.world.run_the_job();
             // Out of step with the polls, so that it does not always look while one is under way.

@@ -48,6 +48,10 @@ impl RunEnvironment for Environment {
         self.process.resources.borrow().find(&format!("{namespace}/{name}"))
     }
 
+    async fn read_set(&self, namespace: &str, name: &str) -> Result<QueuedResourceSet, KubeError> {
+        self.read(namespace, name).await
+    }
+
     async fn read_tpu(&self, namespace: &str, name: &str) -> Result<QueuedResource, KubeError> {
         self.read(namespace, name).await
     }

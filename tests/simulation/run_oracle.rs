@@ -141,6 +141,12 @@ impl World {
         self.oracle.borrow().recovery.retained.contains(tpu_uid)
     }
 
+    /// A person has asked for `Retain`, if too late for it to be certain, and the TPU has got it.
+    fn has_got_retain(&self, tpu_uid: &str) -> bool {
+        let was_asked_for = self.oracle.borrow().recovery.may_be_retained.contains(tpu_uid);
+        was_asked_for && self.by_uid(tpu_uid).is_none_or(|tpu| tpu.spec.retains())
+    }
+
     /// At each write of a TPU's status. A set that is deleted with `Retain` stops no script.
     pub fn judge_stop(&self, tpu: &QueuedResource, old: &Status, new: &Status) {
         let is_stopped = |status: &Status| status.assignment.as_ref().is_some_and(|it| it.stop_time.is_some());
@@ -160,7 +166,10 @@ impl World {
 
     fn judge_run_removal(&self, run: &Run) {
         let running = self.scripts(|start, record| start.run_uid == run.uid() && record.end.is_none());
-        let running: Vec<_> = running.iter().filter(|(start, _)| !self.is_retained(&start.tpu_uid)).collect();
+        let running: Vec<_> = running
+            .iter()
+            .filter(|(start, _)| !self.is_retained(&start.tpu_uid) && !self.has_got_retain(&start.tpu_uid))
+            .collect();
         self.require(running.is_empty(), || format!("once: {} is gone, and its script still runs", path(run)));
     }
 }

@@ -280,6 +280,10 @@ impl World {
         // A search begins by doubting which children there are. What it then gives up is judged at the deletion.
         let begins_a_search = new.rebuild.as_ref().is_some_and(|it| it.restored && it.searched_zones.is_empty());
         for before in &old.slots {
+            for child in named(set, before).into_iter().filter(|child| begins_a_search && !still_named.contains(child))
+            {
+                self.oracle.borrow_mut().children.entry(child).or_default().taken_back = true;
+            }
             for dropped in
                 named(set, before).into_iter().filter(|child| !still_named.contains(child) && !begins_a_search)
             {

@@ -27,7 +27,9 @@ pub fn is_due(inputs: &Inputs, status: &Status) -> bool {
 pub fn evict(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> Option<Step> {
     // The plan took it for a request that only waits. With a TPU, another may have less to lose.
     let was_queued = inputs.stored_state().is_none_or(|state| Lifecycle::of(state).is_queued());
-    if !was_queued || remote.lifecycle().is_queued() {
+    // After a restore, the plan may have gone by the age of an earlier request with this ID.
+    let is_the_same = inputs.object.status.as_ref().is_some_and(|stored| stored.create_time == remote.create_time);
+    if is_the_same && (!was_queued || remote.lifecycle().is_queued()) {
         store(inputs, status);
     }
     let mut message = status.eviction.as_ref()?.describe();

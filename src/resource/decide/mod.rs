@@ -161,7 +161,10 @@ fn fill_in(
     {
         published.set_condition(&mut status.conditions, now);
     }
-    if let Some(outcome) = migrate::resource::misjudged_outcome(status) {
+    // A backup can be of an object that was being deleted.
+    let is_no_longer_deleted = status.phase == Some(Phase::Deleting) && !is_deleting(object);
+    let outcome = status.outcome.clone().filter(|_| is_no_longer_deleted);
+    if let Some(outcome) = outcome.or_else(|| migrate::resource::misjudged_outcome(status)) {
         status::show_outcome(&object.spec, status, &outcome, now);
     }
     if let Some(outcome) = &status.outcome {

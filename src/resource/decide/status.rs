@@ -59,6 +59,10 @@ pub fn set_call_failed(inputs: &Inputs, status: &mut Status, error: &CloudError)
 pub fn record_request(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) {
     status.intent = Some(inputs.identity.intent());
     status.name = Some(remote.name.clone());
+    if status.create_time != remote.create_time {
+        // A backup's times are those of an earlier request with this ID.
+        (status.active_time, status.provision_time) = (None, None);
+    }
     status.create_time = remote.create_time;
     status.state = Some(remote.state.clone());
 }

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::workers;
+use super::workers::{self, Worker, WorkerState};
 use crate::{
     agent::message::parse_task,
     api::{
@@ -112,6 +112,7 @@ fn is_free(inputs: &Inputs, status: &Status) -> bool {
         && workers::open(status).is_none()
         && !has_just_declined
         && !awaits_a_list(inputs, status)
+        && !may_know_an_old_boot(inputs, status)
         && !inputs.memory.agent.workers().any(|worker| worker.report.dirty || worker.report.is_single_use)
 }
 
@@ -122,6 +123,19 @@ fn awaits_a_list(inputs: &Inputs, status: &Status) -> bool {
     last.end.as_ref().is_some_and(|end| end.reason == EndReason::NodeUnhealthy)
         && status.agent.as_ref().is_some_and(|agent| !agent.idle)
         && listed_at <= last.stop_time
+}
+
+/// A report outlasts its VM's boot. A script that was sent for that boot would count as a second fault of the TPU.
+fn may_know_an_old_boot(inputs: &Inputs, status: &Status) -> bool {
+    let Some(last) = &status.assignment else { return false };
+    let is_from_before = |worker: &Worker| {
+        worker.memory.is_some_and(|memory| {
+            let has_its_old_boot = last.slices[worker.slice].boots[worker.number] == memory.report.boot;
+            has_its_old_boot && worker.state != WorkerState::Stopped && Some(memory.report.time) < last.stop_time
+        })
+    };
+    last.end.as_ref().is_some_and(|end| matches!(end.reason, EndReason::Rebooted | EndReason::NodeUnhealthy))
+        && workers::of_assignment(inputs, last).iter().any(is_from_before)
 }
 
 fn have_all_reported(slices: &[AssignedSlice]) -> bool {

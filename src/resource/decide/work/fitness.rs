@@ -82,7 +82,9 @@ fn why_unfit_while_idle(inputs: &Inputs, status: &Status) -> Option<String> {
         let (_, Err(why)) = inputs.observations.script.as_ref()? else { return None };
         return is_overdue(inputs, agent.idle_since?, POLLS_OF_PATIENCE).then(|| why.clone());
     }
-    let silence = progress::silence(inputs, status)?;
+    // Maintenance can wipe the reports just before a new leader's first read.
+    let has_listened = is_overdue(inputs, inputs.policy.leader_since, POLLS_OF_PATIENCE);
+    let silence = progress::silence(inputs, status).filter(|_| has_listened)?;
     silence.error.is_none_or(|error| !error.is_passing()).then_some(silence.message)
 }
 

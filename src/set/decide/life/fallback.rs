@@ -24,7 +24,7 @@ pub fn cancel_unwanted(cx: &mut Context, attempt: &mut Attempt) {
             attempt.remove(child.serial);
             attempt.add_child(child, role, inputs.now);
             attempt.waiting_since.get_or_insert(inputs.now);
-        } else if cx.effects.confirm.by_this_leader(&child) {
+        } else if !asks_for_on_demand(inputs, &child.zone) && cx.effects.confirm.by_this_leader(&child) {
             attempt.remove(child.serial);
             announce_cancellation(cx, &child);
         }
@@ -37,6 +37,10 @@ pub fn cancel_unwanted(cx: &mut Context, attempt: &mut Attempt) {
         it.role.origin() == Origin::Fallback && it.child.as_ref().is_none_or(|child| !child.has_done_its_job())
     });
     unwanted.filter_map(|it| it.child).filter(|it| it.is_live()).for_each(|child| announce_cancellation(cx, &child));
+}
+
+fn asks_for_on_demand(inputs: &Inputs, zone: &str) -> bool {
+    inputs.variants.with_origin(Origin::Placement).iter().any(|it| it.zone() == zone && it.is_on_demand())
 }
 
 pub fn announce_cancellation(cx: &mut Context, child: &Child) {
