@@ -189,7 +189,7 @@ SAFEGUARDS = [
     ),
     Safeguard(
         "that a sweep remembers a success whose Run is deleted",
-        26,
+        40,
         "src/sweep/mod.rs",
         "if is_retried {",
         "if REMOVED || is_retried {",
