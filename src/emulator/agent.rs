@@ -22,7 +22,7 @@ const LARGEST_RESULT: usize = 2048;
 pub(super) struct EmulatedAgent {
     /// Unset while the agent is not running.
     boot: Option<String>,
-    highest_number: u64,
+    pub highest_number: u64,
     succeeded_once: BTreeSet<String>,
     last: Option<EmulatedScript>,
     /// The `time` of the report of the last change.

@@ -64,7 +64,10 @@ impl Refusal {
     }
 
     pub fn record_accepted(&mut self, key: &ObjectKey) {
-        if self.take_try(key).is_some_and(|it| !it.is_the_smallest) {
+        let Some(accepted) = self.take_try(key) else { return };
+        // So the project has this quota after all, and chips that are taken back can be used.
+        self.shortage = Shortage::InUse;
+        if !accepted.is_the_smallest {
             self.refusals = 0;
         }
     }

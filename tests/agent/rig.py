@@ -145,8 +145,8 @@ class Vm:
         return child
 
     def spawn_agent(self) -> subprocess.Popen[bytes]:
-        """With the Python of the tests, which reads the start-up script as it stands."""
-        return self.spawn(sys.executable, "-I", str(startup_script()))
+        """With the Python of the tests, which reads the start-up script as it stands, and as a shell starts a job."""
+        return self.spawn("sh", "-c", 'trap "" INT QUIT; exec "$@"', "sh", sys.executable, "-I", str(startup_script()))
 
     def start_agent(self) -> None:
         self.agent = self.spawn_agent()

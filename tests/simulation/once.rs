@@ -180,10 +180,21 @@ impl World {
             format!("no waste: {task} starts beyond parallelism or replicas")
         });
         let wiped_at = self.oracle.borrow().truth.wiped_at.get(&request_of(record)).copied();
-        let is_used = !self
-            .scripts(|start, it| is_on_it(it) && Some(it.start) > wiped_at && start.tpu_uid == tpu.uid().unwrap())
-            .is_empty();
+        let mut earlier =
+            self.scripts(|start, it| is_on_it(it) && Some(it.start) > wiped_at && start.tpu_uid == tpu.uid().unwrap());
+        // A TPU that is kept after a Run's failure takes a retry of that Run.
+        earlier.retain(|(_, it)| {
+            !(history.has_kept_failures
+                && it.task == *task
+                && it.result != Some(EmulatedResult::Succeeded)
+                && self.was_restarted_since(run, it))
+        });
+        let is_used = !earlier.is_empty();
         self.require(history.has_had_a_pool || !is_used, || format!("no lie: {task} does not get a fresh TPU"));
+    }
+
+    fn was_restarted_since(&self, run: Option<&Run>, record: &ScriptRecord) -> bool {
+        run.is_some_and(|run| self.oracle.borrow().work.runs[&run.uid().unwrap()].restarted_at > record.start)
     }
 
     /// No object holds its request since its own was lost, for a cause that the manual names.
@@ -228,6 +239,8 @@ impl World {
         let oracle = &mut *self.oracle.borrow_mut();
         let history = &mut oracle.sets.entry(path.into()).or_default().work;
         history.most_tpus = history.most_tpus.max(new.spec.most_tpus());
+        history.has_kept_failures |=
+            new.spec.template.spec.run.as_ref().is_some_and(|run| run.keep_on_failure.is_some());
         history.has_had_a_pool |= new.spec.pool.is_some();
         history.has_lacked_a_setup |= new.spec.pool.as_ref().is_none_or(|pool| pool.setup.is_none());
         if is_deleting(new) && new.spec.retains() {
@@ -250,6 +263,7 @@ impl World {
 pub struct PoolHistory {
     has_had_a_pool: bool,
     has_lacked_a_setup: bool,
+    has_kept_failures: bool,
     most_tpus: usize,
 }
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import os
+import signal
 import threading
 import time
 
@@ -110,6 +111,9 @@ def main() -> None:
         log("an agent is already running on this VM")
         console.flush()
         return
+    # Ignoring these marks a shell's job, so scripts must not inherit that.
+    for number in signal.SIGINT, signal.SIGQUIT:
+        signal.signal(number, signal.SIG_DFL)
     become_subreaper(b"tpuq-agent")
     threading.Thread(target=console.copy_forever, daemon=True).start()
     machine.prepare()

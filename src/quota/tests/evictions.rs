@@ -194,3 +194,14 @@ fn rising_priorities_do_not_renew_a_time_limit_while_another_namespace_waits() {
     lab.pass(80).apply(with_priority(request("x/2", 8), 2)).evicts(&[]).pass(30).evicts(&["x/1"]);
     lab.end("x/1").creates(&["y/0"]);
 }
+
+#[test]
+fn a_guarantee_holds_again_once_google_has_accepted_a_request_after_it_had_no_quota() {
+    let mut lab = lending(8, 8);
+    lab.apply(request("y/0", 8));
+    for event in [UsageEvent::CreateSent, UsageEvent::Refused(Shortage::NoQuota), UsageEvent::Absent] {
+        lab.tell("y/0", event);
+    }
+    lab.apply(request("y/1", 8)).pass(60).creates(&["y/0"]);
+    lab.apply(request("x/0", 8)).evicts(&["y/0"]);
+}

@@ -269,3 +269,15 @@ fn a_limit_waits_a_few_polls_for_the_nodes_and_for_a_read_that_works() {
     let read = past_limit(Case::running().heard(0, both(0, "running")), -1);
     assert_eq!(read.decide().status.phase, Some(Phase::Completed));
 }
+
+#[test]
+fn after_a_fault_no_script_is_sent_for_a_boot_that_may_have_ended() {
+    let is_idle = |reports| {
+        let end = json!({"reason": "Rebooted", "message": "", "time": at(-50)});
+        let last = json!({"assignment": {"end": end, "stopTime": at(-50), "clearTime": at(-50)}});
+        Case::running().status(&last).heard(0, reports).decide().status.agent.unwrap().idle
+    };
+    assert!(!is_idle(vec![idle(0, "later"), report(1, -70, 3)]));
+    assert!(is_idle(vec![idle(0, "later"), report(1, -10, 3)]));
+    assert!(is_idle(vec![idle(0, "later"), idle(1, "later")]));
+}
