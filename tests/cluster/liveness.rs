@@ -58,6 +58,7 @@ fn an_operator_that_was_stopped_or_never_started_is_reported_at_once() {
     assert_eq!(state(&rig), "Stopped");
     let waited = run(&mut command(&rig, "wait qr/a"), "");
     assert_contains(&waited.stderr, "The operator of test was stopped");
+    assert_contains(&run(&mut command(&rig, "cancel run/a"), "").stderr, "The operator of test was stopped");
 
     let advice = waited.stderr.split_once("run: kubectl ").unwrap().1.lines().next().unwrap();
     rig.kubectl(&advice.split(' ').collect::<Vec<_>>(), "").ok();

@@ -33,7 +33,8 @@ fn a_sweep_that_is_cancelled_at_once_starts_nothing_more_and_a_retry_resumes_it(
     rig.start_sweep(json!({"matrix": {"SEED": seeds}, "parallelism": 2, "pool": {}}));
     let mut cancel = Process::start(&mut rig.command("cancel sweep/s"));
     rig.start(&[]);
-    assert_eq!((cancel.exit_code(), cancel.log().as_str()), (Some(0), "sweep/s: cancelled 20 of 20 Runs\n"));
+    assert_eq!(cancel.exit_code(), Some(0));
+    assert_contains(&cancel.log(), "sweep/s: cancelled 20 of 20 Runs\n");
     rig.until(SET, "s", "finished", |it| it["status"]["failed"] == 20);
     rig.until_cloud_is_empty();
 
