@@ -158,11 +158,7 @@ as_written!(TimeSpec);
 
 /// `time + span`, stopping at the end of time: adding with `+` would panic there.
 pub fn after(time: Timestamp, span: SignedDuration) -> Timestamp {
-    Timestamp::from_duration(time.as_duration().saturating_add(span)).unwrap_or(if span.is_negative() {
-        Timestamp::MIN
-    } else {
-        Timestamp::MAX
-    })
+    time.checked_add(span).unwrap_or(if span.is_negative() { Timestamp::MIN } else { Timestamp::MAX })
 }
 
 /// The earliest of the times that are set.
