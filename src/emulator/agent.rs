@@ -1,6 +1,6 @@
 //! tpuq's agent on one VM, without a process: it takes assignments and makes reports, as a function of the time.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, num::NonZeroU32};
 
 use base64::{Engine, prelude::BASE64_STANDARD};
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use super::{
     assignment::{EmulatedAction, EmulatedAssignment},
     journal::{EmulatedResult, ScriptJournal},
     later,
-    settings::{RunPlan, WorkerIndex},
+    settings::{ReportSettings, RunPlan, WorkerIndex},
 };
 
 const REPORT_SECONDS: i64 = 60;
@@ -27,6 +27,7 @@ pub(super) struct EmulatedAgent {
     last: Option<EmulatedScript>,
     /// The `time` of the report of the last change.
     changed: i64,
+    repeat_seconds: Option<NonZeroU32>,
     pub uploads: AgentUploads,
     pub next_upload: Option<Timestamp>,
     pub bucket_error: Option<String>,
@@ -147,8 +148,9 @@ impl EmulatedAgent {
     }
 
     /// The script hangs until it is given a plan.
-    pub fn start(&mut self, assignment: &EmulatedAssignment, record: u64, stop_seconds: f64, now: Timestamp) {
-        let progress = ScriptProgress::Running { record, ending: None, stop_seconds };
+    pub fn start(&mut self, assignment: &EmulatedAssignment, record: u64, settings: ReportSettings, now: Timestamp) {
+        let progress = ScriptProgress::Running { record, ending: None, stop_seconds: settings.stop_seconds };
+        self.repeat_seconds = settings.repeat_seconds;
         self.last =
             Some(EmulatedScript { assignment: assignment.clone(), start: Some(now), is_silent: false, progress });
         self.note_change(now);
@@ -199,7 +201,8 @@ impl EmulatedAgent {
 
     /// The latest report of an agent that is up.
     pub fn report(&self, index: WorkerIndex, now: Timestamp) -> Option<String> {
-        let time = self.changed + (now.as_second() - self.changed).max(0) / REPORT_SECONDS * REPORT_SECONDS;
+        let period = self.repeat_seconds.map_or(REPORT_SECONDS, |seconds| seconds.get().into());
+        let time = self.changed + (now.as_second() - self.changed).max(0) / period * period;
         let mut report = json!({"worker": index.worker, "boot": self.boot.as_ref()?, "time": time});
         if let Some(last) = &self.last {
             report["assignment"] = last.report(index, time);

@@ -118,7 +118,7 @@ impl Emulator {
         let record = self.journal.start(&mut request.scripts, record);
         let plan = request.plan_for(assignment, settings);
         let agent = &mut request.host_mut(index).ok()?.agent;
-        agent.start(assignment, record, settings.unwrap_or_default().stop_seconds, now);
+        agent.start(assignment, record, settings.unwrap_or_default(), now);
         agent.plan(plan?, index, now);
         Some(())
     }

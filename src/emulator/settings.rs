@@ -1,6 +1,9 @@
 //! Everything about the emulator that can be set.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroU32,
+};
 
 use serde::{Deserialize, Serialize};
 
@@ -89,6 +92,8 @@ pub struct ReportSettings {
     pub setup_exit_code: u8,
     /// From a stop until the script has ended.
     pub stop_seconds: f64,
+    /// How often a report is written again while nothing changes, if not each minute.
+    pub repeat_seconds: Option<NonZeroU32>,
 }
 
 impl ReportSettings {

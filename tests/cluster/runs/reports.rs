@@ -38,6 +38,8 @@ fn a_script_that_a_preemption_kills_has_not_failed() {
 #[test]
 fn a_failure_on_an_unhealthy_node_is_run_again_once_the_node_has_healed() {
     let rig = Rig::reporting(&[]);
+    // The retry waits for reports from after the stop, which show that no VM has rebooted since.
+    rig.cloud.set(json!({"reports": {"repeatSeconds": 1}}));
     let running = rig.start_run("a", json!({}));
     rig.cloud.set_node(cloud_id(&running), json!({"health": "TIMEOUT"}));
     rig.until_phase("a", "Unhealthy");
