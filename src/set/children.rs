@@ -67,12 +67,12 @@ impl Children {
 
 /// The children of each replica that lets go of one, or begins to fall back. Either depends on them all.
 pub fn at_stake(old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
-    let kept: BTreeSet<_> = new.slots.iter().flat_map(ReplicaStatus::serials).collect();
+    let kept: BTreeSet<_> = named(new).collect();
     let falls_back = |slot: &ReplicaStatus| slot.race.as_ref().is_some_and(|race| race.twin_time.is_some());
     let falling_back: BTreeSet<_> = new.slots.iter().filter(|slot| falls_back(slot)).map(|slot| slot.replica).collect();
     let slots = old.slots.iter().filter(|slot| {
         let begins_to_fall_back = falling_back.contains(&slot.replica) && !falls_back(slot);
-        begins_to_fall_back || slot.serials().any(|serial| !kept.contains(&serial))
+        begins_to_fall_back || named_by(slot).any(|id| !kept.contains(&id))
     });
     slots.flat_map(named_by).collect()
 }

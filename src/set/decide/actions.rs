@@ -1,6 +1,6 @@
 //! The difference between the children that the replicas name and those that exist.
 
-use std::{collections::HashSet, sync::Arc};
+use std::{collections::BTreeSet, sync::Arc};
 
 use jiff::SignedDuration;
 
@@ -13,11 +13,12 @@ use crate::{
         has_finalizer,
         limits::{InheritedLimits, TimeLimits},
         set::QueuedResourceSet,
-        set_status::{ReplicaStatus, SetStatus},
+        set_status::SetStatus,
         time::DurationSpec,
     },
     set::{
         child::{Amendment, Child, reset_digest},
+        children::named,
         template::NewChild,
     },
 };
@@ -73,11 +74,9 @@ pub fn deletions(inputs: &Inputs, replicas: &Replicas) -> Vec<ChildAction> {
 
 /// A set that is being deleted passes its deletion policy on, but not to the children that it was giving back.
 pub fn before_deletion(set: &QueuedResourceSet, status: &SetStatus, view: Snapshot<'_>) -> Vec<ChildAction> {
-    let named = status.slots.iter().flat_map(ReplicaStatus::serials);
-    let wanted: HashSet<_> = named.chain(view.newcomers.iter().map(|child| child.serial.to_stored())).collect();
+    let wanted: BTreeSet<_> = named(status).chain(view.newcomers.iter().map(|child| child.id())).collect();
     let amend = |child: &Arc<Child>| {
-        let retains =
-            set.spec.retains() && (wanted.contains(&child.serial.to_stored()) || child.is_leaving_its_request());
+        let retains = set.spec.retains() && (wanted.contains(&child.id()) || child.is_leaving_its_request());
         Some(ChildAction::Amend(child.clone(), child.retention(retains)?))
     };
     view.children.iter().filter_map(amend).collect()
