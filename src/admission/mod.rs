@@ -35,6 +35,26 @@ pub struct Admission {
 }
 
 impl Admission {
+    /// `seed` is for the jitter of the rate limiter.
+    pub fn new(policy: &Policy, seed: u64) -> Self {
+        Self {
+            calls: CallSlots::default(),
+            inventory: Inventory::new(policy),
+            quotas: Usage::new(policy),
+            rate_limiter: RateLimiter::new(policy.calls_per_minute, seed),
+            readings: Readings::new(policy),
+        }
+    }
+
+    /// Makes a change, and then tells the quotas what the inventory has learnt from it.
+    pub fn change<T>(&mut self, change: impl FnOnce(&mut Self) -> T) -> T {
+        let result = change(self);
+        if let Some(tally) = self.inventory.take_tally() {
+            self.quotas.set_tally(tally);
+        }
+        result
+    }
+
     /// The objects that may go on, or have news. The caller wakes them.
     pub fn take_due(&mut self, now: Timestamp) -> Vec<ObjectKey> {
         let mut due = self.quotas.take_due(now);
@@ -141,25 +161,14 @@ pub struct SharedAdmission {
 }
 
 impl SharedAdmission {
-    /// `seed` is for the jitter of the rate limiter.
     pub fn new(policy: &Policy, seed: u64) -> Self {
-        let admission = Admission {
-            calls: CallSlots::default(),
-            inventory: Inventory::new(policy),
-            quotas: Usage::new(policy),
-            rate_limiter: RateLimiter::new(policy.calls_per_minute, seed),
-            readings: Readings::new(policy),
-        };
-        Self { admission: Mutex::new(admission), changed: Notify::new() }
+        Self { admission: Mutex::new(Admission::new(policy, seed)), changed: Notify::new() }
     }
 
     pub fn with<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
         let mut admission = self.admission.lock();
         let due_before = admission.next_due();
-        let result = change(&mut admission);
-        if let Some(tally) = admission.inventory.take_tally() {
-            admission.quotas.set_tally(tally);
-        }
+        let result = admission.change(change);
         if admission.next_due() != due_before {
             self.changed.notify_one();
         }

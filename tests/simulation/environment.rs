@@ -52,7 +52,7 @@ impl PollerEnvironment for Environment {
     }
 
     fn with_inventory<T>(&self, change: impl FnOnce(&mut Inventory) -> T) -> T {
-        self.process.admission.with(|admission| change(&mut admission.inventory))
+        self.process.with_admission(|admission| change(&mut admission.inventory))
     }
 }
 
@@ -85,7 +85,7 @@ impl ResourceEnvironment for Environment {
     }
 
     fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
-        self.process.admission.with(change)
+        self.process.with_admission(change)
     }
 
     fn unlisted_namespace(&self) -> Option<String> {
@@ -129,7 +129,7 @@ impl SetEnvironment for Environment {
     }
 
     fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
-        self.process.admission.with(change)
+        self.process.with_admission(change)
     }
 
     fn cached_children(&self, set: &QueuedResourceSet) -> Vec<Arc<Child>> {

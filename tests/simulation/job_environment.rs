@@ -48,7 +48,7 @@ impl JobEnvironment for Environment {
     }
 
     fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
-        self.process.admission.with(change)
+        self.process.with_admission(change)
     }
 
     fn cached_pods(&self, _: &JobName) -> Vec<Arc<DriverPod>> {

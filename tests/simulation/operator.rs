@@ -20,7 +20,7 @@ use super::{
     world::{World, clock_at},
 };
 use crate::{
-    admission::{Admission, SharedAdmission},
+    admission::Admission,
     api::{
         job_mark::job_uid, key::ObjectKey, quota::ChipQuota, resource::QueuedResource, run::Run, set::QueuedResourceSet,
     },
@@ -42,7 +42,7 @@ pub type Task = Pin<Box<dyn Future<Output = ()>>>;
 pub struct Process {
     pub world: Rc<World>,
     pub policy: Policy,
-    pub admission: SharedAdmission,
+    admission: RefCell<Admission>,
     pub children: RefCell<BTreeMap<String, Arc<Child>>>,
     /// The last poll of each zone that worked, and what the zone was like then.
     last_polls: RefCell<BTreeMap<Location, (u64, ZoneList)>>,
@@ -70,7 +70,7 @@ impl Process {
         let policy = Policy { default_project, config, bucket, calls_per_minute, ..Policy::for_tests(world.now()) };
         Rc::new(Self {
             world: world.clone(),
-            admission: SharedAdmission::new(&policy, world.up_to(i64::MAX).unsigned_abs()),
+            admission: Admission::new(&policy, world.up_to(i64::MAX).unsigned_abs()).into(),
             policy,
             quotas: Watch::new(world).into(),
             jobs: Watch::new(world).into(),
@@ -87,6 +87,10 @@ impl Process {
         })
     }
 
+    pub fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
+        self.admission.borrow_mut().change(change)
+    }
+
     /// Takes in what the watches show, and starts what is due.
     pub fn tick(self: &Rc<Self>, mut spawn: impl FnMut(Task)) {
         let now = self.world.clock.get();
@@ -101,9 +105,9 @@ impl Process {
                 self.job_due.set(now);
             }
             if let Some(old) = old.as_ref().filter(|old| new.as_ref().is_none_or(|new| new.uid() != old.uid())) {
-                self.admission.with(|admission| admission.inventory.forget_search(&ObjectKey::of(&**old)));
+                self.with_admission(|admission| admission.inventory.forget_search(&ObjectKey::of(&**old)));
             }
-            self.admission.with(|admission| match (old, new) {
+            self.with_admission(|admission| match (old, new) {
                 (_, Some(set)) => admission.quotas.observe_set(&set),
                 (Some(set), None) => admission.quotas.forget_set(&ObjectKey::of(&*set), self.world.now()),
                 (None, None) => {}
@@ -114,18 +118,18 @@ impl Process {
             self.observe(old.as_deref(), new.as_deref());
         }
         for [_, quota] in self.quotas.borrow_mut().deliver(&self.world) {
-            self.admission.with(|admission| admission.set_quotas(quota.as_deref().as_slice(), &BTreeSet::new()));
+            self.with_admission(|admission| admission.set_quotas(quota.as_deref().as_slice(), &BTreeSet::new()));
         }
         // No controller reconciles a quota.
         self.quotas.borrow_mut().take_due(now);
-        self.admission.with(|admission| admission.quotas.set_knowledge(QuotaKnowledge::Known));
-        for key in self.admission.with(|admission| admission.take_due(self.world.now())) {
+        self.with_admission(|admission| admission.quotas.set_knowledge(QuotaKnowledge::Known));
+        for key in self.with_admission(|admission| admission.take_due(self.world.now())) {
             self.resources.borrow_mut().wake(&key.to_string());
         }
-        for set in self.admission.with(Admission::take_sets_to_wake) {
+        for set in self.with_admission(Admission::take_sets_to_wake) {
             self.sets.borrow_mut().wake(&set.to_string());
         }
-        for read in self.admission.with(|admission| admission.inventory.take_due(self.world.now())) {
+        for read in self.with_admission(|admission| admission.inventory.take_due(self.world.now())) {
             spawn(Box::pin(self.clone().read_zone(read)));
         }
         for (object, memory) in self.resources.borrow_mut().take_due(now) {
@@ -160,15 +164,14 @@ impl Process {
     pub fn next_event(&self) -> i64 {
         let job = if self.job_memory.borrow().is_some() { self.job_due.get() } else { i64::MAX };
         let job = job.min(self.jobs.borrow().next_event()).min(self.pods.borrow().next_event());
-        let admission = self.admission.with(|it| it.next_due()).map_or(i64::MAX, clock_at);
+        let admission = self.with_admission(|it| it.next_due()).map_or(i64::MAX, clock_at);
         let admission = admission.min(self.quotas.borrow().next_event()).min(job).min(self.runs.borrow().next_event());
         admission.min(self.resources.borrow().next_event()).min(self.sets.borrow().next_event())
     }
 
     /// Whether its watches have shown everything, and no object waits for its turn.
     pub fn is_current(&self) -> bool {
-        self.admission
-            .with(|it| it.quotas.next_due().or(it.rate_limiter.next_due()).or(it.readings.next_due()))
+        self.with_admission(|it| it.quotas.next_due().or(it.rate_limiter.next_due()).or(it.readings.next_due()))
             .is_none()
             && self.quotas.borrow().is_current()
             && self.runs.borrow().is_current()
@@ -192,7 +195,7 @@ impl Process {
             }
         }
         let Some(new) = new else { return };
-        self.admission.with(|admission| admission.observe(new, self.world.now()));
+        self.with_admission(|admission| admission.observe(new, self.world.now()));
         if let Some(child) = Child::of(new) {
             self.sets.borrow_mut().wake(&format!("{}/{}", new.namespace().unwrap(), child.set));
             self.children.borrow_mut().insert(path(new), Arc::new(child));
@@ -200,7 +203,7 @@ impl Process {
     }
 
     fn forget(&self, key: &ObjectKey) {
-        self.admission.with(|admission| admission.forget(key, self.world.now()));
+        self.with_admission(|admission| admission.forget(key, self.world.now()));
     }
 
     async fn reconcile_resource(self: Rc<Self>, mut object: Arc<QueuedResource>, mut memory: ResourceMemory) {
@@ -216,7 +219,7 @@ impl Process {
         let key = ObjectKey::of(&*object);
         let result = pool::shell::reconcile(&Environment::new(&self, None), &mut object, &mut memory).await;
         if !self.sets.borrow_mut().put_back(&self.world, object, memory, &result) {
-            self.admission.with(|admission| admission.inventory.forget_search(&key));
+            self.with_admission(|admission| admission.inventory.forget_search(&key));
         }
     }
 
@@ -253,7 +256,7 @@ impl Process {
                 world.record_false_list(location.zone.as_str());
             }
             let listed = Listed { items: last.requests.clone(), unreachable: vec![] };
-            self.admission.with(|admission| admission.inventory.record_requests(read, Ok(&listed)));
+            self.with_admission(|admission| admission.inventory.record_requests(read, Ok(&listed)));
             (then, Ok(ZoneList { started: read.started, ..last }))
         } else {
             let result = poller::poll(&Environment::new(self, None), read).await;
@@ -263,6 +266,6 @@ impl Process {
         if let Ok(list) = &result {
             self.last_polls.borrow_mut().insert(location.clone(), (digest, list.clone()));
         }
-        self.admission.with(|admission| admission.inventory.record_poll(read, result, world.now()));
+        self.with_admission(|admission| admission.inventory.record_poll(read, result, world.now()));
     }
 }

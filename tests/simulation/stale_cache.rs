@@ -55,7 +55,7 @@ impl Scene {
     fn list_zones(&self) {
         self.world.clock.set(self.world.clock.get() + SETTLE);
         let environment = Environment::new(&self.process, None);
-        while let reads = self.process.admission.with(|admission| admission.inventory.take_due(self.world.now()))
+        while let reads = self.process.with_admission(|admission| admission.inventory.take_due(self.world.now()))
             && !reads.is_empty()
         {
             for read in reads {

@@ -7,7 +7,7 @@ use k8s_openapi::api::core::v1::ObjectReference;
 
 use super::*;
 use crate::{
-    admission::{Admission, SharedAdmission},
+    admission::Admission,
     api::{event::Event, set_template::QueuedResourceSetTemplate},
     job::{
         JobName,
@@ -49,7 +49,7 @@ impl JobEnvironment for FakeCluster {
     }
 
     fn with_admission<T>(&self, change: impl FnOnce(&mut Admission) -> T) -> T {
-        SharedAdmission::new(&self.policy, 0).with(change)
+        Admission::new(&self.policy, 0).change(change)
     }
 
     fn now(&self) -> Timestamp {
