@@ -106,8 +106,9 @@ impl Admission {
     /// A request that exists already stops being unheld once it is claimed, so from then on it counts as the object's.
     /// `status` is the one that the object is about to store.
     pub fn try_claim(&mut self, object: &QueuedResource, status: &Status, now: Timestamp) -> bool {
-        let is_taken = status.claim().is_some_and(|id| self.inventory.try_claim(&ObjectKey::of(object), id, now));
-        if is_taken && status.name.is_some() {
+        let key = ObjectKey::of(object);
+        let is_taken = status.claim().is_some_and(|id| self.inventory.try_claim(&key, id, now));
+        if is_taken && (status.name.is_some() || !self.quotas.is_admitted(&key)) {
             // Without the name it counts as unconfirmed, since the write may yet fail.
             let status = Status { name: None, ..status.clone() };
             self.quotas.observe(&QueuedResource { status: Some(status), ..object.clone() }, now);

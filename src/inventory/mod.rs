@@ -100,7 +100,7 @@ impl Inventory {
             self.unheld.record_release(released, now);
         }
         if let Some(id) = id {
-            self.unheld.remove(id);
+            self.has_new_tally |= self.unheld.remove(id);
         }
     }
 

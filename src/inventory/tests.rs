@@ -212,6 +212,16 @@ fn a_request_that_is_left_behind_counts_until_a_later_list_lacks_it() {
 }
 
 #[test]
+fn a_request_stops_counting_as_unheld_as_soon_as_it_is_claimed() {
+    let lab = Lab::new();
+    lab.add("a", "found");
+    lab.pass(60);
+    assert_eq!(lab.chips(), 8);
+    lab.with_inventory(|it| it.set_claim(&key("heir"), Some(&id("a", "found")), lab.now()));
+    assert_eq!(lab.chips(), 0);
+}
+
+#[test]
 fn a_request_that_was_given_back_during_a_list_is_no_orphan() {
     let lab = Lab::new();
     lab.add("a", "gone");

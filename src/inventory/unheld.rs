@@ -91,9 +91,10 @@ impl UnheldRequests {
         self.left_behind.insert(id, LeftBehind { chips, since, location });
     }
 
-    pub fn remove(&mut self, id: &Intent) {
-        self.listed.remove(id);
-        self.left_behind.remove(id);
+    /// Returns whether it was among them.
+    pub fn remove(&mut self, id: &Intent) -> bool {
+        let (listed, left_behind) = (self.listed.remove(id), self.left_behind.remove(id));
+        listed.is_some() || left_behind.is_some()
     }
 
     pub fn keep_only(&mut self, keeps: impl Fn(&Intent) -> bool) {
