@@ -13,7 +13,7 @@ use crate::{
     },
     quota::{
         entries::Group,
-        entry::{Activity, Entry, Promise},
+        entry::{Activity, Entry, Holding, Promise},
         refusals::Shortage,
         rules::QuotaId,
         sets::IdleTpu,
@@ -90,7 +90,7 @@ pub fn make_room<'a>(trial: &mut Trial<'a>, waiter: &Waiter<'a>) -> bool {
     take(trial, &Rights { guaranteed: vec![], preempting: vec![], is_patient: true, ..rights }, candidates)
 }
 
-/// Nobody gives way to a request that could not use the chips now.
+/// Nobody gives way to a request that could not use the chips now, or that may have its own already.
 fn may_take_chips(trial: &Trial, waiter: &Waiter) -> bool {
     let is_a_booking =
         matches!(waiter.entry.activity, Activity::Queued { opens_at: Some(time) } if !trial.has_come(time));
@@ -99,7 +99,8 @@ fn may_take_chips(trial: &Trial, waiter: &Waiter) -> bool {
         refusal.shortage == Shortage::NoQuota
             || last_try.is_some_and(|time| !trial.has_come(after(time, PAUSE_AFTER_REFUSAL)))
     });
-    !(is_a_booking || is_refused || trial.has_a_sibling_in_front(waiter))
+    let may_have_its_own = waiter.entry.holding == Holding::Unconfirmed;
+    !(is_a_booking || is_refused || may_have_its_own || trial.has_a_sibling_in_front(waiter))
 }
 
 fn take<'a>(trial: &mut Trial<'a>, rights: &Rights<'a>, mut candidates: Vec<Holder<'a>>) -> bool {

@@ -49,6 +49,16 @@ fn nothing_is_evicted_unless_the_waiter_then_fits_and_no_more_than_does_it() {
 }
 
 #[test]
+fn nothing_is_evicted_for_a_waiter_whose_create_may_have_landed() {
+    let mut lab = Lab::with_quota(&json!({"chips": 16, "preemption": "LowerPriority"}));
+    lab.runs(request("x/low", 8)).apply(with_priority(request("x/urgent", 8), 1));
+    let intent = json!({"project": "p", "zone": "a", "queuedResourceId": "urgent"});
+    lab.edit("x/urgent", &json!({"status": {"intent": intent}})).restart().evicts(&[]);
+    lab.tell("x/urgent", UsageEvent::Absent);
+    lab.creates(&["x/urgent"]);
+}
+
+#[test]
 fn chips_that_are_on_their_way_back_spare_the_others() {
     let mut lab = lending(16, 8);
     lab.runs(request("y/0", 8)).runs(request("y/1", 8)).delete("y/0");
