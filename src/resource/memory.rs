@@ -35,6 +35,8 @@ pub struct ResourceMemory {
     pub last_error: Option<(Box<CloudError>, u32)>,
     /// How many reads in a row have failed.
     pub failed_reads: u32,
+    /// When a GET last worked after reads had failed.
+    pub readable_again_at: Option<Timestamp>,
     /// No cloud call is due before this, whatever else wakes the object.
     pub retry_at: Option<Timestamp>,
     /// How many times in a row the object has backed off.

@@ -357,6 +357,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             self.memory.delete_refusal.take_if(|error| error.kind == ErrorKind::WrongState);
         }
         self.had_contact |= result.is_ok();
+        if result.is_ok() && self.memory.failed_reads > 0 {
+            self.memory.readable_again_at = Some(environment.now());
+        }
         self.memory.record_read(&result);
         self.observations.lookup = Some(Lookup { started, result });
     }

@@ -195,6 +195,19 @@ fn a_tpu_that_is_deleted_stops_its_run_and_hears_the_result_first() {
 }
 
 #[test]
+fn after_an_outage_the_last_read_is_tried_again_before_the_tpu_is_deleted() {
+    let end = json!({"reason": "GivenBack", "message": "", "time": at(-500)});
+    let readable_since = |seconds| {
+        let case = Case::running().in_a_pool().deleted(-500).finds("ACTIVE");
+        case.status(&json!({"assignment": {"stopTime": at(-500), "end": end}}))
+            .asked_at(-10, Err(error(ErrorKind::Unavailable)))
+            .with(|it| it.memory.readable_again_at = Some(at(seconds)))
+    };
+    readable_since(0).gives(Reason::Deleting, read());
+    readable_since(-30).gives(Reason::Deleting, DELETE);
+}
+
+#[test]
 fn timeouts_stop_a_script_and_a_stall_needs_every_worker_to_be_quiet() {
     let with = |run: Value, reports| Case::running().spec(&json!({"run": run})).heard(0, reports).end();
     assert_eq!(with(json!({"timeout": "3001s"}), both(0, "running")), None);

@@ -94,5 +94,7 @@ fn await_reports(inputs: &Inputs, status: &Status) -> Option<Step> {
         return Some(calls::next(inputs, status, Some(stop_ends)));
     }
     let since = stop_ends.max(ended_at);
-    calls::read_since(inputs, status, since).filter(|_| !is_overdue(inputs, since, POLLS_TO_READ))
+    // An outage does not use the tries up, since it keeps the TPU from being deleted too.
+    let tried_since = since.max(inputs.memory.readable_again_at.unwrap_or(since));
+    calls::read_since(inputs, status, since).filter(|_| !is_overdue(inputs, tried_since, POLLS_TO_READ))
 }
