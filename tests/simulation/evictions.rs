@@ -84,17 +84,22 @@ impl World {
         self.require(is_own || eviction.for_name.is_none(), || format!("{} names another's object", path(victim)));
     }
 
+    fn is_past_the_time_limit(&self, quota: &ChipQuotaSpec, holder: &QueuedResource) -> bool {
+        let (Some(request), Some(limit)) = (self.timeline_of(&holder.uid().unwrap()), &quota.max_active_duration)
+        else {
+            return false;
+        };
+        // Only Google's time of provisioning tells how old a TPU is that was there before its object.
+        let is_taken_over = request.created < holder.creation_timestamp().unwrap().0;
+        let since = if is_taken_over { Some(request.created) } else { request.first_active };
+        covers(quota, holder) && since.is_some_and(|since| since + limit.get() <= self.now())
+    }
+
     fn allows_eviction(&self, quota: &ChipQuotaSpec, victim: &QueuedResource, eviction: &Eviction) -> bool {
         let (now, uid) = (self.now(), victim.uid().unwrap());
         let askers = self.oracle.borrow().quota.askers.clone();
         let Some(waiter_uid) = &eviction.for_uid else {
-            let (Some(request), Some(limit)) = (self.timeline_of(&uid), &quota.max_active_duration) else {
-                return false;
-            };
-            // Only Google's time of provisioning tells how old a TPU is that was there before its object.
-            let is_taken_over = request.created < victim.creation_timestamp().unwrap().0;
-            let since = if is_taken_over { Some(request.created) } else { request.first_active };
-            return covers(quota, victim) && since.is_some_and(|since| since + limit.get() <= now);
+            return self.is_past_the_time_limit(quota, victim);
         };
         let (holder, waiter) = (&askers[&uid], &askers[waiter_uid]);
         // A restored object is the heir of a request that may have gone long before.
@@ -108,7 +113,10 @@ impl World {
             }
             EvictionReason::Guarantee => {
                 let is_settled = |name: &ResourceName, request: &EmulatedRequest| {
-                    let stays = self.holder_of(name).is_some_and(|it| is_staying(&it) && it.claim().is_some());
+                    // The evictions of one plan are stored in any order.
+                    let stays = self.holder_of(name).is_some_and(|it| {
+                        is_staying(&it) && it.claim().is_some() && !self.is_past_the_time_limit(quota, &it)
+                    });
                     stays && is_live(request) && request.created + OLDEST_CHOICE < now
                 };
                 let held = self.chips_in_cloud(quota, &waiter.namespace, is_settled);
