@@ -11,7 +11,7 @@ use super::{
     exceptions::Exception,
     once::PoolHistory,
     truth::Timeline,
-    world::World,
+    world::{Leaders, World},
 };
 use crate::{
     api::SET_LABEL,
@@ -336,11 +336,15 @@ impl World {
         let deadline =
             deadline.max(self.oracle.borrow().sets[&path(set)].edited_at).max(self.leaders.get().oldest_since);
         for child in children.iter().filter(|child| is_live(child)) {
-            let came_in_time =
-                self.timeline_of(&child.uid().unwrap()).is_some_and(|it| it.has_stayed_usable_since(deadline));
+            let request = self.timeline_of(&child.uid().unwrap());
+            let Some(request) = request.filter(|it| it.has_stayed_usable_since(deadline)) else { continue };
+            let Leaders { oldest_since, newest_since } = self.leaders.get();
+            let may_be_the_other_leaders = oldest_since < newest_since && newest_since <= request.created;
             let zone = child.spec.zone.as_ref().unwrap().as_str();
             let was_misled = self.oracle.borrow().truth.had_a_false_list_since(zone, deadline);
-            self.require(!came_in_time || self.excuse(Exception::FalseList, was_misled), || {
+            let could_not_know = self.excuse(Exception::FalseList, was_misled)
+                || self.excuse(Exception::TwoLeaders, may_be_the_other_leaders);
+            self.require(could_not_know, || {
                 format!("no waste: a fallback is asked for, and {} was usable in time", path(&**child))
             });
         }
