@@ -42,6 +42,8 @@ pub struct RecoveryHistory {
     pub left: BTreeMap<String, (Timestamp, Option<String>)>,
     /// By the path of each set, the last time that one of that name left requests behind.
     losses: BTreeMap<String, Loss>,
+    /// By the UID of a set that is being deleted with `Retain`, the loss that it had searched after.
+    earlier_losses: BTreeMap<String, Loss>,
 }
 
 impl RecoveryHistory {
@@ -95,6 +97,8 @@ impl World {
                 let recovery = &mut self.oracle.borrow_mut().recovery;
                 if is_promised { &mut recovery.retained } else { &mut recovery.may_be_retained }.extend(child.uid());
             }
+            let earlier = self.oracle.borrow().recovery.losses.get(&path(set)).copied();
+            self.oracle.borrow_mut().recovery.earlier_losses.extend(set.uid().zip(earlier));
             self.record_loss(path(set));
         }
         // The person has changed their mind before the set has gone.
@@ -246,7 +250,9 @@ impl World {
         let Some(buyer) = self.by_uid(sender) else { return };
         let Some(set) = set_path(&buyer).and_then(|set| self.stored::<QueuedResourceSet>(&set)) else { return };
         let (cloud, oracle) = (self.cloud.borrow(), self.oracle.borrow());
-        let Some(loss) = oracle.recovery.losses.get(&path(&*set)).filter(|loss| !loss.is_ignored) else { return };
+        let earlier = set.uid().and_then(|uid| oracle.recovery.earlier_losses.get(&uid));
+        let loss = earlier.or(oracle.recovery.losses.get(&path(&*set)));
+        let Some(loss) = loss.filter(|loss| !loss.is_ignored) else { return };
         let could_serve = |(name, request): &(&ResourceName, &EmulatedRequest)| {
             let Some((_, replica)) = maker(request).filter(|(maker, _)| *maker == path(&*set)) else { return false };
             if !is_live(request) {
