@@ -45,7 +45,7 @@ pub fn sort(inputs: &Inputs, search: &Search, adoptions: &Adoptions, status: &mu
             }
         } else if !is_named
             && inputs.is_unrecorded(child)
-            && !was_given_back(inputs, child)
+            && !was_given_back(inputs, search, child)
             && !adoptions.is_a_spare(child)
         {
             arrivals.newcomers.push(child.clone());
@@ -63,9 +63,11 @@ fn is_worth_keeping(inputs: &Inputs, search: &Search, child: &Child) -> bool {
     child.has_done_its_job() && child.status.active_time.is_some() && !is_a_guess
 }
 
-/// A suspended set has let go of the children that it knows, even if they have no owner yet.
-fn was_given_back(inputs: &Inputs, child: &Child) -> bool {
-    inputs.set.spec.is_suspended() && Some(child.serial) <= inputs.last_recorded
+/// A set lets go of the children that are not worth keeping, and a suspended one of all that it knows, even if they have
+/// no owner yet. A cache that lags shows them as they were.
+fn was_given_back(inputs: &Inputs, search: &Search, child: &Child) -> bool {
+    (inputs.set.spec.is_suspended() || !is_worth_keeping(inputs, search, child))
+        && Some(child.serial) <= inputs.last_recorded
 }
 
 /// The replica gave up while the child's zone could not be read, or has run again since the backup that shows it stopped.

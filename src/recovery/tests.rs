@@ -245,6 +245,29 @@ fn a_child_that_status_has_let_go_is_deleted_and_an_ownerless_one_gets_an_owner(
 }
 
 #[test]
+fn an_ended_child_that_status_has_let_go_does_not_come_back_for_lack_of_an_owner() {
+    let mut story = story_of(&json!({}));
+    let ended = Child { owner: None, ..story.child_becomes(1, Phase::Failed).children[&1].clone() };
+    let mut story = story_of(&json!({}));
+    story.set["status"]["slots"][0]["race"] = Value::Null;
+    story.children.insert(1, ended);
+    story.settle().has(Waiting, &[spot(2, "a")]);
+}
+
+#[test]
+fn a_deleted_child_loses_a_retain_that_its_set_no_longer_stands_by() {
+    let retains_after = |change: fn(&mut Value)| {
+        let mut story = story_of(&json!({"deletionPolicy": "Retain"}));
+        story.child_becomes(1, Phase::Queued).children.get_mut(&1).unwrap().deleting = true;
+        change(&mut story.set);
+        story.settle().children[&1].retains
+    };
+    assert!(retains_after(|_| {}));
+    assert!(!retains_after(|set| set["status"]["slots"][0]["race"] = Value::Null));
+    assert!(!retains_after(|set| set["spec"]["deletionPolicy"] = Value::Null));
+}
+
+#[test]
 fn a_child_that_is_taken_back_does_not_compete_with_a_winner() {
     let mut story = story_of(&json!({}));
     let stray = Child {
@@ -331,7 +354,9 @@ fn a_restored_child_is_confirmed_only_by_a_set_that_has_searched_and_names_it() 
     assert!(is_confirmed(json!({})) && is_confirmed(json!({"rebuild": {"searchedZones": ["a"]}})));
     let mut has_a_tpu = json!({"slots": story.set["status"]["slots"]});
     has_a_tpu["slots"][0]["activeSince"] = json!(at(0));
-    for patch in [json!({"observedUID": "earlier"}), json!({"rebuild": {}}), json!({"slots": []}), has_a_tpu] {
+    let held = after_a_lost_cluster(&new_runtime(), 7, Shows::Nothing);
+    let held = json!({"conditions": held.set["status"]["conditions"]});
+    for patch in [json!({"observedUID": "earlier"}), json!({"rebuild": {}}), json!({"slots": []}), has_a_tpu, held] {
         assert!(!is_confirmed(patch));
     }
 }

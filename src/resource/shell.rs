@@ -188,16 +188,21 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         })
     }
 
-    /// The set of a restored child may have replaced it since the backup, by a TPU that it has yet to find.
+    /// The set of a restored child may have replaced it since the backup, by a TPU that it has yet to find. The set of a
+    /// deleted one may no longer retain it.
     fn awaits_its_set(&self) -> bool {
         let is_restored =
             self.object.owner_references().is_empty() || self.object.annotations().contains_key(TAKEN_BACK_ANNOTATION);
-        if !is_restored {
+        if !is_restored && self.object.metadata.deletion_timestamp.is_none() {
             return false;
         }
         Child::of(self.object).is_some_and(|child| {
             let set = self.environment.cached_set(self.key.namespace(), &child.set);
-            set.is_none_or(|set| !child.is_confirmed_by(&set))
+            if child.deleting {
+                set.is_some_and(|set| child.has_a_stale_retain(&set))
+            } else {
+                is_restored && set.is_none_or(|set| !child.is_confirmed_by(&set))
+            }
         })
     }
 

@@ -27,7 +27,7 @@ use crate::api::{
     request::Tier,
     resource::{Management, QueuedResource},
     set::QueuedResourceSet,
-    set_status::ReplicaStatus,
+    set_status::{ReplicaStatus, SetStatus},
     status::{Outcome, OutcomeReason, Phase, Status},
     time::after,
 };
@@ -217,20 +217,40 @@ impl Child {
         })
     }
 
-    /// Whether the set has searched the child's zone and still names the child, and no rival of it is about to win.
+    /// Whether the set has searched the child's zone, may ask for TPUs and still names the child, and no rival of it is
+    /// about to win.
     pub fn is_confirmed_by(&self, set: &QueuedResourceSet) -> bool {
-        let Some(status) = set.status.as_ref().filter(|status| status.observed_uid == set.metadata.uid) else {
-            return false;
+        self.status_after_search(set).is_some_and(|status| {
+            status.conditions.reason() != Some(&Reason::UnprovenRequest)
+                && self.slot_in(status).is_some_and(|slot| slot.winner.is_some() || slot.active_since.is_none())
+        })
+    }
+
+    /// Whether someone has deleted it with a `Retain` that its set has yet to take back. No search would find its request.
+    pub fn has_a_stale_retain(&self, set: &QueuedResourceSet) -> bool {
+        // Status does not name a child that is still adopting.
+        let has_let_go = |status: &SetStatus| {
+            self.adopts.is_none()
+                && Some(self.serial.to_stored()) <= status.last_serial
+                && self.slot_in(status).is_none()
         };
-        let names_it = |slot: &&ReplicaStatus| {
-            slot.replica == self.replica && slot.serials().any(|serial| serial == self.serial.to_stored())
-        };
-        status.rebuild.as_ref().is_none_or(|search| search.searched_zones.contains(&self.zone))
-            && status
-                .slots
-                .iter()
-                .find(names_it)
-                .is_some_and(|slot| slot.winner.is_some() || slot.active_since.is_none())
+        self.is_leaving_its_request()
+            && self.owner == set.metadata.uid
+            && !is_deleting(set)
+            && self.status_after_search(set).is_some_and(|status| !set.spec.retains() || has_let_go(status))
+    }
+
+    /// `None` if the set's status is a backup's, or the set has yet to search the child's zone.
+    fn status_after_search<'a>(&self, set: &'a QueuedResourceSet) -> Option<&'a SetStatus> {
+        set.status.as_ref().filter(|status| {
+            status.observed_uid == set.metadata.uid
+                && status.rebuild.as_ref().is_none_or(|search| search.searched_zones.contains(&self.zone))
+        })
+    }
+
+    fn slot_in<'a>(&self, status: &'a SetStatus) -> Option<&'a ReplicaStatus> {
+        let serial = self.serial.to_stored();
+        status.slots.iter().find(|slot| slot.replica == self.replica && slot.serials().any(|it| it == serial))
     }
 
     pub fn id(&self) -> ChildId {

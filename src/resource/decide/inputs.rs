@@ -29,7 +29,8 @@ pub struct CachedView {
     pub other_claimant: Option<String>,
     /// For an object that recovers a request: whether its own namespace made that, once that is known.
     pub may_recover: Option<bool>,
-    /// For a child that was found without an owner: its set has not said that it wants it.
+    /// For a child that was found without an owner: its set has not said that it wants it. For one that is being deleted:
+    /// its set is about to take `Retain` back.
     pub awaits_its_set: bool,
     /// A namespace that is served but cannot be listed, and so may hide a claimant.
     pub unlisted_namespace: Option<String>,

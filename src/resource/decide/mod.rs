@@ -28,7 +28,12 @@ mod work;
 use jiff::Timestamp;
 use kube::ResourceExt;
 
-use self::{inputs::Inputs, stage::Stage, status::set_phase, step::Step};
+use self::{
+    inputs::Inputs,
+    stage::Stage,
+    status::set_phase,
+    step::{Pace, Step},
+};
 pub use self::{
     inputs::{CachedView, Knowledge},
     quota::QuotaNews,
@@ -119,6 +124,10 @@ fn run_stages(inputs: &Inputs, status: &mut Status) -> (Next, Requeue, QuotaNews
             Stage::Observing => attach::observe(inputs, status),
             Stage::Tracking => track::track(inputs, status),
             Stage::Releasing => release::release(inputs, status),
+            Stage::Done if !is_deleting(inputs.object) && !status.has_ended() => {
+                status::record_outcome(inputs, status, outcome::deleted_in_a_backup())
+            }
+            Stage::Done if is_deleting(inputs.object) && inputs.view.awaits_its_set => Step::BackOff(Pace::Soon),
             Stage::Done => match work::await_closed_attempt(inputs, status)
                 .filter(|_| has_finalizer(inputs.object) && status.release_time.is_some())
             {

@@ -70,6 +70,13 @@ fn is_from_a_backup(inputs: &Inputs, status: &Status) -> bool {
     }
 }
 
+/// Only a deletion gives a request back without an outcome, and a restore forgets that deletion.
+pub fn deleted_in_a_backup() -> Verdict {
+    let message =
+        "This object was restored from a backup that was taken while it was being deleted. Its request is gone.";
+    Verdict::new(OutcomeReason::Failed, message)
+}
+
 pub fn nothing_to_take_over() -> Verdict {
     Verdict::new(
         OutcomeReason::Expired,

@@ -69,6 +69,8 @@ pub fn deletions(inputs: &Inputs, replicas: &Replicas) -> Vec<ChildAction> {
             actions.push(ChildAction::Delete(child.clone()));
         }
     }
+    let stale = inputs.view.children.iter().filter(|child| child.has_a_stale_retain(inputs.set));
+    actions.extend(stale.map(|child| ChildAction::Amend(child.clone(), Amendment::Retain(false))));
     actions
 }
 

@@ -66,3 +66,15 @@ fn a_new_leader_tells_the_old_one_before_it_deletes() {
     };
     assert_eq!([-59, -60].map(leader_time), [Some(at(-59)), None]);
 }
+
+#[test]
+fn an_object_that_is_restored_from_the_end_of_its_deletion_has_ended() {
+    let case = Case::tracking("ACTIVE").in_phase(Phase::Deleting, &Reason::Settling);
+    assert!(case.status(&json!({"releaseTime": at(-9)})).gives(Reason::Failed, LET_GO).has_ended());
+}
+
+#[test]
+fn a_deleted_child_stays_while_its_set_is_about_to_take_retain_back() {
+    let case = Case::tracking("ACCEPTED").deleted(0).spec(&json!({"deletionPolicy": "Retain"}));
+    assert!(case.with(|it| it.view.awaits_its_set = true).requeue().retry_at.is_some());
+}
