@@ -22,6 +22,7 @@ pub fn start(cx: &mut Context) -> State {
 pub fn seek(cx: &mut Context, mut attempt: Attempt) -> State {
     update::drop_outdated_without_a_request(cx, &mut attempt);
     fallback::cancel_unwanted(cx, &mut attempt);
+    update::recreate_before_a_win(cx, &mut attempt);
     // A win comes before the limits, so that a job which has just ended by itself is recorded as that.
     if let Some(next) = winner::of_a_search(cx, &attempt).or_else(|| limits::give_everything_back(cx)) {
         return next;

@@ -65,6 +65,22 @@ pub fn recreates(cx: &mut Context, children: &[Arc<Child>]) -> bool {
     may_go
 }
 
+/// A TPU that `Recreate` would take as soon as it has won goes first, so that its win costs no up-to-date rival its place.
+pub fn recreate_before_a_win(cx: &mut Context, attempt: &mut Attempt) {
+    let (inputs, children) = (cx.inputs, attempt.children());
+    let is_in_the_way = children.iter().any(|child| child.is_ready() && inputs.is_outdated(child))
+        && children.iter().any(|child| child.is_live() && !inputs.is_outdated(child))
+        && !children.iter().any(|child| child.has_done_its_job());
+    if cx.allowance.may_ask && is_in_the_way {
+        // The win would end a turn that the replica has, and let it take the next.
+        let had_the_turn = std::mem::take(&mut cx.history.updating);
+        if recreates(cx, &children) {
+            drop_outdated(inputs, attempt);
+        }
+        cx.history.updating |= had_the_turn;
+    }
+}
+
 pub fn begin_surge(cx: &mut Context, tpu: &Child) {
     if cx.inputs.spec.update_type() == UpdateType::Surge && cx.inputs.is_outdated(tpu) && has_the_turn(cx) {
         cx.history.updating = true;

@@ -14,9 +14,14 @@ use crate::{
 /// A candidate whose job has ended before it was seen Ready wins too, or the job would run again elsewhere.
 pub fn of_a_search(cx: &mut Context, attempt: &Attempt) -> Option<State> {
     let children = attempt.children();
-    // A pool's TPU runs nothing before it has won, so its end is no reason to give up a rival.
     let has_a_live_one = children.iter().any(|child| child.is_live());
-    let done = children.iter().find(|child| child.has_done_its_job() && !(child.has_agent && has_a_live_one));
+    // A pool's TPU runs nothing before it has won, so its end is no reason to give up a rival.
+    // Nor is the end of one that ran before this wait began. It was restored late, and may have been preempted.
+    let is_from_before = |child: &Child| {
+        child.is_taken_back && child.status.active_time.is_some_and(|time| Some(time) < attempt.waiting_since)
+    };
+    let gives_way = |child: &Child| has_a_live_one && (child.has_agent || is_from_before(child));
+    let done = children.iter().find(|child| child.has_done_its_job() && !gives_way(child));
     let winner = if done.is_some() {
         done.cloned()
     } else if children.iter().any(|child| child.is_ready()) {

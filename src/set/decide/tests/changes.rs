@@ -142,3 +142,26 @@ fn retain_is_for_the_children_that_the_set_wants() {
     assert_eq!(retained(story.settle()), [(true, false), (false, true)]);
     assert_eq!(retained(story.finish_deletions().edit(&json!({"deletionPolicy": "Delete"}))), [(false, false)]);
 }
+
+/// Child 1 was Ready and got lost, child 2 is queued in its place, and child 1 is found again.
+fn found_late(spec: &Value, change: impl Fn(&mut Child)) -> Story {
+    let mut story = Story::scripted(spec);
+    let mut found = story.child_becomes(1, Phase::Ready).children.remove(&1).unwrap();
+    story.advance_to(10).child_becomes(2, Phase::Queued).set["status"]["slots"][0]["race"]["others"] = json!([1]);
+    change(&mut found);
+    story.children.insert(1, found);
+    story
+}
+
+#[test]
+fn a_tpu_that_recreate_takes_at_once_does_not_win_against_its_successor() {
+    let outdate = |child: &mut Child| child.revision = "earlier".into();
+    found_late(&json!({"updateStrategy": {"type": "Recreate"}}), outdate).settle().has(Waiting, &[spot(2, "a")]);
+    found_late(&json!({}), outdate).settle().has(Ready, &[spot(1, "a")]);
+}
+
+#[test]
+fn the_end_of_a_child_that_is_restored_late_costs_no_live_request() {
+    let mut story = found_late(&json!({}), |child| child.is_taken_back = true);
+    story.child_becomes(1, Phase::Released).child_becomes(2, Phase::Ready).has(Ready, &[spot(2, "a")]);
+}
