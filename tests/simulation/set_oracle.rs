@@ -231,7 +231,18 @@ impl World {
             let serves_again = slots(set).iter().any(|slot| slot.replica == other && slot.winner.is_some());
             let has_adopted_one =
                 serves_again && set.status.iter().flat_map(|status| &status.adoptions).any(is_adopted);
-            other == replica || is_over || has_adopted_one || self.replica_timelines(set, other).any(has_a_new_tpu)
+            let serving = slots(set).iter().find(|slot| slot.replica == other).and_then(|slot| winner(set, slot));
+            let has_taken_one_back = serving.and_then(|it| self.stored::<QueuedResource>(&it)).is_some_and(|child| {
+                let was_usable = |it: Timeline| it.last_usable >= Some(since);
+                child.takes_over().is_some()
+                    && !is_outdated(&set.spec, &child)
+                    && self.timeline_of(&child.uid().unwrap()).is_some_and(was_usable)
+            });
+            other == replica
+                || is_over
+                || has_adopted_one
+                || has_taken_one_back
+                || self.replica_timelines(set, other).any(has_a_new_tpu)
         })
     }
 
