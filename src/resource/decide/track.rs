@@ -73,7 +73,9 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
             return step;
         }
     }
-    if work::awaits_last_read(inputs, status) {
+    // The nodes in a backup's status may be those of a later request with the same ID.
+    let is_from_a_backup = status.observed_uid.is_some() && status.observed_uid != inputs.object.metadata.uid;
+    if !is_from_a_backup && work::awaits_last_read(inputs, status) {
         update_synced(inputs, status);
         let next_try = after(inputs.now, inputs.policy.poll_interval);
         return work::read_before_limit(inputs, status).unwrap_or(Step::WatchUntil(next_try));
@@ -86,8 +88,6 @@ pub fn track(inputs: &Inputs, status: &mut Status) -> Step {
     }
     update_synced(inputs, status);
     if inputs.object.spec.has_agent() && shows_active(status) {
-        // The nodes in a backup's status may be those of a later request with the same ID.
-        let is_from_a_backup = status.observed_uid.is_some() && status.observed_uid != inputs.object.metadata.uid;
         return if is_from_a_backup { Step::WhenDue(Next::Get) } else { work::follow(inputs, status) };
     }
     Step::Watch

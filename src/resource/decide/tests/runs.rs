@@ -284,6 +284,13 @@ fn a_limit_waits_a_few_polls_for_the_nodes_and_for_a_read_that_works() {
 }
 
 #[test]
+fn a_restored_object_reads_no_reports_before_it_has_seen_its_request() {
+    let restored = || Case::booted().status(&json!({"observedUID": "old"})).with(|it| it.view.zone.listed = None);
+    restored().gives(Reason::Ready, Next::Get);
+    restored().spec(&json!({"activeUntil": at(-1)})).gives(Reason::Ready, Next::Get);
+}
+
+#[test]
 fn after_a_fault_no_script_is_sent_for_a_boot_that_may_have_ended() {
     let is_idle = |reports| {
         let end = json!({"reason": "Rebooted", "message": "", "time": at(-50)});
