@@ -22,7 +22,15 @@ pub fn problem(inputs: &Inputs, replica: &Replica) -> Option<Problem> {
 /// Whether one of the replica's candidates may become Ready by itself.
 pub fn can_still_win(inputs: &Inputs, replica: &Replica) -> bool {
     let mut candidates = replica.state.candidates().iter().filter(|candidate| candidate.refusal(inputs).is_none());
-    candidates.any(|candidate| candidate.child.as_ref().is_none_or(|child| child.is_live() && !child.is_blocked()))
+    let can_win = |child: &Child| child.is_live() && !child.is_blocked() && !is_held(inputs, child);
+    candidates.any(|candidate| candidate.child.as_deref().is_none_or(can_win))
+}
+
+/// A restored child asks for no TPU until its set has finished searching.
+fn is_held(inputs: &Inputs, child: &Child) -> bool {
+    let holds = inputs.view.holds;
+    child.reason() == Some(&Reason::Waiting)
+        && (holds.replicas.contains_key(&child.replica) || holds.zones.contains_key(&child.zone))
 }
 
 fn is_backing_off(replica: &Replica) -> bool {

@@ -84,3 +84,17 @@ fn a_slice_is_not_replaced_for_poor_health_that_it_may_have_got_over() {
     story.child_becomes(1, Phase::Ready).child_becomes(1, Phase::Unhealthy).reads(read_at(60)).advance_to(500);
     story.has(Waiting, &[spot(1, "a")]).reads(read_at(61)).has(Waiting, &[spot(2, "a")]);
 }
+
+#[test]
+fn a_restored_child_that_waits_for_its_set_does_not_hide_what_holds_the_set_up() {
+    let mut story = Story::new(&json!({}));
+    story.decide = Box::new(|set, view, policy, now| {
+        let refusal = crate::api::problem::Problem::new(Reason::CannotCreate, "is refused");
+        let holds = &Holds { replicas: [(0, refusal)].into(), ..Holds::default() };
+        decide(set, &set.status.clone().unwrap_or_default(), Snapshot { holds, ..view }, policy, now)
+    });
+    story.child_becomes(1, Phase::Pending).has(Waiting, &[spot(1, "a")]);
+    let conditions = &mut story.children.get_mut(&1).unwrap().status.conditions;
+    conditions.summarize(Phase::Pending.summary(), &Reason::Waiting, "", at(0));
+    story.settle().has(Degraded, &[spot(1, "a")]).message_contains("is refused");
+}
