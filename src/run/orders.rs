@@ -14,6 +14,7 @@ use crate::api::{
     resource::QueuedResource,
     retry_request,
     run::Run,
+    run_status::RunAttempt,
     script::Script,
     set::{QueuedResourceSet, UpdateType},
     time::{DurationSpec, after},
@@ -146,9 +147,21 @@ pub fn may_take_up(run: &Run, assignment: &Assignment) -> bool {
     let digest = status.and_then(|status| status.script_digest.as_ref());
     // An earlier Run of this name has taken it up, and was cancelled.
     let is_cancelled = assignment.end.as_ref().is_some_and(|end| end.reason == EndReason::Cancelled);
-    let is_known = attempts.any(|attempt| (&attempt.tpu_uid, attempt.after) == (&assignment.tpu_uid, assignment.after));
+    let is_known = attempts.any(|attempt| {
+        (&attempt.tpu_uid, attempt.after) == (&assignment.tpu_uid, assignment.after)
+            || has_the_end_of(attempt, assignment)
+    });
     !(run.is_finished() || is_cancelled || is_known)
         && (run.spec.entry.is_some() || digest.is_none_or(|digest| *digest == assignment.script_digest))
+}
+
+/// Whether the attempt has recorded how this script ended, from an earlier object of the TPU. `GivenBack` may only mean that
+/// the object went.
+fn has_the_end_of(attempt: &RunAttempt, found: &Assignment) -> bool {
+    // An attempt that was itself taken up does not give the script's ID.
+    let is_the_same = Assignment::id_for(&attempt.tpu_uid, attempt.after.saturating_add(1)) == found.id
+        || (attempt.start_time.is_some() && attempt.start_time == found.start_time);
+    is_the_same && attempt.reason.is_some_and(|reason| reason != EndReason::GivenBack)
 }
 
 /// Changes when the setup is to be tried anew.

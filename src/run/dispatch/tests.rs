@@ -155,6 +155,20 @@ fn a_run_that_a_tpu_was_found_running_is_taken_up_and_not_started() {
 }
 
 #[test]
+fn a_restored_run_does_not_take_up_a_script_whose_end_it_has_recorded() {
+    let id = crate::api::assignment::Assignment::id_for("earlier", 7);
+    let found = json!({"number": 7, "id": id, "tpuUid": "tpu-1", "run": "a", "scriptDigest": "d", "time": at(0), "startTime": at(-9)});
+    let tpus = [tpu(1, &json!({"assignment": found, "agent": {"idle": false}}))];
+    let takes_it_up = |attempt: Value| {
+        let attempt = merged(json!({"tpuUid": "earlier", "reason": "ExitCode"}), &attempt);
+        !decide(&same(), &tpus, &[run("a", &json!({"status": {"attempts": [attempt]}}))]).plan.take_ups.is_empty()
+    };
+    assert!(!takes_it_up(json!({"after": 6})) && !takes_it_up(json!({"after": 0, "startTime": at(-9)})));
+    assert!(takes_it_up(json!({"after": 5, "startTime": at(-99)})));
+    assert!(takes_it_up(json!({"after": 6, "reason": "GivenBack"})));
+}
+
+#[test]
 fn the_third_tpu_in_a_row_that_fails_before_its_first_run_stops_the_buying() {
     let unfit = tpu(0, &json!({"outcome": {"reason": "Failed", "message": "", "time": at(0)}}));
     let after = |earlier: &[&str]| {
