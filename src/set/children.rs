@@ -8,7 +8,9 @@ use std::{
 use super::child::{Child, Serial};
 use crate::{
     api::{
+        is_deleting,
         resource::QueuedResource,
+        set::QueuedResourceSet,
         set_status::{ReplicaStatus, SetStatus},
     },
     kube::error::KubeError,
@@ -29,6 +31,26 @@ impl Children {
     pub fn new(cached: Vec<Arc<Child>>) -> Self {
         let known = cached.into_iter().map(|child| (child.id(), child));
         Self { known: known.collect(), verified: BTreeSet::new() }
+    }
+
+    /// A retained child can be deleted and go between two passes. A candidate must not then be taken for one that has yet to be
+    /// created, or nobody looks for its request. `last_seen` are the set's retained children, from one pass to the next.
+    pub fn recall_candidates(&mut self, set: &QueuedResourceSet, last_seen: &mut Vec<Arc<Child>>) {
+        if !set.spec.retains() || is_deleting(set) {
+            return last_seen.clear();
+        }
+        let slots = || set.status.iter().flat_map(|status| &status.slots).filter(|slot| slot.stop.is_none());
+        let is_a_candidate = |child: &Child| {
+            let is_here = |slot: &ReplicaStatus| named_by(slot).any(|id| id == child.id());
+            slots().any(|slot| is_here(slot) && slot.winner != Some(child.serial.to_stored()))
+        };
+        for child in last_seen.iter() {
+            if !self.contains(child.id()) && child.owner == set.metadata.uid && is_a_candidate(child) {
+                self.known.insert(child.id(), Arc::new(Child { deleting: true, ..Child::clone(child) }));
+            }
+        }
+        let is_retained = |child: &&Arc<Child>| child.is_retained_by_set && child.retains && child.may_hold_a_request();
+        *last_seen = self.known.values().filter(is_retained).cloned().collect();
     }
 
     pub fn all(&self) -> Vec<Arc<Child>> {
@@ -91,4 +113,29 @@ pub fn irreplaceable(status: &SetStatus) -> impl Iterator<Item = ChildId> {
         .slots
         .iter()
         .flat_map(|slot| slot.irreplaceable().filter_map(|it| Some((slot.replica, Serial::from_stored(it)?))))
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json};
+
+    use super::*;
+    use crate::set::decide::tests::Story;
+
+    #[test]
+    fn a_retained_candidate_that_has_gone_unseen_counts_as_deleted_until_status_lets_it_go() {
+        let story = Story::new(&json!({"deletionPolicy": "Retain"}));
+        let mut set: QueuedResourceSet = from_value(story.set.clone()).unwrap();
+        let mut last_seen = vec![];
+        let mut leaving = |set: &QueuedResourceSet, cached| {
+            let mut children = Children::new(cached);
+            children.recall_candidates(set, &mut last_seen);
+            children.all().iter().filter(|child| child.is_leaving_its_request()).count()
+        };
+        assert_eq!(leaving(&set, vec![]), 0);
+        assert_eq!(leaving(&set, story.children.values().cloned().map(Arc::new).collect()), 0);
+        assert_eq!((leaving(&set, vec![]), leaving(&set, vec![])), (1, 1));
+        set.status.as_mut().unwrap().slots[0].forget_attempt();
+        assert_eq!(leaving(&set, vec![]), 0);
+    }
 }

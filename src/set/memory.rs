@@ -1,11 +1,14 @@
 //! Which of a decision's actions to carry out now, going by what became of earlier ones. A restart may lose all of it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use jiff::{SignedDuration, Timestamp};
 
 use super::{
-    child::{Amendment, Serial},
+    child::{Amendment, Child, Serial},
     children::ChildId,
     decide::ChildAction,
     template::NewChild,
@@ -31,6 +34,8 @@ pub struct SetMemory {
     retry_refused_at: Timestamp,
     /// The children that were created to take a request over, until the cache shows them. Status does not name them.
     pub unseen_takeovers: BTreeSet<ChildId>,
+    /// The children that would have left their requests behind, had they gone at the last pass.
+    pub retained: Vec<Arc<Child>>,
     /// The set's generation, and when it was first seen.
     generation: Option<(Option<i64>, Timestamp)>,
 }

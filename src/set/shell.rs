@@ -114,6 +114,7 @@ async fn decide_and_verify(
     let blank = SetStatus::default();
     let stored = set.status.as_ref().unwrap_or(&blank);
     let mut children = Children::new(environment.cached_children(set));
+    children.recall_candidates(set, &mut memory.retained);
     memory.unseen_takeovers.retain(|id| !children.contains(*id));
     let read = |(replica, serial)| async move {
         environment.read_child(set, &child_name(&set.name_any(), replica, serial)).await
