@@ -14,6 +14,7 @@ use crate::{
     resource::{
         decide::{
             inputs::Inputs,
+            reset::reboot_deadline,
             step::{Next, Step},
         },
         reports::DeliveryResult,
@@ -74,7 +75,10 @@ pub fn read_last_reports(inputs: &Inputs, status: &Status) -> Option<Step> {
 
 /// The slice that has waited longest, and when it is due.
 fn next_read(inputs: &Inputs, status: &Status) -> Option<(Next, Timestamp)> {
-    let is_at_rest = status.agent.as_ref().is_some_and(|agent| agent.idle) && inputs.object.spec.run.is_none();
+    // A reset gives the workers new boots, and a script that is sent for the old ones is interrupted.
+    let is_at_rest = status.agent.as_ref().is_some_and(|agent| agent.idle)
+        && inputs.object.spec.run.is_none()
+        && reboot_deadline(inputs, status).is_none();
     let pause = inputs.policy.poll_interval * if is_at_rest { POLLS_AT_REST } else { 1 };
     let asked_at = |node: &str| inputs.memory.agent.slice(node)?.asked_at;
     let (node, workers) = nodes(status).into_iter().min_by_key(|(node, _)| asked_at(node))?;
