@@ -48,7 +48,7 @@ impl World {
                     // Every script here ends, and its TPU has to be given back then.
                     let lasting = object.spec.run.is_none()
                         && (!object.spec.has_agent() || status.agent.as_ref().is_some_and(|agent| agent.idle))
-                        && object.spec.limits().deadline(status.active_time).is_none()
+                        && object.deadline(status.active_time).is_none()
                         && !status.conditions.is_false(SYNCED);
                     lasting && recorded(&cloud, status).is_some_and(|(_, it)| is_usable(it, self.now()))
                 }
