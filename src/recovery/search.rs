@@ -175,6 +175,11 @@ impl Search {
             {
                 return self.consider(inputs, &renamed, children);
             }
+            // Only the hash proves the request, and that holds under no other name.
+            Some((_, Some(child))) if has_failed_before(child, request) => {
+                self.in_the_way.push(Arc::clone(child));
+                self.is_pending = true;
+            }
             _ if request.is_dead
                 || inputs.set.annotations().get(IGNORE_LEFTOVERS_ANNOTATION).is_some_and(|it| it == "true") =>
             {
@@ -303,6 +308,13 @@ fn is_known(child: &Child, search: &RebuildStatus, confirm: &mut Confirmations) 
 
 fn is_made_for(child: &Child, request: &UnheldRequest) -> bool {
     child.zone == request.id.zone.as_str() && child.status.create_time.or(child.takes_over) == Some(request.create_time)
+}
+
+/// Whether the child is a backup's record of a failure, after which its replica has asked again.
+fn has_failed_before(child: &Child, request: &UnheldRequest) -> bool {
+    !child.has_done_its_job()
+        && !is_made_for(child, request)
+        && child.outcome().is_some_and(|outcome| outcome.time < request.create_time)
 }
 
 /// After a restore, a child is there before it has found its request, which nothing else may prove.

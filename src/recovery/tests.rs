@@ -189,6 +189,16 @@ fn finished_work_is_not_run_again_because_the_backup_lacks_its_record() {
 }
 
 #[test]
+fn a_restored_record_of_a_failure_gives_its_name_up_to_a_later_request_that_only_the_hash_proves() {
+    let mut story = story_of(&json!({}));
+    story.child_becomes(1, Phase::Expired).has(Degraded, &[spot(1, "a")]);
+    story.set["status"]["observedUID"] = json!("earlier");
+    let later = UnheldRequest { create_time: at(5), is_dead: true, ..request_of(&story.set, (0, 1), Shows::Nothing) };
+    let mut story = recovering(story, &[later]);
+    assert_eq!(story.finish_deletions().children[&1].takes_over, Some(at(5)));
+}
+
+#[test]
 fn metadata_that_contradicts_the_namespace_label_plants_nothing() {
     let mut story = Story::new(&json!({}));
     let planted = UnheldRequest { namespace: Some("other".into()), ..request_of(&story.set, (0, 7), Shows::Metadata) };
