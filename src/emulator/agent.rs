@@ -79,6 +79,11 @@ impl EmulatedAgent {
         matches!(last.progress, ScriptProgress::Running { .. }).then_some(last.assignment.number)
     }
 
+    pub fn has_succeeded(&self, number: u64) -> bool {
+        let last = self.last.as_ref().filter(|last| last.assignment.number == number);
+        last.is_some_and(|last| matches!(last.progress, ScriptProgress::Ended(_, EmulatedResult::Succeeded)))
+    }
+
     fn ending(&self) -> Option<(Timestamp, EmulatedResult)> {
         if let ScriptProgress::Running { ending, .. } = self.last.as_ref()?.progress { ending } else { None }
     }

@@ -136,12 +136,11 @@ impl Emulator {
             return Err(ApiError::invalid("The request has no such worker"));
         }
         let number = request.hosts_mut().filter_map(|(_, host)| host.agent.running()).max();
-        // A worker that has finished before the others have the script cannot fail, and they would hang for nothing.
+        // A worker that has finished before the others cannot fail, and they would hang for nothing.
         let lowest = request.hosts_mut().map(|(_, host)| host.agent.highest_number).min();
         let has_finished = request.hosts_mut().any(|(index, host)| {
-            plan.failing_worker == Some(index)
-                && host.agent.running().is_none()
-                && Some(host.agent.highest_number) > lowest
+            let is_ahead = host.agent.running().is_none() && Some(host.agent.highest_number) > lowest;
+            plan.failing_worker == Some(index) && (is_ahead || number.is_some_and(|it| host.agent.has_succeeded(it)))
         });
         let plan = if has_finished { RunPlan { failing_worker: None, ..plan } } else { plan };
         request.planned = Some(PlannedScript { number, plan });

@@ -151,3 +151,14 @@ fn a_plan_is_for_one_script_and_variables_override_the_setting() {
     assert_eq!(read(&mut emulator, "/assignment/result", 2000), all("{}"));
     assert_eq!(results(&emulator), [7, 3].map(|code| Some(EmulatedResult::Failed(code))));
 }
+
+#[test]
+fn the_others_fail_in_place_of_a_worker_that_has_succeeded() {
+    let mut emulator = emulator_with_agents(0);
+    assign(&mut emulator, &json!({"number": 1}), &[], 10);
+    let failing_worker = Some(WorkerIndex { slice: 0, worker: 2 });
+    for (exit_code, second) in [(0, 20), (7, 500)] {
+        emulator.plan_run(&name(), RunPlan { exit_code, failing_worker, ..RunPlan::default() }, at(second)).unwrap();
+    }
+    assert_eq!(read(&mut emulator, "/assignment/exitCode", 1000), json!([7, 7, 0, 7]));
+}
