@@ -391,7 +391,12 @@ impl World {
             0..=3 if admitted => cloud.suspend(&name, Initiator::Service, None, now),
             4 if admitted => cloud.suspend(&name, Initiator::Service, Some(Failure::new(13, "broken")), now),
             5 => cloud.remove(&name, now),
-            6 => request.disguise = request.disguise.is_none().then(|| "NOVEL".into()),
+            6 => {
+                request.disguise = request.disguise.is_none().then(|| "NOVEL".into());
+                if request.disguise.is_some() && request.state == crate::emulator::state::EmulatedState::Active {
+                    self.oracle.borrow_mut().truth.record_disruption((name, request.created));
+                }
+            }
             7 => {
                 if let Some(node) = request.nodes.last_mut() {
                     node.condition.health = self.chance(700).then(|| "TIMEOUT".into());

@@ -60,7 +60,7 @@ pub struct Truth {
     pub reports_lost_at: BTreeMap<RequestKey, Timestamp>,
     /// When each request last had all of its disks replaced at once.
     pub wiped_at: BTreeMap<RequestKey, Timestamp>,
-    /// How often each request has had a VM stopped, or a node made unhealthy.
+    /// How often each request has had a VM stopped or a node made unhealthy, or has left ACTIVE for an unknown state.
     pub disruptions: BTreeMap<RequestKey, i32>,
     /// The namespace that each request was made for.
     pub namespaces: BTreeMap<ResourceName, String>,
