@@ -137,6 +137,18 @@ fn a_message_that_is_repeated_does_not_take_the_turn_of_a_read_that_was_due_firs
 }
 
 #[test]
+fn a_tpu_is_given_back_for_a_refused_script_only_if_a_try_after_the_wait_is_refused() {
+    let refused_at = |seconds| {
+        let result = DeliveryResult::Refused(Box::new(error(ErrorKind::Denied)));
+        let delivery = Delivery { number: 1, command: Command::Start, time: at(seconds), result };
+        let case = Case::assigned(-310).heard(0, vec![idle(0, "b"), idle(1, "b")]).finds("ACTIVE");
+        case.with(|case| case.memory.agent.record_delivery("id", delivery)).decide()
+    };
+    assert_eq!(refused_at(-300).next, send(Command::Start));
+    assert_eq!(refused_at(-5).status.phase, Some(Phase::Failed));
+}
+
+#[test]
 fn a_failure_counts_only_once_gets_show_the_request_active_and_its_nodes_healthy() {
     assert_eq!(Case::running().failed_since(-59).requeue().deadline, Some(at(1)));
     let settled = || Case::running().failed_since(-60);

@@ -2,7 +2,7 @@
 
 use kube::ResourceExt;
 
-use super::{POLLS_OF_PATIENCE, is_overdue, progress, workers};
+use super::{POLLS_OF_PATIENCE, due_at, is_overdue, progress, workers};
 use crate::{
     agent::report::CodeFailure,
     api::{
@@ -50,10 +50,10 @@ fn why_unfit(inputs: &Inputs, status: &Status) -> Option<String> {
     let Some(assignment) = workers::open(status) else {
         return if is_dirty { Some(dirty()) } else { why_unfit_while_idle(inputs, status) };
     };
-    if let Some(error) = progress::refusal(inputs, assignment)
+    // No try is made while the request is not ACTIVE, so the last refusal may be an old one.
+    if let Some(error) = progress::refusal_since(inputs, assignment, due_at(inputs, assignment.time, POLLS_OF_REFUSAL))
         && assignment.start_time.is_none()
         && error.needs_user_action()
-        && is_overdue(inputs, assignment.time, POLLS_OF_REFUSAL)
         && workers::first_heard_waiting(inputs, assignment, &workers::of_assignment(inputs, assignment)).is_some()
     {
         return Some(progress::describe_refusal(error));

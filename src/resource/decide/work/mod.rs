@@ -65,7 +65,11 @@ pub fn follow(inputs: &Inputs, status: &mut Status) -> Step {
     })
 }
 
-/// Whether the wait for something that began at this time is over. Time without a leader does not count.
+/// When the wait for something that began at this time is over. Time without a leader does not count.
+fn due_at(inputs: &Inputs, since: Timestamp, polls: i32) -> Timestamp {
+    after(since.max(inputs.policy.leader_since), inputs.policy.poll_interval * polls)
+}
+
 fn is_overdue(inputs: &Inputs, since: Timestamp, polls: i32) -> bool {
-    after(since.max(inputs.policy.leader_since), inputs.policy.poll_interval * polls) <= inputs.now
+    due_at(inputs, since, polls) <= inputs.now
 }

@@ -73,11 +73,16 @@ pub fn quiet_for(inputs: &Inputs, assignment: &Assignment, workers: &[Worker]) -
 
 /// Why Google refuses to send this assignment, if it does and will go on doing so.
 pub fn refusal<'a>(inputs: &Inputs<'a>, assignment: &Assignment) -> Option<&'a CloudError> {
+    refusal_since(inputs, assignment, Timestamp::MIN)
+}
+
+/// The same, by a try at this time or later.
+pub fn refusal_since<'a>(inputs: &Inputs<'a>, assignment: &Assignment, time: Timestamp) -> Option<&'a CloudError> {
     assignment.slices.iter().find_map(|slice| {
         let delivery = inputs.memory.agent.slice(&slice.node)?.delivery.as_ref()?;
         let DeliveryResult::Refused(error) = &delivery.result else { return None };
         let lasts = error.needs_user_action() || error.kind == ErrorKind::Invalid;
-        (lasts && delivery.number == assignment.number).then_some(&**error)
+        (lasts && delivery.number == assignment.number && delivery.time >= time).then_some(&**error)
     })
 }
 
