@@ -81,12 +81,12 @@ impl Usage {
         } else if status.has_ended() || is_deleting(object) {
             self.move_to(&key, Place::Outside);
         } else if is_new && status.name.is_none() {
-            self.restore_place(&key, status);
+            self.restore_place(&key, status, now);
         }
     }
 
     /// A new leader has every line in order before the first reconcile.
-    fn restore_place(&mut self, key: &ObjectKey, status: &Status) {
+    fn restore_place(&mut self, key: &ObjectKey, status: &Status, now: Timestamp) {
         let Some(reason) = status.conditions.reason().filter(|reason| reason.is_about_quota()) else { return };
         let shortage = match reason {
             Reason::QuotaInUse => Some(Shortage::InUse),
@@ -94,7 +94,11 @@ impl Usage {
             _ => None,
         };
         if let Some((shortage, entry)) = shortage.zip(self.entries.get(key)) {
-            self.refusals.entry(entry.class.google_quota.clone()).or_insert_with(|| Refusal::new(shortage));
+            self.refusals.entry(entry.class.google_quota.clone()).or_insert_with(|| {
+                let mut refusal = Refusal::new(shortage);
+                refusal.believe(shortage, entry.promise, now, self.poll);
+                refusal
+            });
         }
         self.put_in_line(key);
     }

@@ -2,10 +2,15 @@
 
 use jiff::{SignedDuration, Timestamp};
 
+use super::entry::Promise;
 use crate::api::{key::ObjectKey, time::after};
 
 /// The first in line may be larger than the whole quota, and Google's answer does not say.
 const REFUSALS_BEFORE_THE_SMALLEST_TRIES: u32 = 30;
+/// How long it is believed that the project has none of the quota. A full `ChipQuota` allows no try that would tell.
+const POLLS_OF_BELIEF: i32 = 30;
+/// The same, once chips have been taken back in vain.
+const BELIEF_AFTER_AN_EVICTION: SignedDuration = SignedDuration::from_hours(24);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Shortage {
@@ -17,6 +22,8 @@ pub struct Refusal {
     pub shortage: Shortage,
     /// Until then, only chips that we have freed are worth a try.
     pub next_try: Timestamp,
+    /// Until then, nobody gives way to a request that the project has no quota for.
+    pub believed_until: Timestamp,
     freed_chips: i64,
     trying: Option<Try>,
     /// Of the first in line, in a row.
@@ -34,7 +41,17 @@ struct Try {
 impl Refusal {
     /// With a try due at once.
     pub fn new(shortage: Shortage) -> Self {
-        Self { shortage, next_try: Timestamp::MIN, freed_chips: 0, trying: None, refusals: 0, smallest_is_next: false }
+        let (next_try, believed_until) = (Timestamp::MIN, Timestamp::MIN);
+        Self { shortage, next_try, believed_until, freed_chips: 0, trying: None, refusals: 0, smallest_is_next: false }
+    }
+
+    /// Google has refused a request that had this promise.
+    pub fn believe(&mut self, shortage: Shortage, promise: Promise, now: Timestamp, poll: SignedDuration) {
+        self.shortage = shortage;
+        if shortage == Shortage::NoQuota {
+            let span = if promise == Promise::Spent { BELIEF_AFTER_AN_EVICTION } else { poll * POLLS_OF_BELIEF };
+            self.believed_until = self.believed_until.max(after(now, span));
+        }
     }
 
     pub fn is_being_tried(&self) -> bool {

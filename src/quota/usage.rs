@@ -35,7 +35,7 @@ const TIME_TO_INHERIT: SignedDuration = SignedDuration::from_mins(1);
 
 pub struct Usage {
     pub(super) default_project: Option<Project>,
-    poll: SignedDuration,
+    pub(super) poll: SignedDuration,
     /// Before this, a create of an earlier leader may still land.
     settled_at: Timestamp,
     pub(super) knowledge: QuotaKnowledge,
@@ -135,7 +135,7 @@ impl Usage {
                 self.update(key, Entry::spend_promise);
             }
             (UsageEvent::CreateFailed, _) => self.abandon_try(key, &entry.class),
-            (UsageEvent::Refused(shortage), _) => self.record_refusal(key, &entry.class.google_quota, shortage, now),
+            (UsageEvent::Refused(shortage), _) => self.record_refusal(key, &entry, shortage, now),
             (UsageEvent::Absent, Holding::Unconfirmed) => self.store(key, Entry { holding: Holding::Nothing, ..entry }),
             (UsageEvent::Vanished, Holding::Recorded) => {
                 if let Some(refusal) = self.refusals.get_mut(&entry.class.google_quota) {
@@ -353,10 +353,11 @@ impl Usage {
     }
 
     /// All that were about to try that quota of Google's wait in line instead.
-    fn record_refusal(&mut self, key: &ObjectKey, quota: &GoogleQuota, shortage: Shortage, now: Timestamp) {
+    fn record_refusal(&mut self, key: &ObjectKey, entry: &Entry, shortage: Shortage, now: Timestamp) {
+        let quota = &entry.class.google_quota;
         let shortage_before = self.refusals.get(quota).map(|refusal| refusal.shortage);
         let refusal = self.refusals.entry(quota.clone()).or_insert_with(|| Refusal::new(shortage));
-        refusal.shortage = shortage;
+        refusal.believe(shortage, entry.promise, now, self.poll);
         refusal.record_refused(key, now, self.poll);
         self.put_in_line(key);
         if shortage_before != Some(shortage) {

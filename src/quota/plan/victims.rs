@@ -96,7 +96,7 @@ fn may_take_chips(trial: &Trial, waiter: &Waiter) -> bool {
         matches!(waiter.entry.activity, Activity::Queued { opens_at: Some(time) } if !trial.has_come(time));
     let is_refused = trial.snapshot.refusals.get(&waiter.group.class.google_quota).is_some_and(|refusal| {
         let last_try = waiter.entry.since.filter(|_| waiter.entry.promise == Promise::Spent);
-        refusal.shortage == Shortage::NoQuota
+        (refusal.shortage == Shortage::NoQuota && !trial.has_come(refusal.believed_until))
             || last_try.is_some_and(|time| !trial.has_come(after(time, PAUSE_AFTER_REFUSAL)))
     });
     let may_have_its_own = waiter.entry.holding == Holding::Unconfirmed;

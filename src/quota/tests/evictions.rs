@@ -215,3 +215,19 @@ fn a_guarantee_holds_again_once_google_has_accepted_a_request_after_it_had_no_qu
     lab.apply(request("y/1", 8)).pass(60).creates(&["y/0"]);
     lab.apply(request("x/0", 8)).evicts(&["y/0"]);
 }
+
+#[test]
+fn a_guarantee_holds_again_some_time_after_google_had_no_quota_unless_an_eviction_was_in_vain() {
+    let has_no_quota = |lab: &mut Lab| {
+        assert_eq!(lab.admitted(), ["x/0"]);
+        for event in [UsageEvent::CreateSent, UsageEvent::Refused(Shortage::NoQuota), UsageEvent::Absent] {
+            lab.tell("x/0", event);
+        }
+    };
+    let mut lab = lending(8, 8);
+    has_no_quota(lab.apply(request("x/0", 8)));
+    lab.runs(in_zone_b(request("y/0", 8))).pass(290).evicts(&[]).pass(10).evicts(&["y/0"]);
+    has_no_quota(lab.end("y/0"));
+    lab.runs(in_zone_b(request("y/1", 8))).apply(request("x/1", 8)).end("x/0").pass(7200).evicts(&[]);
+    lab.pass(86_400).evicts(&["y/1"]);
+}
