@@ -227,6 +227,15 @@ impl ReplicaStatus {
         (self.retry_time, self.failures) = (None, None);
     }
 
+    /// Frees the place that this serial has in its race.
+    pub fn forget_candidate(&mut self, serial: i64) {
+        let Some(race) = &mut self.race else { return };
+        race.others.retain(|other| *other != serial);
+        for place in race.entrants.iter_mut().chain(&mut race.twins).filter(|place| **place == serial) {
+            *place = 0;
+        }
+    }
+
     /// Of every child that it names.
     pub fn serials(&self) -> impl Iterator<Item = i64> {
         let record = self.stop.as_ref().and_then(|stop| stop.record);

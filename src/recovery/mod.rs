@@ -55,6 +55,12 @@ pub fn decide(
 
     let mut confirm = Confirmations { freshness: view.freshness, leader_since: policy.leader_since, requests: vec![] };
     let search = Search::of(&inputs, &status, findings, &mut confirm);
+    // Status may still name an earlier child of that name, and the new one would then not be hidden.
+    for new in &search.creations {
+        if let Some(slot) = status.slots.iter_mut().find(|slot| slot.replica == new.replica) {
+            slot.forget_candidate(new.serial.to_stored());
+        }
+    }
     let mut adoptions = Adoptions::read(&inputs, std::mem::take(&mut status.adoptions));
     let mut arrivals = arrivals::sort(&inputs, &search, &adoptions, &mut status);
     arrivals.events.extend(adoptions.conclude(&inputs, &status));

@@ -175,6 +175,17 @@ fn a_restored_set_searches_before_it_believes_that_a_child_has_ended() {
 }
 
 #[test]
+fn a_request_is_taken_back_under_the_name_of_a_candidate_that_has_gone() {
+    let mut story = Story::new(&json!({}));
+    let request = request_of(&story.set, (0, 1), Shows::Metadata);
+    story.edit(&new_runtime()).children.clear();
+    story.set["status"]["slots"][0]["race"]["entrants"] = json!([1]);
+    story.set["status"]["rebuild"] = json!({});
+    let mut story = recovering(story, &[request]);
+    story.has(Waiting, &[spot(1, "a")]).child_becomes(1, Phase::Ready).has(Ready, &[spot(1, "a")]);
+}
+
+#[test]
 fn a_set_that_is_restored_without_children_buys_nothing() {
     let mut story = restored_after_a_preemption(false);
     story.has(Waiting, &[spot(2, "a")]).reads(read_at(0)).child_becomes(2, Phase::Ready).has(Ready, &[spot(2, "a")]);
