@@ -18,6 +18,7 @@ use crate::{
         conditions::{BUCKET_USABLE, STALLED},
         is_deleting,
         key::ObjectKey,
+        reason::Reason,
         run::Run,
         run_status::RunPhase,
         set::QueuedResourceSetSpec,
@@ -105,14 +106,19 @@ fn min_replicas(inputs: &PoolInputs) -> usize {
 
 /// Whether the Run's controller has yet to say if its script can be used.
 pub fn is_unchecked(run: &Run) -> bool {
-    let is_stalled = run.status.as_ref().is_some_and(|status| status.conditions.get(STALLED).is_some());
-    needs_sources(run) && !is_stalled && !is_deleting(run)
+    needs_sources(run) && !is_stalled(run) && !is_deleting(run)
+}
+
+/// The pool serves the Run, so a status that says otherwise is about to change.
+fn is_stalled(run: &Run) -> bool {
+    let stalled = run.status.as_ref().and_then(|status| status.conditions.get(STALLED));
+    stalled.is_some_and(|it| !matches!(it.reason, Reason::PoolMissing | Reason::NotAPool))
 }
 
 /// Whether the Run's controller has yet to try the bucket.
 fn looks_for_its_record(inputs: &PoolInputs, run: &Run) -> bool {
-    let conditions = run.status.as_ref().map(|status| &status.conditions);
-    let has_a_problem = conditions.is_some_and(|all| all.get(STALLED).or(all.get(BUCKET_USABLE)).is_some());
+    let has_tried = run.status.as_ref().is_some_and(|status| status.conditions.get(BUCKET_USABLE).is_some());
+    let has_a_problem = has_tried || is_stalled(run);
     run.phase().is_none_or(|phase| phase == RunPhase::Pending) && !inputs.gate.lets_start(run) && !has_a_problem
 }
 

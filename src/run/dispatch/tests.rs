@@ -188,3 +188,15 @@ fn a_recovered_place_in_the_queue_is_kept_for_as_long_as_a_run_may_need_it() {
     assert_eq!(decide(&set, &recovered, &[run("a", &json!({"status": {"scriptDigest": null}}))]).plan.wanted, 1);
     assert_eq!(decide(&set, &recovered, &[]).plan.wanted, 0);
 }
+
+#[test]
+fn a_place_in_the_queue_is_kept_for_a_run_that_has_yet_to_notice_its_pool() {
+    let queued = [tpu(0, &json!({"phase": "Queued", "activeTime": null, "agent": null}))];
+    let wanted = |reason: &str| {
+        let stalled =
+            json!({"type": "Stalled", "status": "True", "reason": reason, "message": "", "lastTransitionTime": at(0)});
+        let run = run("a", &json!({"status": {"scriptDigest": null, "conditions": [stalled]}}));
+        decide(&same(), &queued, &[run]).plan.wanted
+    };
+    assert_eq!(["PoolMissing", "NotAPool", "MissingSource"].map(wanted), [1, 1, 0]);
+}
