@@ -54,15 +54,20 @@ struct Story {
     starts_at: i64,
     backups: Vec<Backup>,
     steps: u64,
+    crashes: u32,
 }
 
 const MOST_STEPS: u64 = 60_000;
+/// A kubelet backs off from a container that keeps crashing. This one allows many more quick restarts than a real one.
+const QUICK_RESTARTS: u32 = 500;
+const CRASH_BACK_OFF: i64 = 10_000;
 const NEVER: i64 = i64::MAX;
 
 pub fn run(seed: u64, traced: bool) -> Result<Passed, Failed> {
     let world = Rc::new(World::new(seed, traced));
     world.set_the_scene();
-    let mut run = Story { world: world.clone(), processes: vec![], starts_at: 0, backups: vec![], steps: 0 };
+    let mut run =
+        Story { world: world.clone(), processes: vec![], starts_at: 0, backups: vec![], steps: 0, crashes: 0 };
     // Caught, so that a panic names its seed as any other failure does.
     let result = catch_unwind(AssertUnwindSafe(|| run.tell())).unwrap_or_else(|_| Err("something panicked".into()));
     let trace = world.trace.take().unwrap_or_default();
@@ -465,7 +470,9 @@ impl Story {
             if crashed {
                 world.log(|| "operator: crashes".into());
                 if running.dies_at == NEVER {
-                    self.starts_at = now + world.delay(150_000);
+                    self.crashes += 1;
+                    let back_off = if self.crashes > QUICK_RESTARTS { CRASH_BACK_OFF } else { 0 };
+                    self.starts_at = now + back_off + world.delay(150_000);
                 }
                 running.dies_at = now;
             }
