@@ -353,7 +353,8 @@ impl World {
             }
             Some(_) => &["!Ready", "Stalled"],
         };
-        if new.observed_generation == object.metadata.generation {
+        // An edit can give a restored object the very generation that its backup's status has observed.
+        if old != new && new.observed_generation == object.metadata.generation {
             self.judge_conditions(&name, &new.conditions, expected);
         }
     }
