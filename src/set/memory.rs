@@ -36,6 +36,8 @@ pub struct SetMemory {
     pub unseen_takeovers: BTreeSet<ChildId>,
     /// The children that would have left their requests behind, had they gone at the last pass.
     pub retained: Vec<Arc<Child>>,
+    /// The values of `Retain` that children were sent, until the cache shows them.
+    unseen_policies: BTreeSet<(ChildId, bool)>,
     /// The set's generation, and when it was first seen.
     generation: Option<(Option<i64>, Timestamp)>,
 }
@@ -66,6 +68,13 @@ impl SetMemory {
     pub fn first_saw(&mut self, generation: Option<i64>, now: Timestamp) -> Timestamp {
         self.generation.take_if(|(known, _)| *known != generation);
         self.generation.get_or_insert((generation, now)).1
+    }
+
+    /// The children that the cache may show with a deletion policy which they no longer have.
+    pub fn with_unseen_policies(&mut self, cached: &[Arc<Child>]) -> Vec<ChildId> {
+        let policies: BTreeSet<_> = cached.iter().map(|child| (child.id(), child.retains)).collect();
+        self.unseen_policies.retain(|(id, sent)| policies.contains(&(*id, !sent)));
+        self.unseen_policies.iter().map(|(id, _)| *id).collect()
     }
 
     /// Forgets what the decision no longer calls for, and returns the actions that are due.
@@ -117,6 +126,12 @@ impl SetMemory {
         let mut one_has_cleared = false;
         for (action, result) in results {
             let (verb, serial) = identify(action);
+            if let ChildAction::Amend(child, Amendment::Retain(retains)) = action
+                && *result != Err(KubeError::Conflict)
+                && refusal(result).is_none()
+            {
+                self.unseen_policies.insert((child.id(), *retains));
+            }
             match (action, refusal(result)) {
                 (ChildAction::Create(_), Some(why)) => {
                     // Only a retry puts off the next, or new refusals could do that for ever.
@@ -160,5 +175,23 @@ pub fn refusal(result: &Result<(), KubeError>) -> Option<&str> {
     match result {
         Err(KubeError::Forbidden(why) | KubeError::Invalid(why)) => Some(why),
         _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+    use crate::set::decide::tests::{Story, at};
+
+    #[test]
+    fn a_childs_policy_is_in_doubt_until_the_cache_shows_the_one_that_it_was_sent() {
+        let old = Arc::new(Story::new(&json!({"deletionPolicy": "Retain"})).children[&1].clone());
+        let (id, new) = (old.id(), Arc::new(Child { retains: false, ..Child::clone(&old) }));
+        let mut memory = SetMemory::default();
+        memory.record(&[(ChildAction::Amend(old.clone(), Amendment::Retain(false)), Ok(()))], at(0), PATIENCE);
+        assert_eq!(memory.with_unseen_policies(&[old]), [id]);
+        assert_eq!(memory.with_unseen_policies(&[new]), []);
     }
 }

@@ -61,8 +61,7 @@ pub async fn reconcile(
     let now = environment.now();
     let look_again_at = environment.with_admission(|admission| admission.readings.ask(&read_requests, now));
     let refused_changes_before = memory.refused_changes.clone();
-    let is_passing_policy_on =
-        keeps_finalizer || actions.iter().any(|it| matches!(it, ChildAction::Amend(_, Amendment::Retain(_))));
+    let is_passing_policy_on = keeps_finalizer || passes_policy_on(&actions);
     let actions = memory.select(actions, now);
 
     // Either call proves that the decision was made on the stored set.
@@ -113,7 +112,9 @@ async fn decide_and_verify(
     let edited_at = memory.first_saw(set.metadata.generation, environment.now());
     let blank = SetStatus::default();
     let stored = set.status.as_ref().unwrap_or(&blank);
-    let mut children = Children::new(environment.cached_children(set));
+    let cached = environment.cached_children(set);
+    let unseen_policies = memory.with_unseen_policies(&cached);
+    let mut children = Children::new(cached);
     children.recall_candidates(set, &mut memory.retained);
     memory.unseen_takeovers.retain(|id| !children.contains(*id));
     let read = |(replica, serial)| async move {
@@ -153,6 +154,10 @@ async fn decide_and_verify(
         // Status does not name such a child, so a decision that does not see it would miss the request that it holds.
         let no_longer_created = memory.unseen_takeovers.iter().filter(|id| !creates(id));
         to_verify.extend(no_longer_created);
+        // A set that is being deleted goes once it has no policy left to pass on.
+        if is_deleting(set) && !passes_policy_on(&decision.actions) {
+            to_verify.extend(&unseen_policies);
+        }
         match children.verify(read, to_verify).await {
             Ok(true) => {}
             Ok(false) => {
@@ -165,6 +170,10 @@ async fn decide_and_verify(
             }
         }
     }
+}
+
+fn passes_policy_on(actions: &[ChildAction]) -> bool {
+    actions.iter().any(|it| matches!(it, ChildAction::Amend(_, Amendment::Retain(_))))
 }
 
 async fn apply_all(
