@@ -46,14 +46,22 @@ impl Adoptions {
     }
 
     pub fn awaits(&self, child: &Child) -> bool {
-        let is_its_record = |it: &AdoptionStatus| it.replica == child.replica && it.serial == child.serial.to_stored();
-        child.adopts.is_some() && !child.deleting && self.pending().any(is_its_record)
+        child.adopts.is_some() && !child.deleting && self.pending().any(|record| is_for(record, child))
     }
 
-    /// After a restore, an entry can have a second child. One that is blocked has adopted nothing.
+    /// After a restore, an entry can have a second child, which has no record. One that is blocked has adopted nothing.
     pub fn is_a_spare(&self, child: &Child) -> bool {
-        let has_another = child.adopts.as_ref().is_some_and(|id| self.is_taken(&child.zone, id.as_str()));
-        has_another && child.is_blocked() && !child.has_been_looked_up()
+        let is_in_vain = child.adopts.is_some() && child.is_blocked() && !child.has_been_looked_up();
+        is_in_vain && !self.records.iter().any(|record| is_for(record, child))
+    }
+
+    /// A spare may have joined a race before it was blocked.
+    pub fn let_go_of_spares(&self, status: &mut SetStatus) {
+        for spare in self.children.values().filter(|child| self.is_a_spare(child)) {
+            if let Some(slot) = status.slots.iter_mut().find(|slot| slot.replica == spare.replica) {
+                slot.forget_candidate(spare.serial.to_stored());
+            }
+        }
     }
 
     /// Records the results. An adoption that is under way outlasts its entry, or the child might be deleted just as
@@ -214,6 +222,10 @@ fn pending(zone: &str, id: &str, create_time: Timestamp, replica: i32, serial: S
 
 fn request_of(record: &AdoptionStatus) -> (&str, &str, Timestamp) {
     (&record.zone, &record.queued_resource_id, record.create_time)
+}
+
+fn is_for(record: &AdoptionStatus, child: &Child) -> bool {
+    record.replica == child.replica && record.serial == child.serial.to_stored()
 }
 
 fn describes(record: &AdoptionStatus, entry: &Adoptee) -> bool {

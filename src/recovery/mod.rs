@@ -62,6 +62,7 @@ pub fn decide(
         }
     }
     let mut adoptions = Adoptions::read(&inputs, std::mem::take(&mut status.adoptions));
+    adoptions.let_go_of_spares(&mut status);
     let mut arrivals = arrivals::sort(&inputs, &search, &adoptions, &mut status);
     arrivals.events.extend(adoptions.conclude(&inputs, &status));
     let mut holds = search.holds(&inputs, view.children);

@@ -336,6 +336,16 @@ fn an_entry_that_is_edited_during_its_adoption_is_given_to_no_second_replica() {
 }
 
 #[test]
+fn a_second_child_for_an_entry_goes_once_it_is_blocked() {
+    let mut story = story_of(&json!({"replicas": 0}));
+    story.edit(&json!({"replicas": 1, "adopt": [{"zone": "a", "queuedResourceId": "id", "createTime": at(-9)}]}));
+    let restored = Child { serial: Serial::from_stored(7).unwrap(), owner: None, ..story.children[&1].clone() };
+    story.children.insert(7, restored);
+    story.settle().has(Waiting, &[spot(1, "a"), spot(7, "a")]);
+    story.child_becomes(7, Phase::Blocked).has(Waiting, &[spot(1, "a")]);
+}
+
+#[test]
 fn an_adopted_request_is_taken_to_have_a_startup_script_if_the_set_has_one() {
     for (mut story, phase) in
         [(story_of(&json!({})), Degraded), (recovering(Story::scripted(&json!({})), &[]), Completed)]
