@@ -29,12 +29,18 @@ pub fn cancel_unwanted(cx: &mut Context, attempt: &mut Attempt) {
             announce_cancellation(cx, &child);
         }
     }
-    if inputs.spec.falls_back() && timeout::deadline(inputs, attempt).is_some_and(|time| time <= inputs.now) {
-        return;
+    let is_due = inputs.spec.falls_back() && timeout::deadline(inputs, attempt).is_some_and(|time| time <= inputs.now);
+    if !is_due {
+        (attempt.last_fallback_joined, attempt.swap) = (None, None);
     }
-    (attempt.last_fallback_joined, attempt.swap) = (None, None);
+    // A replica that only winds down still has the roles from before an edit.
+    let has_lost_its_zone =
+        |child: &Child| inputs.spec.unreadable.is_none() && inputs.variants.in_zone(&child.zone).next().is_none();
     let unwanted = attempt.candidates.extract_if(.., |it| {
-        it.role.origin() == Origin::Fallback && it.child.as_ref().is_none_or(|child| !child.has_done_its_job())
+        let child = it.child.as_deref();
+        it.role.origin() == Origin::Fallback
+            && (!is_due || child.is_some_and(has_lost_its_zone))
+            && !child.is_some_and(Child::has_done_its_job)
     });
     unwanted.filter_map(|it| it.child).filter(|it| it.is_live()).for_each(|child| announce_cancellation(cx, &child));
 }

@@ -24,3 +24,10 @@ fn a_queued_fallback_goes_when_the_spec_no_longer_calls_for_it() {
     moved.edit(&json!({"template": {"spec": {"zone": "b"}}})).has(Waiting, &[spot(1, "a"), on_demand(3, "b")]);
     moved.child_becomes(3, Phase::Queued).edit(&json!({"wait": null})).has(Waiting, &[spot(1, "a")]);
 }
+
+#[test]
+fn a_fallback_goes_with_its_zone_while_the_replica_has_a_child_without_an_owner() {
+    let mut story = queued_fallback();
+    story.children.get_mut(&1).unwrap().owner = None;
+    story.edit(&json!({"template": {"spec": {"zone": "b"}}})).has(Waiting, &[spot(1, "a")]);
+}
