@@ -107,8 +107,18 @@ fn named_by(slot: &ReplicaStatus) -> impl Iterator<Item = ChildId> {
     slot.serials().filter_map(|serial| Some((slot.replica, Serial::from_stored(serial)?)))
 }
 
+/// The children that status names and that the set must see, even if the cache lacks them. Once a set is deleted with
+/// `Retain` that is all of them, since each has to get the policy before the set goes.
+pub fn indispensable(set: &QueuedResourceSet) -> Vec<ChildId> {
+    match &set.status {
+        None => vec![],
+        Some(status) if is_deleting(set) && set.spec.retains() => named(status).collect(),
+        Some(status) => irreplaceable(status).collect(),
+    }
+}
+
 /// The children that status names and that are never made again.
-pub fn irreplaceable(status: &SetStatus) -> impl Iterator<Item = ChildId> {
+fn irreplaceable(status: &SetStatus) -> impl Iterator<Item = ChildId> {
     status
         .slots
         .iter()
@@ -121,6 +131,14 @@ mod tests {
 
     use super::*;
     use crate::set::decide::tests::Story;
+
+    #[test]
+    fn a_set_that_is_deleted_with_retain_has_to_see_its_candidates_too() {
+        let mut set = Story::new(&json!({"deletionPolicy": "Retain"})).set;
+        assert_eq!(indispensable(&from_value(set.clone()).unwrap()).len(), 0);
+        set["metadata"]["deletionTimestamp"] = json!("2030-01-01T00:00:00Z");
+        assert_eq!(indispensable(&from_value(set).unwrap()).len(), 1);
+    }
 
     #[test]
     fn a_retained_candidate_that_has_gone_unseen_counts_as_deleted_until_status_lets_it_go() {

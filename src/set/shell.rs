@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::{
     child::{Amendment, Child, child_name},
-    children::{ChildId, Children, at_stake, irreplaceable},
+    children::{ChildId, Children, at_stake, indispensable},
     decide::{ChildAction, Holds, SetDecision, Snapshot},
     memory::{SetMemory, refusal},
 };
@@ -120,7 +120,7 @@ async fn decide_and_verify(
     let read = |(replica, serial)| async move {
         environment.read_child(set, &child_name(&set.name_any(), replica, serial)).await
     };
-    let missing = irreplaceable(stored).filter(|id| !children.contains(*id)).collect();
+    let missing = indispensable(set).into_iter().filter(|id| !children.contains(*id)).collect();
     children.verify(read, missing).await?;
 
     let published = environment.published(set);
