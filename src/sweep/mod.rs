@@ -167,7 +167,7 @@ impl SweepPlan {
             }
             phase => {
                 self.counts.pending += 1;
-                self.expects_more |= phase.is_some_and(RunPhase::is_final);
+                self.expects_more |= phase.is_some_and(RunPhase::is_final) || is_deleting(&**run);
             }
         }
     }

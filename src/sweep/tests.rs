@@ -103,6 +103,14 @@ fn an_entry_is_known_by_its_values_and_no_number_is_used_twice() {
 }
 
 #[test]
+fn a_pending_run_that_is_being_deleted_is_expected_again() {
+    let mut sweep = Sweep::of("a");
+    assert!(!sweep.plan().expects_more);
+    Arc::make_mut(&mut sweep.runs[0]).metadata.deletion_timestamp = from_value(json!(Timestamp::UNIX_EPOCH)).unwrap();
+    assert!(sweep.plan().expects_more);
+}
+
+#[test]
 fn the_numbers_come_back_from_the_runs_when_status_is_lost() {
     let mut sweep = Sweep::of("a b");
     sweep.edit("c a b");
