@@ -125,6 +125,15 @@ fn a_slice_is_read_every_poll() {
 }
 
 #[test]
+fn an_idle_tpu_is_read_every_poll_only_while_a_reset_may_be_rebooting_it() {
+    let next_read = |reset_time: Option<Timestamp>| {
+        let case = Case::booted().spec(&json!({"run": null, "agent": true})).status(&json!({"resetTime": reset_time}));
+        case.heard(-4, vec![idle(0, "a"), idle(1, "b")]).requeue().deadline
+    };
+    assert_eq!((next_read(None), next_read(Some(at(-5)))), (Some(at(56)), Some(at(6))));
+}
+
+#[test]
 fn a_message_that_is_repeated_does_not_take_the_turn_of_a_read_that_was_due_first() {
     let sent_at = |seconds| {
         let delivery =
