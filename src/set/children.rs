@@ -57,6 +57,13 @@ impl Children {
         self.known.values().cloned().collect()
     }
 
+    /// Those that an earlier set may have orphaned for this one to take back, as long as this one searches.
+    pub fn maybe_orphaned(&self, set: &QueuedResourceSet) -> Vec<ChildId> {
+        let is_searching = set.status.as_ref().is_none_or(|status| status.rebuild.is_some());
+        let is_anothers = |child: &Child| child.owner.is_some() && child.owner != set.metadata.uid;
+        self.known.values().filter(|it| is_searching && it.is_live() && is_anothers(it)).map(|it| it.id()).collect()
+    }
+
     pub fn contains(&self, id: ChildId) -> bool {
         self.known.contains_key(&id)
     }
@@ -131,6 +138,17 @@ mod tests {
 
     use super::*;
     use crate::set::decide::tests::Story;
+
+    #[test]
+    fn a_new_set_doubts_that_an_earlier_one_still_owns_its_children() {
+        let story = Story::new(&json!({}));
+        let mut set: QueuedResourceSet = from_value(story.set.clone()).unwrap();
+        let children = Children::new(story.children.values().cloned().map(Arc::new).collect());
+        set.status = None;
+        assert_eq!(children.maybe_orphaned(&set), []);
+        set.metadata.uid = Some("next".into());
+        assert_eq!(children.maybe_orphaned(&set), [story.children[&1].id()]);
+    }
 
     #[test]
     fn a_set_that_is_deleted_with_retain_has_to_see_its_candidates_too() {

@@ -154,6 +154,9 @@ async fn decide_and_verify(
         // Status does not name such a child, so a decision that does not see it would miss the request that it holds.
         let no_longer_created = memory.unseen_takeovers.iter().filter(|id| !creates(id));
         to_verify.extend(no_longer_created);
+        if decision.actions.iter().any(|it| matches!(it, ChildAction::Create(_))) {
+            to_verify.extend(children.maybe_orphaned(set));
+        }
         // A set that is being deleted goes once it has no policy left to pass on.
         if is_deleting(set) && !passes_policy_on(&decision.actions) {
             to_verify.extend(&unseen_policies);
