@@ -14,6 +14,7 @@ use super::{
 };
 use crate::{
     api::{
+        conditions::SYNCED,
         quota::{ChipQuota, ChipQuotaSpec},
         reason::Reason,
         request::Tier,
@@ -134,7 +135,22 @@ impl World {
         });
         let cloud = self.cloud.borrow();
         let held = cloud.requests.iter().filter(|(name, it)| matches(&quota.spec, &name.zone, it.order.preemptible));
-        let used: u64 = held.map(|(_, request)| request.order.chips()).sum();
+        let mut held: BTreeMap<_, _> = held.map(|(name, request)| (name.clone(), request.order.chips())).collect();
+        // An object that cannot tell its request from a namesake counts with the chips that it was admitted for.
+        for object in self.all::<QueuedResource>().iter().filter(|it| covers(&quota.spec, it)) {
+            let Some((status, intent)) = object.status.as_ref().zip(object.intent()) else { continue };
+            let reasons = [status.conditions.reason(), status.conditions.get(SYNCED).map(|it| &it.reason)];
+            let is_there = |name: &&ResourceName| {
+                name.zone == intent.zone.as_str() && name.id == intent.queued_resource_id.as_str()
+            };
+            if let Some(name) =
+                cloud.requests.keys().find(is_there).filter(|_| reasons.contains(&Some(&Reason::OwnerUnknown)))
+            {
+                let chips = held.entry(name.clone()).or_default();
+                *chips = object.chips().unwrap_or_default().max(*chips);
+            }
+        }
+        let used: u64 = held.values().sum();
         let largest = waiting.iter().filter_map(|object| object.chips()).max().unwrap_or_default();
         waiting.retain(|it| used + largest <= quota.spec.limit() || self.is_denied_its_guarantee(&quota.spec, it));
         waiting.iter().filter_map(|it| it.uid()).collect()
