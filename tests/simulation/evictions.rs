@@ -32,6 +32,7 @@ pub struct Asker {
     chips: u64,
     priority: i32,
     created: Timestamp,
+    has_recorded: bool,
 }
 
 pub fn guarantee(quota: &ChipQuotaSpec, namespace: &str) -> u64 {
@@ -50,7 +51,8 @@ impl World {
         let known = self.oracle.borrow().quota.askers.get(&uid).map(|known| known.priority);
         let priority = object.spec.priority.or(set.map_or(known, |set| set.spec.priority)).unwrap_or_default();
         let created = object.creation_timestamp().unwrap().0;
-        let asker = Asker { namespace, chips: object.chips().unwrap_or_default(), priority, created };
+        let has_recorded = object.status.as_ref().is_some_and(|status| status.name.is_some());
+        let asker = Asker { namespace, chips: object.chips().unwrap_or_default(), priority, created, has_recorded };
         self.oracle.borrow_mut().quota.askers.insert(uid, asker);
     }
 
@@ -102,8 +104,9 @@ impl World {
             return self.is_past_the_time_limit(quota, victim);
         };
         let (holder, waiter) = (&askers[&uid], &askers[waiter_uid]);
-        // A restored object is the heir of a request that may have gone long before.
+        // A restored object is the heir of a request that may have gone long before, or that ends before it is taken up.
         let own = self.timeline_of(waiter_uid).filter(|it| it.last_present >= waiter.created);
+        let own = own.filter(|it| waiter.has_recorded || it.created >= waiter.created || !it.has_ended);
         let has_its_own = own.is_some_and(|it| it.created + OLDEST_CHOICE < now);
         let is_called_for = match eviction.reason {
             EvictionReason::Priority => {
