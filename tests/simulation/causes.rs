@@ -266,16 +266,8 @@ impl GiveUp<'_> {
     fn gives_way_to_its_fallback(&self, request: &Timeline) -> bool {
         let world = self.world;
         let others = self.after().map(|after| named(self.set, after)).unwrap_or_default();
-        // A create that fails shows a request for a while. Once that is gone, the fallback asks as if for the first time.
-        let has_yet_to_ask = |other: &QueuedResource| {
-            let Some((name, created)) = world.oracle.borrow().request_of.get(&other.uid().unwrap()).cloned() else {
-                return true;
-            };
-            let is_gone = world.cloud.borrow().requests.get(&name).is_none_or(|it| it.created != created);
-            is_gone && other.status.as_ref().is_none_or(|status| status.name.is_none() && status.outcome.is_none())
-        };
         let is_held_back = |other: Arc<QueuedResource>| {
-            is_fallback(&other) && has_yet_to_ask(&other) && world.have_shared_a_quota(self.child, &other)
+            is_fallback(&other) && world.has_yet_to_ask(&other) && world.have_shared_a_quota(self.child, &other)
         };
         let has_just_started = |first: Timestamp| world.now() <= first + SLOWEST_DECISION;
         !is_fallback(self.child)

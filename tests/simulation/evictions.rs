@@ -107,7 +107,8 @@ impl World {
         // A restored object is the heir of a request that may have gone long before, or that ends before it is taken up.
         let own = self.timeline_of(waiter_uid).filter(|it| it.last_present >= waiter.created);
         let own = own.filter(|it| waiter.has_recorded || it.created >= waiter.created || !it.has_ended);
-        let has_its_own = own.is_some_and(|it| it.created + OLDEST_CHOICE < now);
+        let asks_anew = self.by_uid(waiter_uid).is_some_and(|it| self.has_yet_to_ask(&it));
+        let has_its_own = own.is_some_and(|it| it.created + OLDEST_CHOICE < now) && !asks_anew;
         let is_called_for = match eviction.reason {
             EvictionReason::Priority => {
                 quota.preemption == Some(Preemption::LowerPriority)
@@ -156,6 +157,15 @@ impl World {
             && waiter.intent().is_none()
             && held + chips <= guarantee(quota, &own)
             && held + chips + kept <= quota.limit()
+    }
+
+    /// It has had no request, or one that went before it was recorded, as that of a create which fails does.
+    pub fn has_yet_to_ask(&self, object: &QueuedResource) -> bool {
+        let Some((name, created)) = self.oracle.borrow().request_of.get(&object.uid().unwrap()).cloned() else {
+            return true;
+        };
+        let is_gone = self.cloud.borrow().requests.get(&name).is_none_or(|it| it.created != created);
+        is_gone && object.status.as_ref().is_none_or(|status| status.name.is_none() && status.outcome.is_none())
     }
 
     pub fn holder_of(&self, request: &ResourceName) -> Option<std::sync::Arc<QueuedResource>> {
