@@ -105,7 +105,7 @@ impl Inventory {
                     let location = self.location_for(set.namespace(), &project, zone);
                     let lister = self.listers.entry(location.clone()).or_default();
                     let asked_at = *lister.searchers.entry(set.clone()).or_insert(now);
-                    let result = self.result(&location, zones, asked_at);
+                    let result = self.result(&location, zones, set.namespace(), asked_at);
                     searched.push(location);
                     result
                 }
@@ -140,14 +140,15 @@ impl Inventory {
         }
     }
 
-    fn result(&self, location: &Location, named: &[&Zone], asked_at: Timestamp) -> ZoneSearch {
+    fn result(&self, location: &Location, named: &[&Zone], namespace: &str, asked_at: Timestamp) -> ZoneSearch {
         let Some(lister) = self.listers.get(location) else { return ZoneSearch::Pending };
+        let is_here = |id: &Intent| covers(location, id) && (id.zone == location.zone || !named.contains(&&id.zone));
+        // A list leaves out what an object held at the time. That may have been a child of the set which has gone since.
+        let left_at = self.unheld.last_left_behind(namespace, is_here);
         // Until the leader has settled, a create of an earlier one may still land.
-        if lister.complete_at >= Some(asked_at.max(self.policy.settled_at()))
+        if lister.complete_at >= left_at.max(Some(asked_at.max(self.policy.settled_at())))
             && let Some(readable_since) = lister.readable_since
         {
-            let is_here =
-                |id: &Intent| covers(location, id) && (id.zone == location.zone || !named.contains(&&id.zone));
             let here = self.unheld.ours().filter(|(id, _)| is_here(id));
             let found = here.filter_map(|(id, unheld)| describe(id, unheld)).collect();
             let has_gaps = lister.unreachable.iter().any(|zone| named.iter().all(|named| named.as_str() != zone));

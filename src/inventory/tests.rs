@@ -169,6 +169,21 @@ fn a_search_waits_for_the_settle_time_and_finds_what_only_the_nodes_show() {
 }
 
 #[test]
+fn a_search_believes_no_list_from_before_its_namespace_left_a_request_behind() {
+    let lab = Lab::new();
+    lab.add("a", "child");
+    lab.with_inventory(|it| it.set_claim(&key("child"), Some(&id("a", "child")), lab.now()));
+    lab.search("s");
+    lab.pass(61);
+    let chips = UnheldChips { namespace: "n".into(), family: None, tier: None, count: 8 };
+    lab.with_inventory(|it| it.set_claim(&key("child"), None, lab.now()));
+    lab.with_inventory(|it| it.leave_behind(id("a", "child"), chips, lab.now()));
+    assert_eq!(lab.search("s"), [None, Some(vec![])]);
+    lab.pass(10);
+    assert_eq!(lab.search("s")[0].as_ref().map(Vec::len), Some(1));
+}
+
+#[test]
 fn new_sets_share_a_list_that_began_after_they_asked() {
     let lab = Lab::new();
     lab.pass(100);

@@ -87,6 +87,12 @@ impl UnheldRequests {
         self.left_behind.iter().map(|(id, left)| (id, &left.chips))
     }
 
+    /// When the namespace last left one of these behind that no list has told of since.
+    pub fn last_left_behind(&self, namespace: &str, counts: impl Fn(&Intent) -> bool) -> Option<Timestamp> {
+        let own = self.left_behind.iter().filter(|(id, left)| left.chips.namespace == namespace && counts(id));
+        own.map(|(_, left)| left.since).max()
+    }
+
     pub fn leave_behind(&mut self, id: Intent, chips: UnheldChips, location: Location, since: Timestamp) {
         self.left_behind.insert(id, LeftBehind { chips, since, location });
     }
