@@ -304,7 +304,10 @@ impl World {
                 self.oracle.borrow_mut().children.entry(dropped).or_default().dropped = true;
             }
             let Some(after) = new.slots.iter().find(|slot| slot.replica == before.replica) else { continue };
-            self.judge_fallbacks(set, before, after);
+            // The requests of a set that is being deleted go with it, or `Retain` leaves them as they are.
+            if !is_deleting(set) {
+                self.judge_fallbacks(set, before, after);
+            }
             if after.phase == Some(SetPhase::Completed) && before.phase != after.phase && !set.spec.takes_runs() {
                 self.require(self.may_be_complete(set, after), || {
                     format!("no lie: replica {} of {} has not done its work", after.replica, path(set))
