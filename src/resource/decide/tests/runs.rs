@@ -217,15 +217,27 @@ fn a_tpu_that_is_deleted_stops_its_run_and_hears_the_result_first() {
 
 #[test]
 fn after_an_outage_the_last_read_is_tried_again_before_the_tpu_is_deleted() {
-    let end = json!({"reason": "GivenBack", "message": "", "time": at(-500)});
+    let end = json!({"reason": "GivenBack", "message": "", "time": at(-900)});
     let readable_since = |seconds| {
-        let case = Case::running().in_a_pool().deleted(-500).finds("ACTIVE");
-        case.status(&json!({"assignment": {"stopTime": at(-500), "end": end}}))
+        let case = Case::running().in_a_pool().deleted(-900).finds("ACTIVE");
+        case.status(&json!({"assignment": {"stopTime": at(-900), "end": end}}))
             .asked_at(-10, Err(error(ErrorKind::Unavailable)))
             .with(|it| it.memory.readable_again_at = Some(at(seconds)))
     };
     readable_since(0).gives(Reason::Deleting, read());
     readable_since(-30).gives(Reason::Deleting, DELETE);
+}
+
+#[test]
+fn a_last_read_is_tried_for_ten_minutes_only_if_its_error_may_pass() {
+    let failing = |stopped: i64, kind| {
+        let end = json!({"reason": "GivenBack", "message": "", "time": at(stopped)});
+        let case = Case::running().in_a_pool().deleted(stopped).finds("ACTIVE");
+        case.status(&json!({"assignment": {"stopTime": at(stopped), "end": end}})).asked_at(-10, Err(error(kind)))
+    };
+    failing(-719, ErrorKind::Unavailable).gives(Reason::Deleting, read());
+    failing(-720, ErrorKind::Unavailable).gives(Reason::Deleting, DELETE);
+    failing(-150, ErrorKind::Denied).gives(Reason::Deleting, DELETE);
 }
 
 #[test]

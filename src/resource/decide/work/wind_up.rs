@@ -4,14 +4,14 @@
 
 use jiff::SignedDuration;
 
-use super::{calls, ending, is_overdue, workers};
+use super::{POLLS_OF_PATIENCE, calls, ending, is_overdue, workers};
 use crate::{
     api::{
         assignment::{AttemptOutcome, EndReason, ScriptEnd, Task},
         status::{OutcomeReason, Status},
         time::after,
     },
-    cloud::lifecycle::Lifecycle,
+    cloud::{error::CloudError, lifecycle::Lifecycle},
     resource::{
         decide::{inputs::Inputs, step::Step},
         shows_active,
@@ -20,7 +20,7 @@ use crate::{
 
 /// For the patch, the script's own shutdown, and a read: two minutes by default.
 const POLLS_TO_STOP: i32 = 12;
-/// How long a last read is tried for.
+/// How long a last read is tried for, unless its error is one that passes.
 const POLLS_TO_READ: i32 = 3;
 
 /// Returns a step while the request has to wait for that.
@@ -96,5 +96,7 @@ fn await_reports(inputs: &Inputs, status: &Status) -> Option<Step> {
     let since = stop_ends.max(ended_at);
     // An outage does not use the tries up, since it keeps the TPU from being deleted too.
     let tried_since = since.max(inputs.memory.readable_again_at.unwrap_or(since));
-    calls::read_since(inputs, status, since).filter(|_| !is_overdue(inputs, tried_since, POLLS_TO_READ))
+    let mut errors = assignment.slices.iter().filter_map(|it| inputs.memory.agent.slice(&it.node)?.error.as_deref());
+    let may_yet_work = errors.any(CloudError::is_passing) && !is_overdue(inputs, since, POLLS_OF_PATIENCE);
+    calls::read_since(inputs, status, since).filter(|_| may_yet_work || !is_overdue(inputs, tried_since, POLLS_TO_READ))
 }
