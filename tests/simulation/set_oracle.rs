@@ -390,7 +390,14 @@ impl World {
         };
         let had_a_request =
             named(set, after).iter().any(is_taken_back) || self.children_of(&path(set)).iter().any(is_found_now);
-        set.spec.takes_runs() || record_deleted || had_a_request || (edited && !finished)
+        // A replica that has yet to own its children acts on an edit later than status shows it as observed.
+        let limit_is_gone = match stop.reason {
+            StopReason::ActiveUntil => set.spec.active_until.as_ref().is_none_or(|until| until.get() > self.now()),
+            StopReason::MaxActiveDuration => set.spec.max_active_duration.is_none(),
+            StopReason::TimedOut => set.spec.timeout().is_none(),
+            _ => false,
+        };
+        set.spec.takes_runs() || record_deleted || had_a_request || ((edited || limit_is_gone) && !finished)
     }
 }
 
