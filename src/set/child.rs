@@ -221,8 +221,11 @@ impl Child {
     /// about to win.
     pub fn is_confirmed_by(&self, set: &QueuedResourceSet) -> bool {
         self.status_after_search(set).is_some_and(|status| {
-            status.conditions.reason() != Some(&Reason::UnprovenRequest)
-                && self.slot_in(status).is_some_and(|slot| slot.winner.is_some() || slot.active_since.is_none())
+            // A new leader searches the other zones afresh, and meanwhile shows nothing of what the last one found there.
+            let has_begun_to_ask = |slot: &ReplicaStatus| status.rebuild.is_none() || slot.waiting_since.is_some();
+            let may_ask =
+                |slot: &ReplicaStatus| slot.winner.is_some() || (slot.active_since.is_none() && has_begun_to_ask(slot));
+            status.conditions.reason() != Some(&Reason::UnprovenRequest) && self.slot_in(status).is_some_and(may_ask)
         })
     }
 
