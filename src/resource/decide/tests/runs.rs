@@ -334,3 +334,16 @@ fn after_a_fault_no_script_is_sent_for_a_boot_that_may_have_ended() {
     assert!(is_idle(vec![idle(0, "later"), report(1, -10, 3)]));
     assert!(is_idle(vec![idle(0, "later"), idle(1, "later")]));
 }
+
+#[test]
+fn a_tpu_that_is_usable_again_is_idle_only_once_it_has_been_read_since() {
+    let is_idle = |read_at| {
+        let end = json!({"reason": "Succeeded", "message": "", "time": at(-50)});
+        let mut status = Status::default();
+        set_phase(&mut status, Phase::Ready, &Reason::Ready, "Again.", at(-3));
+        let case = Case::running().spec(&json!({"run": null, "agent": true})).status(&json!(status));
+        let case = case.status(&json!({"assignment": {"task": "Setup", "end": end, "clearTime": at(-50)}}));
+        case.heard(read_at, vec![idle(0, "b"), idle(1, "b")]).decide().status.agent.unwrap().idle
+    };
+    assert!(!is_idle(-4) && is_idle(-2));
+}

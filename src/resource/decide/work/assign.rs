@@ -8,6 +8,7 @@ use crate::{
     api::{
         assignment::{AgentStatus, AssignedSlice, Assignment, EndReason, ScriptEnd, Task},
         bucket::StorageUrl,
+        conditions::READY,
         digest,
         pool::FaultKind,
         status::{Phase, Status},
@@ -113,6 +114,7 @@ fn is_free(inputs: &Inputs, status: &Status) -> bool {
         && !has_just_declined
         && !awaits_a_list(inputs, status)
         && !may_know_an_old_boot(inputs, status)
+        && !is_unread_since_its_recovery(inputs, status)
         && !inputs.memory.agent.workers().any(|worker| worker.report.dirty || worker.report.is_single_use)
 }
 
@@ -136,6 +138,13 @@ fn may_know_an_old_boot(inputs: &Inputs, status: &Status) -> bool {
     };
     last.end.as_ref().is_some_and(|end| matches!(end.reason, EndReason::Rebooted | EndReason::NodeUnhealthy))
         && workers::of_assignment(inputs, last).iter().any(is_from_before)
+}
+
+/// A TPU that is usable again may have rebooted since its last read, and lost its setup.
+fn is_unread_since_its_recovery(inputs: &Inputs, status: &Status) -> bool {
+    let Some((last, ready)) = status.assignment.as_ref().zip(status.conditions.get(READY)) else { return false };
+    let mut reads = status.nodes.iter().filter_map(|node| inputs.memory.agent.slice(&node.name)?.read_at);
+    last.time < ready.last_transition_time && reads.any(|time| time < ready.last_transition_time)
 }
 
 fn have_all_reported(slices: &[AssignedSlice]) -> bool {
