@@ -119,6 +119,16 @@ fn no_worker_starts_alone_and_an_assignment_is_stored_before_it_is_sent() {
 }
 
 #[test]
+fn an_own_script_that_was_taken_up_gives_way_to_a_later_one_from_the_lost_cluster() {
+    let mut reports = both(0, "running");
+    for report in &mut reports {
+        json_patch::merge(report, &json!({"assignment": {"number": 2, "id": "late"}}));
+    }
+    let found = Case::running().status(&json!({"assignment": {"id": "earlier"}}));
+    assert_eq!(found.heard(0, reports).assignment().id, "late");
+}
+
+#[test]
 fn a_slice_is_read_every_poll() {
     Case::running().gives(Reason::Ready, read());
     assert_eq!(Case::running().heard(-4, both(-4, "running")).requeue().deadline, Some(at(6)));

@@ -67,12 +67,11 @@ pub fn take_up(inputs: &Inputs, status: &mut Status) {
     agent.has_had_secrets = !workers::are_single_use(inputs);
 }
 
-/// Whether it is a Run or a setup that was taken up from the reports, and not made by this object.
+/// Whether it was taken up from the reports, and not made by this object.
 fn is_found(assignment: &Assignment) -> bool {
     match assignment.task {
         Task::Run => assignment.run_uid.is_none(),
-        Task::Setup => assignment.id != Assignment::id_for(&assignment.tpu_uid, assignment.number),
-        Task::Own => false,
+        Task::Setup | Task::Own => !assignment.was_made_here(),
     }
 }
 
