@@ -16,10 +16,20 @@ use crate::{
     },
 };
 
-/// A child that Kubernetes does not let the set change, or a renewal that has no way left to its TPU.
+/// A child that Kubernetes does not let the set change, a renewal that has no way left to its TPU, or a second request that
+/// a replica cannot take back.
 pub fn stalled(inputs: &Inputs, replicas: &Replicas) -> Option<Problem> {
     let refused = inputs.view.refused_changes.values().next().map(|why| Problem::new(Reason::CannotChange, why));
-    refused.or_else(|| replicas.values().find_map(|replica| failure(inputs, replica)))
+    refused.or_else(|| {
+        replicas.values().find_map(|replica| failure(inputs, replica).or_else(|| lasting_hold(inputs, replica)))
+    })
+}
+
+/// The request may be billing, and the replica starts no renewal meanwhile.
+fn lasting_hold(inputs: &Inputs, replica: &Replica) -> Option<Problem> {
+    replica.state.serving()?;
+    let hold = inputs.view.holds.replicas.get(&replica.number).filter(|hold| hold.needs_a_person)?;
+    Some(Problem::new(hold.reason.clone(), format!("Replica {} {}", replica.number, hold.message)))
 }
 
 /// A return to the cheap tier is no rollout: the spec is met however long that waits.

@@ -122,3 +122,14 @@ fn a_return_that_waits_and_an_edit_under_on_delete_are_no_rollout_and_a_return_t
     story.edit_template().progress_is(&[]).advance_to(100).child_becomes(3, Phase::Queued).progress_is(&[]);
     story.child_becomes(3, Phase::Rejected).progress_is(&[(STALLED, Reason::ReturnFailed)]);
 }
+
+#[test]
+fn a_replica_that_serves_stalls_the_set_while_a_person_has_to_lift_its_hold() {
+    let mut story = Story::new(&json!({}));
+    story.child_becomes(1, Phase::Ready).decide = Box::new(|set, view, policy, now| {
+        let hold = crate::api::problem::Problem::new(Reason::CannotCreate, "is held.");
+        let holds = Holds { replicas: [(0, hold)].into(), ..Holds::default() };
+        decide(set, &set.status.clone().unwrap_or_default(), Snapshot { holds: &holds, ..view }, policy, now)
+    });
+    assert_eq!(story.settle().events.last(), Some(&Reason::CannotCreate));
+}
