@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{context::Context, renewal};
 use crate::{
-    api::reason::Reason,
+    api::{reason::Reason, status::OutcomeReason},
     set::{
         child::Child,
         decide::replica::{Attempt, State},
@@ -18,7 +18,10 @@ pub fn of_a_search(cx: &mut Context, attempt: &Attempt) -> Option<State> {
     // A pool's TPU runs nothing before it has won, so its end is no reason to give up a rival.
     // Nor is the end of one that ran before this wait began. It was restored late, and may have been preempted.
     let is_from_before = |child: &Child| {
-        child.is_taken_back && child.status.active_time.is_some_and(|time| Some(time) < attempt.waiting_since)
+        // A `runDuration` that was never seen to begin counts from the create.
+        let has_run_out = child.outcome().is_some_and(|it| it.reason == OutcomeReason::Completed);
+        let began = child.status.active_time.or(child.status.create_time.filter(|_| has_run_out));
+        child.is_taken_back && began.is_some_and(|time| Some(time) < attempt.waiting_since)
     };
     let gives_way = |child: &Child| has_a_live_one && (child.has_agent || is_from_before(child));
     let done = children.iter().find(|child| child.has_done_its_job() && !gives_way(child));

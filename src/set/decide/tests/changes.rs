@@ -164,4 +164,9 @@ fn a_tpu_that_recreate_takes_at_once_does_not_win_against_its_successor() {
 fn the_end_of_a_child_that_is_restored_late_costs_no_live_request() {
     let mut story = found_late(&json!({}), |child| child.is_taken_back = true);
     story.child_becomes(1, Phase::Released).child_becomes(2, Phase::Ready).has(Ready, &[spot(2, "a")]);
+
+    let mut story = found_late(&json!({}), |child| child.is_taken_back = true);
+    let status = &mut story.child_becomes_unnoticed(1, Phase::Completed).children.get_mut(&1).unwrap().status;
+    (status.create_time, status.active_time) = (Some(at(0)), None);
+    story.child_becomes(2, Phase::Ready).has(Ready, &[spot(2, "a")]);
 }
