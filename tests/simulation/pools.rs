@@ -91,7 +91,9 @@ impl World {
         let shows_its_end = !has_finished
             || matches!(status.phase, Some(SetPhase::Completed | SetPhase::Degraded | SetPhase::Suspended));
 
-        let least = set.spec.pool.as_ref().and_then(|pool| pool.min_replicas).filter(|_| !has_finished);
+        let failures = count(|run| run.phase() == Some(RunPhase::Failed));
+        let is_over = has_finished || set.spec.max_failures.is_some_and(|most| failures >= most);
+        let least = set.spec.pool.as_ref().and_then(|pool| pool.min_replicas).filter(|_| !is_over);
         let least = usize::try_from(least.unwrap_or_default()).unwrap().min(set.spec.most_tpus());
         let children: Vec<_> = self.children_of(&path(set)).iter().filter_map(|it| Child::of(it)).collect();
         let held = children.iter().filter(|child| child.may_hold_a_request()).count();
