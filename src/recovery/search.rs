@@ -107,6 +107,8 @@ impl Search {
     pub fn of(inputs: &Inputs, status: &SetStatus, findings: &Findings, confirm: &mut Confirmations) -> Self {
         let Some(stored) = &status.rebuild else { return Self::default() };
         let mut search = Self { stored: Some(stored.clone()), named: named(status).collect(), ..Self::default() };
+        // The lists may be from before the child was known to leave.
+        search.is_pending = leaving_child(inputs.set, inputs.children).is_some();
         let served: HashSet<_> = status.slots.iter().filter(|it| it.winner.is_some()).map(|it| it.replica).collect();
         for child in inputs.children {
             if search.is_named(child) || !search.covers(inputs.set, child) {

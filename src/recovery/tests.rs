@@ -238,6 +238,18 @@ fn under_retain_a_child_that_someone_deletes_is_taken_back_and_not_bought_again(
 }
 
 #[test]
+fn a_list_from_before_a_retained_child_was_seen_to_leave_ends_no_search() {
+    let mut story = story_of(&json!({"deletionPolicy": "Retain"}));
+    story.child_becomes(1, Phase::Queued).children.get_mut(&1).unwrap().deleting = true;
+    story.decide = Box::new(|set, view, policy, now| {
+        let empty = |zone| (zone, ZoneSearch::Listed { readable_since: at(0), found: vec![], has_gaps: false });
+        let findings = unsearched_zones(set, &[]).into_iter().map(empty).collect();
+        decide(set, view, &findings, policy, now)
+    });
+    story.settle().has(Waiting, &[]).status_has("/rebuild/restored", true);
+}
+
+#[test]
 fn children_are_taken_back_and_those_of_another_set_are_not() {
     let mut story = story_of(&race());
     story.child_becomes(1, Phase::Queued).child_becomes(2, Phase::Queued).set["status"] = json!({});

@@ -64,6 +64,17 @@ impl Children {
         self.known.values().filter(|it| is_searching && it.is_live() && is_anothers(it)).map(|it| it.id()).collect()
     }
 
+    /// The retained children that the set has bought itself, and that a search names again. It began because a child was
+    /// deleted, which a cache that lags does not show. If status named that one, nobody would look for its request.
+    pub fn retained_newcomers(&self, old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
+        if !old.rebuild.as_ref().is_some_and(|search| search.restored) {
+            return vec![];
+        }
+        let named_before: BTreeSet<_> = named(old).collect();
+        let is_its_own = |it: &Arc<Child>| it.is_retained_by_set && !it.is_taken_back && it.takes_over.is_none();
+        named(new).filter(|id| !named_before.contains(id) && self.known.get(id).is_some_and(is_its_own)).collect()
+    }
+
     pub fn contains(&self, id: ChildId) -> bool {
         self.known.contains_key(&id)
     }
@@ -148,6 +159,16 @@ mod tests {
         assert_eq!(children.maybe_orphaned(&set), []);
         set.metadata.uid = Some("next".into());
         assert_eq!(children.maybe_orphaned(&set), [story.children[&1].id()]);
+    }
+
+    #[test]
+    fn a_search_doubts_a_retained_child_before_status_names_it() {
+        let story = Story::new(&json!({"deletionPolicy": "Retain"}));
+        let children = Children::new(story.children.values().cloned().map(Arc::new).collect());
+        let new: SetStatus = from_value(story.set["status"].clone()).unwrap();
+        let searching: SetStatus = from_value(json!({"rebuild": {"restored": true}})).unwrap();
+        assert_eq!(children.retained_newcomers(&searching, &new), [story.children[&1].id()]);
+        assert_eq!(children.retained_newcomers(&SetStatus { slots: new.slots.clone(), ..searching }, &new), []);
     }
 
     #[test]

@@ -148,6 +148,7 @@ async fn decide_and_verify(
         let decision = decide(set, view);
 
         let mut to_verify = at_stake(stored, &decision.status);
+        to_verify.extend(children.retained_newcomers(stored, &decision.status));
         let creates = |id: &ChildId| {
             decision.actions.iter().any(|it| matches!(it, ChildAction::Create(new) if (new.replica, new.serial) == *id && new.takes_over.is_some()))
         };
