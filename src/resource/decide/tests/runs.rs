@@ -144,6 +144,15 @@ fn an_idle_tpu_is_read_every_poll_only_while_a_reset_may_be_rebooting_it() {
 }
 
 #[test]
+fn an_idle_tpu_that_has_just_recovered_is_read_every_poll() {
+    let mut status = Status::default();
+    set_phase(&mut status, Phase::Ready, &Reason::Ready, "As it was.", at(-2));
+    let case = Case::booted().spec(&json!({"run": null, "agent": true})).status(&json!(status));
+    let case = case.status(&json!({"agent": {"idleSince": at(-300)}}));
+    assert_eq!(case.heard(-4, vec![idle(0, "a"), idle(1, "b")]).requeue().deadline, Some(at(6)));
+}
+
+#[test]
 fn a_message_that_is_repeated_does_not_take_the_turn_of_a_read_that_was_due_first() {
     let sent_at = |seconds| {
         let delivery =

@@ -7,6 +7,7 @@ use crate::{
     agent::message::Command,
     api::{
         assignment::Assignment,
+        conditions::READY,
         status::Status,
         time::{after, earliest},
     },
@@ -75,14 +76,22 @@ pub fn read_last_reports(inputs: &Inputs, status: &Status) -> Option<Step> {
 
 /// The slice that has waited longest, and when it is due.
 fn next_read(inputs: &Inputs, status: &Status) -> Option<(Next, Timestamp)> {
-    // A reset gives the workers new boots, and a script that is sent for the old ones is interrupted.
+    // A reset or maintenance gives the workers new boots, and a script that is sent for the old ones is interrupted.
     let is_at_rest = status.agent.as_ref().is_some_and(|agent| agent.idle)
         && inputs.object.spec.run.is_none()
-        && reboot_deadline(inputs, status).is_none();
+        && reboot_deadline(inputs, status).is_none()
+        && !has_just_recovered(inputs, status);
     let pause = inputs.policy.poll_interval * if is_at_rest { POLLS_AT_REST } else { 1 };
     let asked_at = |node: &str| inputs.memory.agent.slice(node)?.asked_at;
     let (node, workers) = nodes(status).into_iter().min_by_key(|(node, _)| asked_at(node))?;
     Some((Next::ReadReports { node: node.clone(), workers }, asked_at(node).map_or(AT_ONCE, |time| after(time, pause))))
+}
+
+/// Whether the TPU was unusable while it was idle, and its agents may be yet to report again.
+fn has_just_recovered(inputs: &Inputs, status: &Status) -> bool {
+    let Some(ready_since) = status.conditions.get(READY).map(|ready| ready.last_transition_time) else { return false };
+    status.agent.as_ref().and_then(|agent| agent.idle_since).is_some_and(|idle_since| idle_since < ready_since)
+        && inputs.now < after(ready_since, inputs.policy.poll_interval * POLLS_AT_REST)
 }
 
 fn next_message(inputs: &Inputs, status: &Status) -> Option<(Next, Timestamp)> {
