@@ -169,6 +169,9 @@ impl Search {
             }
             Some((_, Some(child))) if child.zone == zone && !child.has_been_looked_up() => {
                 self.is_pending |= !child.is_stuck();
+                if let Some(outage) = child.problem().filter(|_| !request.is_dead && may_yet_claim(child, request)) {
+                    self.hold(child.replica, zone, outage);
+                }
             }
             _ if inputs.children.iter().any(|child| may_yet_claim(child, request)) => self.is_pending = true,
             Some((_, Some(child)))

@@ -210,6 +210,17 @@ fn a_restored_record_of_a_failure_gives_its_name_up_to_a_later_request_that_only
 }
 
 #[test]
+fn a_replica_buys_nothing_while_an_outage_keeps_its_child_from_reading_the_request_that_a_list_shows() {
+    let mut story = story_of(&json!({"placements": [{"zone": "a"}, {"zone": "b"}], "stagger": "1h"}));
+    let status = &mut story.children.get_mut(&1).unwrap().status;
+    status.phase = Some(Phase::Pending);
+    status.conditions.summarize(Phase::Pending.summary(), &Reason::CloudUnavailable, "", at(0));
+    story.set["status"]["rebuild"] = json!({});
+    let request = request_of(&story.set, (0, 1), Shows::Labels);
+    recovering(story, &[request]).has(Waiting, &[spot(1, "a")]);
+}
+
+#[test]
 fn metadata_that_contradicts_the_namespace_label_plants_nothing() {
     let mut story = Story::new(&json!({}));
     let planted = UnheldRequest { namespace: Some("other".into()), ..request_of(&story.set, (0, 7), Shows::Metadata) };
