@@ -75,6 +75,14 @@ impl Children {
         named(new).filter(|id| !named_before.contains(id) && self.known.get(id).is_some_and(is_its_own)).collect()
     }
 
+    /// The candidates of each replica whose status knows of a TPU that the cache does not show yet, as after another leader's write.
+    pub fn behind_status(&self, set: &QueuedResourceSet) -> Vec<ChildId> {
+        let has_run = |id: ChildId| self.known.get(&id).is_some_and(|child| child.status.active_time.is_some());
+        let status = set.status.iter().filter(|status| status.observed_uid == set.metadata.uid);
+        let racing = status.flat_map(|it| &it.slots).filter(|it| it.winner.is_none() && it.active_since.is_some());
+        racing.filter(|slot| !named_by(slot).any(has_run)).flat_map(named_by).collect()
+    }
+
     pub fn contains(&self, id: ChildId) -> bool {
         self.known.contains_key(&id)
     }
@@ -149,6 +157,16 @@ mod tests {
 
     use super::*;
     use crate::set::decide::tests::Story;
+
+    #[test]
+    fn a_cache_that_lacks_a_tpu_which_status_counts_is_behind() {
+        let mut story = Story::new(&json!({}));
+        story.set["status"]["observedUID"] = json!("u");
+        let behind = |story: &Story| Children::new(vec![]).behind_status(&from_value(story.set.clone()).unwrap());
+        assert_eq!(behind(&story), []);
+        story.set["status"]["slots"][0]["activeSince"] = json!("2030-01-01T00:00:00Z");
+        assert_eq!(behind(&story), [story.children[&1].id()]);
+    }
 
     #[test]
     fn a_new_set_doubts_that_an_earlier_one_still_owns_its_children() {

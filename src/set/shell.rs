@@ -120,7 +120,11 @@ async fn decide_and_verify(
     let read = |(replica, serial)| async move {
         environment.read_child(set, &child_name(&set.name_any(), replica, serial)).await
     };
-    let missing = indispensable(set).into_iter().filter(|id| !children.contains(*id)).collect();
+    let missing = indispensable(set)
+        .into_iter()
+        .filter(|id| !children.contains(*id))
+        .chain(children.behind_status(set))
+        .collect();
     children.verify(read, missing).await?;
 
     let published = environment.published(set);
