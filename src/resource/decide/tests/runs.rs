@@ -292,6 +292,16 @@ fn an_object_without_status_takes_up_what_its_agents_run() {
 }
 
 #[test]
+fn an_object_that_adopts_takes_up_nothing_while_a_slice_is_missing() {
+    let takes_up = |slices: Option<i32>| {
+        let spec = json!({"tpu": null, "run": null, "agent": true, "management": "Adopt", "queuedResourceId": "id"});
+        let case = Case::booted().spec(&spec).status(&json!({"management": "Adopt", "slices": slices}));
+        case.heard(0, both(0, "running")).decide().status.assignment.is_some()
+    };
+    assert_eq!((takes_up(None), takes_up(Some(2))), (true, false));
+}
+
+#[test]
 fn silence_is_ninety_polls_without_a_new_report_whatever_the_clock_of_the_vm_says() {
     let unchanged_since = |seconds, written| {
         Case::running().heard(seconds, both(written, "running")).heard(0, both(written, "running")).run().state

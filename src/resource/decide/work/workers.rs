@@ -104,7 +104,9 @@ pub fn first_failure<'a, 'b>(workers: &'b [Worker<'a>]) -> Option<(&'b Worker<'a
 /// The slices with the boot that each worker was last seen in, once every slice is there and has been read. The boot of
 /// a worker that has not reported is empty.
 pub fn present(inputs: &Inputs, status: &Status) -> Option<Vec<AssignedSlice>> {
-    if Some(status.nodes.len()) < inputs.object.spec.request.slices() || workers_per_slice(status) == 0 {
+    // The spec of an object that adopts does not say how many there are.
+    let wanted = inputs.object.spec.request.slices().or_else(|| status.slices?.try_into().ok());
+    if Some(status.nodes.len()) < wanted || workers_per_slice(status) == 0 {
         return None;
     }
     let mut slices = Vec::new();
