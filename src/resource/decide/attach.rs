@@ -28,7 +28,7 @@ use crate::{
     cloud::{error::CloudError, lifecycle::Lifecycle, remote::RemoteResource},
     inventory::{
         FAILURES_TO_REPORT,
-        mark::{Mark, mark_of},
+        mark::{Mark, has_a_mark, mark_of},
     },
 };
 
@@ -88,10 +88,15 @@ fn adoption_problem(inputs: &Inputs) -> Option<Problem> {
 
 fn find(inputs: &Inputs, status: &mut Status) -> Step {
     let was_observed = status.name.is_some();
+    // Google may stop showing labels, and then only this reason tells that the request is another installation's.
+    let was_foreign = inputs.object.spec.management() == Management::Adopt
+        && status.conditions.reason() == Some(&Reason::AnotherInstallation);
     match inputs.presence() {
         Presence::NotRead => Step::WhenDue(Next::GetFull),
+        Presence::ReadFailed(_) if was_foreign => Step::BackOff(Pace::Slow),
         Presence::ReadFailed(error) => on_error(inputs, status, error),
         Presence::Present(remote) if !was_observed && is_a_namesake(inputs, remote) => on_absent(inputs, status),
+        Presence::Present(remote) if was_foreign && !has_a_mark(remote) => Step::BackOff(Pace::Slow),
         // Its operation can still fail and leave nothing behind.
         Presence::Present(remote) if !was_observed && remote.lifecycle() == Lifecycle::Submitted => {
             await_acceptance(inputs, status)

@@ -178,3 +178,14 @@ fn a_restored_child_buys_nothing_until_its_set_wants_it() {
     assert!(!waiting.decide().quota.keeps_its_place);
     Case::asked().in_phase(Phase::Pending, &Reason::Waiting).finds_nothing().gives(Reason::Requesting, CREATE);
 }
+
+#[test]
+fn a_request_of_another_installation_is_not_adopted_when_its_labels_stop_showing() {
+    let refused = || {
+        let case = Case::new().spec(&json!({"management": "Adopt", "spot": null, "tpu": null}));
+        case.in_phase(Phase::Blocked, &Reason::AnotherInstallation)
+    };
+    refused().finds("ACTIVE").gives(Reason::AnotherInstallation, Next::Requeue);
+    refused().read(Err(error(ErrorKind::Denied))).gives(Reason::AnotherInstallation, Next::Requeue);
+    refused().finds_nothing().gives(Reason::RequestNotFound, Next::Requeue);
+}
