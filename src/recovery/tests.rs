@@ -186,6 +186,19 @@ fn a_request_is_taken_back_under_the_name_of_a_candidate_that_has_gone() {
 }
 
 #[test]
+fn a_child_without_status_whose_end_is_a_guess_does_not_win_before_the_search_has_ended() {
+    let mut story = Story::new(&json!({}));
+    let successor = request_of(&story.set, (0, 2), Shows::Labels);
+    story.set["status"] = json!({});
+    let child = story.children.get_mut(&1).unwrap();
+    let outcome = json!({"reason": "Completed", "message": "m", "time": at(0)});
+    child.status = from_value(json!({"phase": "Completed", "outcome": outcome, "createTime": at(-900)})).unwrap();
+    child.is_taken_back = true;
+    let mut story = recovering(story, &[successor]);
+    story.child_becomes(2, Phase::Ready).has(Ready, &[spot(2, "a")]);
+}
+
+#[test]
 fn a_set_that_is_restored_without_children_buys_nothing() {
     let mut story = restored_after_a_preemption(false);
     story.has(Waiting, &[spot(2, "a")]).reads(read_at(0)).child_becomes(2, Phase::Ready).has(Ready, &[spot(2, "a")]);

@@ -18,12 +18,18 @@ pub fn of_a_search(cx: &mut Context, attempt: &Attempt) -> Option<State> {
     // A pool's TPU runs nothing before it has won, so its end is no reason to give up a rival.
     // Nor is the end of one that ran before this wait began. It was restored late, and may have been preempted.
     let is_from_before = |child: &Child| {
-        // A `runDuration` that was never seen to begin counts from the create.
-        let has_run_out = child.outcome().is_some_and(|it| it.reason == OutcomeReason::Completed);
-        let began = child.status.active_time.or(child.status.create_time.filter(|_| has_run_out));
-        child.is_taken_back && began.is_some_and(|time| Some(time) < attempt.waiting_since)
+        child.is_taken_back && child.status.active_time.is_some_and(|time| Some(time) < attempt.waiting_since)
     };
-    let gives_way = |child: &Child| has_a_live_one && (child.has_agent || is_from_before(child));
+    // The same goes for a `runDuration` that was never seen to begin, and the search may yet find its successor.
+    let is_a_guess = |child: &Child| {
+        let has_run_out = child.outcome().is_some_and(|it| it.reason == OutcomeReason::Completed);
+        let is_older = attempt.waiting_since.is_none_or(|since| child.status.create_time.is_some_and(|it| it < since));
+        child.is_taken_back && has_run_out && child.status.active_time.is_none() && is_older
+    };
+    let may_get_a_live_one = has_a_live_one || cx.inputs.view.holds.all.is_some();
+    let gives_way = |child: &Child| {
+        (has_a_live_one && (child.has_agent || is_from_before(child))) || (may_get_a_live_one && is_a_guess(child))
+    };
     let done = children.iter().find(|child| child.has_done_its_job() && !gives_way(child));
     let winner = if done.is_some() {
         done.cloned()
