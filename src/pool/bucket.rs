@@ -41,6 +41,10 @@ impl BucketMemory {
         }
     }
 
+    pub fn has_failed_to_read(&self) -> bool {
+        self.obstacle().is_some_and(|it| !matches!(it.reason, Reason::MissingSource | Reason::NoBucket))
+    }
+
     pub fn unsaved(&self) -> Option<PoolObstacle> {
         Some(obstacle("The numbers of its entries are not in the bucket yet.", self.saved.as_ref()?.as_ref().err()?))
     }

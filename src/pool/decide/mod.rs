@@ -103,7 +103,11 @@ pub fn decide(
             && !awaits_numbers
             && !set.spec.is_suspended()
             && set.spec.unreadable.is_none(),
-        gate: BucketGate { has_bucket: policy.bucket_of_set(set).is_some(), sweep_digest: memory.script_digest() },
+        gate: BucketGate {
+            has_bucket: policy.bucket_of_set(set).is_some(),
+            holds_up_the_sweep: memory.bucket.has_failed_to_read(),
+            sweep_digest: memory.script_digest(),
+        },
         expects_more: sweep.as_ref().is_some_and(|sweep| sweep.expects_more)
             || (awaits_numbers && to_starting.is_none()),
         has_an_unsearched_zone: recovery::may_find_more(work.findings),

@@ -124,8 +124,14 @@ fn looks_for_its_record(inputs: &PoolInputs, run: &Run) -> bool {
 
 /// Such a Run keeps no TPU billing. A place in Google's queue costs nothing, and may have taken days.
 fn waits_for_the_bucket(inputs: &PoolInputs, run: &Run) -> bool {
-    let has_a_problem = run.status.as_ref().is_some_and(|status| status.conditions.is_false(BUCKET_USABLE));
-    has_a_problem && run.phase() == Some(RunPhase::Pending) && !inputs.gate.lets_start(run) && !is_deleting(run)
+    // A Run that has yet to look for its record may still show its sweep's failure.
+    let is_the_buckets =
+        |reason: &Reason| matches!(reason, Reason::BucketForbidden | Reason::BucketMissing | Reason::BucketUnusable);
+    let has_a_problem = run.status.as_ref().is_some_and(|status| {
+        status.conditions.is_false(BUCKET_USABLE) || status.conditions.reason().is_some_and(is_the_buckets)
+    });
+    let is_held_up = inputs.gate.holds_up_the_sweep || (has_a_problem && !inputs.gate.lets_start(run));
+    is_held_up && run.phase() == Some(RunPhase::Pending) && !is_deleting(run)
 }
 
 /// How many Runs need a TPU that is not occupied yet.

@@ -47,6 +47,10 @@ struct Dispatched {
 
 /// For a pool of 4, with these changes.
 fn decide(set: &Value, tpus: &[Value], runs: &[Value]) -> Dispatched {
+    decide_behind(BucketGate::default(), set, tpus, runs)
+}
+
+fn decide_behind(gate: BucketGate, set: &Value, tpus: &[Value], runs: &[Value]) -> Dispatched {
     let set = merged(json!({"metadata": {"name": "lab", "uid": "set"}, "spec": {"replicas": 4, "pool": {}}}), set);
     let set: QueuedResourceSet = from_value(set).unwrap();
     let children: Vec<_> =
@@ -59,8 +63,8 @@ fn decide(set: &Value, tpus: &[Value], runs: &[Value]) -> Dispatched {
         runs: &runs,
         reservations: &HashMap::new(),
         given_back: &[],
-        may_start: true,
-        gate: BucketGate::default(),
+        may_start: !gate.holds_up_the_sweep,
+        gate,
         expects_more: false,
         has_an_unsearched_zone: false,
         most_tpus: set.spec.most_tpus(),
@@ -199,4 +203,22 @@ fn a_place_in_the_queue_is_kept_for_a_run_that_has_yet_to_notice_its_pool() {
         decide(&same(), &queued, &[run]).plan.wanted
     };
     assert_eq!(["PoolMissing", "NotAPool", "MissingSource"].map(wanted), [1, 1, 0]);
+}
+
+#[test]
+fn a_sweep_that_cannot_read_the_bucket_keeps_its_place_in_the_queue_and_no_tpu() {
+    let gate = BucketGate { holds_up_the_sweep: true, ..BucketGate::default() };
+    let set = json!({"spec": {"pool": {"idleTimeout": "0s"}}});
+    let wanted = |status| decide_behind(gate, &set, &[tpu(0, &status)], &[run("a", &same())]).plan.wanted;
+    assert_eq!((wanted(json!({"phase": "Queued", "activeTime": null, "agent": null})), wanted(same())), (1, 0));
+}
+
+#[test]
+fn a_run_that_still_shows_its_sweeps_failure_to_read_the_bucket_keeps_a_place_in_the_queue() {
+    let stalled = json!({"type": "Stalled", "status": "True", "reason": "BucketForbidden", "message": "", "lastTransitionTime": at(0)});
+    let conditions = [merged(stalled.clone(), &json!({"type": "Ready", "status": "False"})), stalled];
+    let queued = tpu(0, &json!({"phase": "Queued", "activeTime": null, "agent": null}));
+    let gate = BucketGate { has_bucket: true, ..BucketGate::default() };
+    let runs = [run("a", &json!({"status": {"conditions": conditions}}))];
+    assert_eq!(decide_behind(gate, &same(), &[queued], &runs).plan.wanted, 1);
 }

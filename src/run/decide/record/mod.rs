@@ -73,6 +73,8 @@ fn answer<'a, T>(
 #[derive(Clone, Copy, Default)]
 pub struct BucketGate<'a> {
     pub has_bucket: bool,
+    /// Whether a read of the sweep's own has failed, which holds up all of its Runs.
+    pub holds_up_the_sweep: bool,
     pub sweep_digest: Option<&'a str>,
 }
 

@@ -73,7 +73,8 @@ fn a_record_counts_once_the_script_is_edited_back_to_its_own() {
     let answers = BucketAnswers { record: Some(Ok(Some(record()))), ..BucketAnswers::default() };
     let status = decide_for(&json!({}), &json!({"status": {"sweep": {"scriptDigest": "other"}}}), &answers).status;
     let run: Run = from_value(json!({"metadata": {"uid": "r"}, "spec": {"entry": "e"}, "status": status})).unwrap();
-    let starts = |digest| BucketGate { has_bucket: true, sweep_digest: Some(digest) }.lets_start(&run);
+    let starts =
+        |digest| BucketGate { has_bucket: true, sweep_digest: Some(digest), ..BucketGate::default() }.lets_start(&run);
     assert_eq!((status.phase, starts("other"), starts("d")), (Some(RunPhase::Pending), true, false));
     assert_eq!(phase_with_a_record(&json!({"status": status}), &json!({})), RunPhase::Succeeded);
 }
