@@ -30,15 +30,23 @@ const NO_QUOTA: &str = "Google has refused a request of this family and tier her
 /// What the quotas learn from a decision.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct QuotaNews {
-    /// A GET has proved that the object has made no request, and that none can still appear.
+    /// A GET has proved that the object has made no request, and that none can still appear. Or it cannot adopt one.
     pub holds_nothing: bool,
     /// If the reconcile ends here, the object keeps its place in line, or its admission.
     pub keeps_its_place: bool,
 }
 
 pub fn news(inputs: &Inputs, status: &Status, is_in_line: bool) -> QuotaNews {
-    if Stage::of(inputs.object, status) != Stage::Acquiring {
-        return QuotaNews::default();
+    match Stage::of(inputs.object, status) {
+        Stage::Acquiring => {}
+        // Its chips count from when it claims a request, though the write that records that may fail.
+        Stage::Adopting => {
+            let has_looked = matches!(inputs.presence(), Presence::Absent | Presence::Present(_));
+            let cannot_adopt = has_looked && status.phase == Some(Phase::Blocked);
+            let holds_nothing = cannot_adopt || inputs.view.other_claimant.is_some();
+            return QuotaNews { holds_nothing, ..QuotaNews::default() };
+        }
+        _ => return QuotaNews::default(),
     }
     // A request that nothing proves to be ours is left alone. It counts only if Google has accepted a create of ours.
     let found_nothing = match inputs.presence() {

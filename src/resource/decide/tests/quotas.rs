@@ -105,3 +105,10 @@ fn a_request_is_booked_until_its_window_opens() {
     assert_eq!(after("1001s").requeue().deadline, Some(at(1)));
     after("1000s").gives(Reason::Queued, Next::Requeue);
 }
+
+#[test]
+fn an_object_that_finds_nothing_to_adopt_holds_no_chips() {
+    let adopter = || Case::new().spec(&json!({"tpu": null, "spot": null, "management": "Adopt"}));
+    assert!(!adopter().decide().quota.holds_nothing);
+    assert!(adopter().finds_nothing().decide().quota.holds_nothing);
+}
