@@ -241,7 +241,8 @@ impl Usage {
             if let Some(heir) = heir {
                 self.update(&heir, |entry| {
                     entry.held_since = earmark.held_since;
-                    entry.promise = if earmark.has_failed { Promise::Spent } else { entry.promise };
+                    // Its create spends the promise. Should it stand aside before that, it can get the chips back.
+                    entry.promise = entry.promise.max(if earmark.has_failed { Promise::Open } else { Promise::None });
                 });
             }
         }

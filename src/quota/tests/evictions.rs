@@ -190,6 +190,17 @@ fn a_replica_whose_request_fails_keeps_the_chips_that_were_taken_for_it_through_
 }
 
 #[test]
+fn an_heir_that_stands_aside_before_its_create_can_take_the_chips_back() {
+    let failed = json!({"status": {"outcome": {"reason": "NoCapacity", "message": "", "time": at(0)}}});
+    let mut lab = lending(8, 8);
+    lab.runs(request("y/0", 8)).apply_set("x", &json!({"status": {"slots": [{"replica": 0}]}}));
+    lab.apply(child("x", 0, 1)).evicts(&["y/0"]).end("y/0").creates(&["x/s-0-1"]);
+    lab.edit("x/s-0-1", &failed).end("x/s-0-1").apply(child("x", 0, 2)).tell("x/s-0-2", UsageEvent::Left);
+    lab.runs(request("y/1", 8)).tell("x/s-0-2", UsageEvent::Asked);
+    lab.evicts(&["y/1"]);
+}
+
+#[test]
 fn a_later_placement_leaves_the_chips_that_were_taken_for_an_earlier_one_to_it() {
     let mut lab = Lab::with_quota(&json!({"chips": 8, "match": {"zones": ["a"]}, "guarantees": {"x": 8}}));
     lab.runs(request("y/0", 8)).apply_set("x", &json!({"spec": {"stagger": "10m"}})).apply(child("x", 0, 1));
