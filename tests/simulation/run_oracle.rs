@@ -108,16 +108,15 @@ impl World {
     /// When a Run's status first says that it has finished.
     fn judge_finish(&self, run: &Run, status: &RunStatus, history: &RunHistory) {
         let scripts = self.scripts(|start, it| start.run == Some(path(run)) && it.start >= history.restarted_at);
-        let last = scripts.last().map(|(_, record)| record);
+        // A restored Run's attempt may be older than the last script of its name.
+        let output = serde_json::json!(status.attempts.last())["output"].to_string();
+        let own = scripts.iter().find(|(_, it)| output.contains(&it.assignment_id));
+        let last = own.or(scripts.last()).map(|(_, record)| record);
         let own_script = self.pool_of(run).and_then(|set| set.spec.template.spec.run.clone());
         let script = own_script.as_deref().filter(|_| run.spec.entry.is_some()).unwrap_or(&run.spec.script);
         let is_true = match (status.phase, status.reason) {
             (Some(RunPhase::Succeeded), _) => {
-                // A restored Run's attempt may be older than the last script of its name.
-                let output = serde_json::json!(status.attempts.last())["output"].to_string();
-                let own = scripts.iter().map(|(_, record)| record).find(|it| output.contains(&it.assignment_id));
-                own.or(last).is_some_and(|it| it.result == Some(EmulatedResult::Succeeded))
-                    || self.may_be_recorded(run, script)
+                last.is_some_and(|it| it.result == Some(EmulatedResult::Succeeded)) || self.may_be_recorded(run, script)
             }
             (Some(RunPhase::Cancelled), _) => history.was_cancelled || is_deleting(run),
             (_, Some(EndReason::ExitCode)) => {
