@@ -199,6 +199,15 @@ fn a_child_without_status_whose_end_is_a_guess_does_not_win_before_the_search_ha
 }
 
 #[test]
+fn a_suspended_set_that_cannot_take_a_request_back_does_not_say_that_it_holds_nothing() {
+    let mut story = Story::new(&json!({"suspend": true}));
+    let request = request_of(&story.set, (0, 7), Shows::Labels);
+    story.set["status"] = json!({});
+    story.refused_zone = Some("a");
+    recovering(story, &[request]).has(Degraded, &[]).message_contains("may have a request in a");
+}
+
+#[test]
 fn a_set_that_is_restored_without_children_buys_nothing() {
     let mut story = restored_after_a_preemption(false);
     story.has(Waiting, &[spot(2, "a")]).reads(read_at(0)).child_becomes(2, Phase::Ready).has(Ready, &[spot(2, "a")]);

@@ -69,7 +69,7 @@ pub fn of_set(inputs: &Inputs, replicas: &Replicas, status: &SetStatus) -> (SetP
     } else if let Some(pause) = inputs.pause().filter(|_| ready == 0 && problem.is_none()) {
         plain(SetPhase::Waiting, pause.message.clone())
     } else if inputs.spec.is_suspended() && holders.is_empty() {
-        plain(SetPhase::Suspended, "The set is suspended, and holds nothing.".into())
+        suspended(inputs)
     } else if let Some(Problem { reason, message, .. }) = problem {
         (SetPhase::Degraded, reason, if work.is_some() { format!("{count} {message}") } else { message })
     } else if let Some(child) = serving.find(|it| it.progress() == Progress::Unhealthy && !it.is_rebooting()) {
@@ -97,6 +97,20 @@ pub fn of_set(inputs: &Inputs, replicas: &Replicas, status: &SetStatus) -> (SetP
         )
     } else {
         plain(SetPhase::Completed, completion(replicas))
+    }
+}
+
+/// A request that the set has yet to take back has not been given back.
+fn suspended(inputs: &Inputs) -> (SetPhase, Reason, String) {
+    let holds = inputs.view.holds.replicas.iter();
+    let Some((replica, hold)) = holds.min_by_key(|(_, hold)| !hold.needs_a_person) else {
+        return (SetPhase::Suspended, SetPhase::Suspended.into(), "The set is suspended, and holds nothing.".into());
+    };
+    let message = format!("Replica {replica} {}", hold.message);
+    if hold.needs_a_person {
+        (SetPhase::Degraded, hold.reason.clone(), message)
+    } else {
+        (SetPhase::Waiting, SetPhase::Waiting.into(), message)
     }
 }
 

@@ -58,7 +58,7 @@ pub struct Story {
     /// By serial.
     pub children: BTreeMap<i64, Child>,
     /// The API server refuses new children in this zone.
-    refused_zone: Option<&'static str>,
+    pub refused_zone: Option<&'static str>,
     refusals: BTreeMap<Serial, String>,
     policy: Policy,
     pub now: i64,
