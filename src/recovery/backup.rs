@@ -2,6 +2,8 @@
 
 use std::{collections::HashSet, sync::Arc};
 
+use jiff::Timestamp;
+
 use crate::{
     api::{
         names::Zone,
@@ -10,10 +12,15 @@ use crate::{
         status::OutcomeReason,
     },
     migrate,
-    set::child::Child,
+    set::{child::Child, children::inherited_candidates},
 };
 
-pub fn open_search_if_due(set: &QueuedResourceSet, children: &[Arc<Child>], status: &mut SetStatus) {
+pub fn open_search_if_due(
+    set: &QueuedResourceSet,
+    children: &[Arc<Child>],
+    status: &mut SetStatus,
+    leader_since: Timestamp,
+) {
     if status.phase.is_none() {
         status.rebuild = Some(RebuildStatus::default());
     } else if is_a_backup(set, children, status) {
@@ -25,9 +32,12 @@ pub fn open_search_if_due(set: &QueuedResourceSet, children: &[Arc<Child>], stat
         let deleted: HashSet<_> =
             children.iter().filter(|it| it.is_leaving_its_request()).map(|it| it.serial.to_stored()).collect();
         let present: HashSet<_> = children.iter().map(|child| child.serial.to_stored()).collect();
+        let mut missing = inherited_candidates(set, leader_since);
+        missing.retain(|(_, serial)| !present.contains(&serial.to_stored()));
         for slot in status.slots.iter_mut().filter(|slot| slot.stop.is_none()) {
             if slot.serials().any(|it| deleted.contains(&it))
                 || slot.irreplaceable().any(|serial| !present.contains(&serial))
+                || missing.iter().any(|(replica, _)| *replica == slot.replica)
             {
                 forget_children(slot);
                 status.rebuild = Some(RebuildStatus { restored: true, ..RebuildStatus::default() });

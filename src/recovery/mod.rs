@@ -47,7 +47,7 @@ pub fn decide(
         let newcomers: Vec<_> = children.iter().filter(|child| !child.deleting).filter(is_hidden).cloned().collect();
         return set::decide(set, &status, Snapshot { children: &children, newcomers: &newcomers, ..view }, policy, now);
     }
-    backup::open_search_if_due(set, &children, &mut status);
+    backup::open_search_if_due(set, &children, &mut status, policy.leader_since);
     let last_recorded = last_recorded(&status);
     let inputs = Inputs { set, children: &children, refusals: view.refusals, last_recorded, demand: view.demand, now };
     // A child of an earlier set of this name may still be there, and its name with it.

@@ -283,6 +283,15 @@ fn a_list_from_before_a_retained_child_was_seen_to_leave_ends_no_search() {
 }
 
 #[test]
+fn under_retain_a_new_leader_searches_for_the_request_of_a_candidate_that_has_gone() {
+    let mut story = story_of(&json!({"deletionPolicy": "Retain"}));
+    story.child_becomes(1, Phase::Queued).children.clear();
+    story.set["status"]["slots"][0]["race"]["joinTime"] = json!(at(-2000));
+    let request = request_of(&story.set, (0, 1), Shows::Metadata);
+    assert_eq!(recovering(story, &[request]).children[&1].takes_over, Some(at(-500)));
+}
+
+#[test]
 fn children_are_taken_back_and_those_of_another_set_are_not() {
     let mut story = story_of(&race());
     story.child_becomes(1, Phase::Queued).child_becomes(2, Phase::Queued).set["status"] = json!({});

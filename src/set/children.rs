@@ -5,6 +5,8 @@ use std::{
     sync::Arc,
 };
 
+use jiff::Timestamp;
+
 use super::child::{Child, Serial};
 use crate::{
     api::{
@@ -141,6 +143,22 @@ pub fn indispensable(set: &QueuedResourceSet) -> Vec<ChildId> {
         Some(status) if is_deleting(set) && set.spec.retains() => named(status).collect(),
         Some(status) => irreplaceable(status).collect(),
     }
+}
+
+/// Under `Retain`, the candidates that an earlier leader named, in replicas that have had a child. One that is missing may
+/// have been deleted, and have left its request behind.
+pub fn inherited_candidates(set: &QueuedResourceSet, leader_since: Timestamp) -> Vec<ChildId> {
+    let status = set.status.iter().filter(|status| set.spec.retains() && status.observed_uid == set.metadata.uid);
+    let mut ids = Vec::new();
+    for slot in status.flat_map(|status| &status.slots).filter(|slot| slot.current.is_some()) {
+        let Some(race) = &slot.race else { continue };
+        for (serials, last_joined) in [(&race.entrants, race.join_time), (&race.twins, race.twin_time)] {
+            if last_joined.is_some_and(|time| time < leader_since) {
+                ids.extend(serials.iter().filter_map(|serial| Some((slot.replica, Serial::from_stored(*serial)?))));
+            }
+        }
+    }
+    ids
 }
 
 /// The children that status names and that are never made again.

@@ -7,7 +7,7 @@ use kube::ResourceExt;
 
 use super::{
     child::{Amendment, Child, child_name},
-    children::{ChildId, Children, at_stake, indispensable},
+    children::{ChildId, Children, at_stake, indispensable, inherited_candidates},
     decide::{ChildAction, Holds, SetDecision, Snapshot},
     memory::{SetMemory, refusal},
 };
@@ -122,6 +122,7 @@ async fn decide_and_verify(
     };
     let missing = indispensable(set)
         .into_iter()
+        .chain(inherited_candidates(set, environment.policy().leader_since))
         .filter(|id| !children.contains(*id))
         .chain(children.behind_status(set))
         .collect();
