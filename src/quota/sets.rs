@@ -8,7 +8,7 @@ use kube::{Resource, ResourceExt};
 use super::class::Class;
 use crate::api::{
     ORIGIN_ANNOTATION, REPLICA_LABEL, REVISION_ANNOTATION, is_deleting, key::ObjectKey, resource::QueuedResource,
-    set::QueuedResourceSet, time::DurationSpec,
+    set::QueuedResourceSet, set_status::SetPhase, time::DurationSpec,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -57,6 +57,8 @@ pub struct SetTerms {
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Seekers {
     pub replicas: BTreeSet<i32>,
+    /// Those of them that can ask only once a person has acted.
+    pub degraded: BTreeSet<i32>,
     /// That of the template which they ask for.
     pub revision: String,
 }
@@ -80,6 +82,11 @@ impl Seekers {
         };
         let seeking = status.slots.iter().filter(|slot| slot.winner.is_none() && slot.stop.is_none());
         Self {
+            degraded: seeking
+                .clone()
+                .filter(|slot| slot.phase == Some(SetPhase::Degraded))
+                .map(|slot| slot.replica)
+                .collect(),
             replicas: seeking.map(|slot| slot.replica).collect(),
             revision: status.slots.first().map(|slot| slot.revision.clone()).unwrap_or_default(),
         }

@@ -129,7 +129,7 @@ fn pass_on_earmarks(trial: &mut Trial) {
             Some(heir) => {
                 !snapshot.is_counted(heir.group) && !trial.has_come(earmark.until.max(patience_ends(trial, heir)))
             }
-            None => !trial.has_come(earmark.until),
+            None => !(trial.has_come(earmark.until) || (earmark.has_failed && snapshot.is_degraded(replica))),
         };
         if is_to_come && snapshot.is_seeking(replica) {
             continue;

@@ -49,6 +49,10 @@ impl<'a> Snapshot<'a> {
         self.seekers.get(&replica.set).is_some_and(|seekers| seekers.replicas.contains(&replica.number))
     }
 
+    pub fn is_degraded(self, replica: &ReplicaId) -> bool {
+        self.seekers.get(&replica.set).is_some_and(|seekers| seekers.degraded.contains(&replica.number))
+    }
+
     /// Whether the next request of its replica gets its chips. That is so if its set has deleted it for a newer template or
     /// for a fallback. It is also so if they were taken back for it in vain, or they would be lent and taken back again.
     pub fn passes_its_chips_on(self, entry: &Entry, now: Timestamp) -> bool {

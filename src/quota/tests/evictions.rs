@@ -190,6 +190,16 @@ fn a_replica_whose_request_fails_keeps_the_chips_that_were_taken_for_it_through_
 }
 
 #[test]
+fn a_replica_that_needs_a_person_after_its_request_has_failed_keeps_no_chips() {
+    let failed = json!({"status": {"outcome": {"reason": "NoCapacity", "message": "", "time": at(0)}}});
+    let mut lab = lending(8, 8);
+    lab.runs(request("y/0", 8)).apply_set("x", &json!({"status": {"slots": [{"replica": 0}]}}));
+    lab.apply(child("x", 0, 1)).evicts(&["y/0"]).end("y/0").apply(request("y/1", 8)).creates(&["x/s-0-1"]);
+    lab.edit("x/s-0-1", &failed).end("x/s-0-1").creates(&[]);
+    lab.apply_set("x", &json!({"status": {"slots": [{"replica": 0, "phase": "Degraded"}]}})).creates(&["y/1"]);
+}
+
+#[test]
 fn an_heir_that_stands_aside_before_its_create_can_take_the_chips_back() {
     let failed = json!({"status": {"outcome": {"reason": "NoCapacity", "message": "", "time": at(0)}}});
     let mut lab = lending(8, 8);
