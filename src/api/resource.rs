@@ -210,4 +210,13 @@ impl QueuedResource {
     pub fn claim(&self) -> Option<&Intent> {
         self.status.as_ref()?.claim()
     }
+
+    /// Whether it is another object that owns the very request which `other` has recorded, and is not giving that back.
+    pub fn keeps_the_request_of(&self, other: &Self) -> bool {
+        let Some((own, theirs)) = self.status.as_ref().zip(other.status.as_ref()) else { return false };
+        let is_the_same =
+            own.claim().zip(own.create_time).is_some_and(|it| Some(it) == theirs.claim().zip(theirs.create_time));
+        let stays = super::has_finalizer(self) && !super::is_deleting(self) && !own.has_ended();
+        is_the_same && stays && self.metadata.uid != other.metadata.uid
+    }
 }

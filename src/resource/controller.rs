@@ -257,6 +257,10 @@ impl ResourceEnvironment for ResourceContext {
         self.caches.sets.find(namespace, name)
     }
 
+    fn cached_resource(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResource>> {
+        self.caches.resources.find(namespace, name)
+    }
+
     async fn read_run(&self, namespace: &str, name: &str) -> Result<Run, KubeError> {
         self.kube.get(namespace, name).await
     }

@@ -74,6 +74,7 @@ pub trait ResourceEnvironment: BucketEnvironment {
     fn reinstate_addresses(&self, key: &ObjectKey);
     fn runs(&self) -> &RunIndex;
     fn cached_set(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResourceSet>>;
+    fn cached_resource(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResource>>;
     /// Past the cache.
     async fn read_run(&self, namespace: &str, name: &str) -> Result<Run, KubeError>;
 }
@@ -167,9 +168,14 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         let unlisted_namespace = self.environment.unlisted_namespace();
         let (orders, awaits_its_set) = (self.orders(), self.awaits_its_set());
         let (stored, now) = (self.object.status.as_ref(), self.environment.now());
+        let claimant =
+            self.environment.with_admission(|it| it.inventory.other_claimant(&identity.intent(), &self.key).cloned());
+        let other = claimant.as_ref().and_then(|key| self.environment.cached_resource(key.namespace(), key.name()));
+        let is_kept_by_another = other.is_some_and(|other| other.keeps_the_request_of(self.object));
         self.environment.with_admission(|admission| CachedView {
             zone: admission.inventory.view(&identity.target),
-            other_claimant: admission.inventory.other_claimant(&identity.intent(), &self.key).map(ToString::to_string),
+            other_claimant: claimant.as_ref().map(ToString::to_string),
+            is_kept_by_another,
             may_recover: if self.object.is_recovering() {
                 admission.inventory.is_from_namespace_of(&self.key, &identity.intent())
             } else {

@@ -108,6 +108,10 @@ impl ResourceEnvironment for Environment {
         self.process.sets.borrow().find(&format!("{namespace}/{name}"))
     }
 
+    fn cached_resource(&self, namespace: &str, name: &str) -> Option<Arc<QueuedResource>> {
+        self.process.resources.borrow().find(&format!("{namespace}/{name}"))
+    }
+
     async fn read_run(&self, namespace: &str, name: &str) -> Result<Run, KubeError> {
         self.read(namespace, name).await
     }

@@ -162,7 +162,19 @@ impl World {
             if owner.is_empty() || oracle.unheld.contains_key(owner) {
                 continue;
             }
-            let object = self.by_uid(owner);
+            let mut object = self.by_uid(owner);
+            // After a restore, a second object can have recorded the very same request. It answers for that once the first has gone.
+            if object.as_ref().is_none_or(|it| !has_finalizer(&**it) && it.status.is_some()) {
+                let has_it = |it: &Arc<QueuedResource>| {
+                    let status = it.status.as_ref().filter(|status| status.claim().is_some());
+                    has_finalizer(&**it) && status.and_then(|it| recorded(&cloud, it)).is_some_and(|it| it.0 == name)
+                };
+                object = self.all::<QueuedResource>().into_iter().find(has_it);
+                if let Some(uid) = object.as_ref().and_then(|it| it.uid()) {
+                    oracle.request_of.insert(uid.clone(), (name.clone(), cloud.requests[name].created));
+                    oracle.owners.insert(name.clone(), uid);
+                }
+            }
             // A restored object has no finalizer until the operator first sees it.
             let fault = if !object.as_ref().is_some_and(|it| has_finalizer(&**it) || it.status.is_none()) {
                 "no leak: nothing answers for"

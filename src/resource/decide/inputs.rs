@@ -27,6 +27,8 @@ pub struct CachedView {
     pub zone: ZoneView,
     /// Another object that holds the same cloud ID.
     pub other_claimant: Option<String>,
+    /// That object has recorded the very same request, as after a restore, and goes on using it.
+    pub is_kept_by_another: bool,
     /// For an object that recovers a request: whether its own namespace made that, once that is known.
     pub may_recover: Option<bool>,
     /// For a child that was found without an owner: its set has not said that it wants it. For one that is being deleted:

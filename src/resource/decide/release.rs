@@ -34,7 +34,7 @@ pub fn release(inputs: &Inputs, status: &mut Status) -> Step {
     if is_deleting(inputs.object) && status.phase != Some(Phase::Deleting) {
         report_progress(inputs, status, &Reason::Deleting, "Asking Google to delete the request.");
     }
-    if inputs.view.other_claimant.is_some() && !inputs.may_have_created() {
+    if inputs.view.is_kept_by_another || (inputs.view.other_claimant.is_some() && !inputs.may_have_created()) {
         return record_released(inputs, status);
     }
     if kept_until(inputs, status).is_some() {

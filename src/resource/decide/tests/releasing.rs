@@ -78,3 +78,17 @@ fn a_deleted_child_stays_while_its_set_is_about_to_take_retain_back() {
     let case = Case::tracking("ACCEPTED").deleted(0).spec(&json!({"deletionPolicy": "Retain"}));
     assert!(case.with(|it| it.view.awaits_its_set = true).requeue().retry_at.is_some());
 }
+
+#[test]
+fn of_two_objects_that_have_recorded_one_request_only_the_last_deletes_it() {
+    let beside = |other: Case| {
+        let other: QueuedResource = from_value(other.patch("metadata", &json!({"uid": "other"})).object).unwrap();
+        let case = Case::tracking("ACTIVE").deleted(0).finds("ACTIVE");
+        let is_kept = other.keeps_the_request_of(&from_value(case.object.clone()).unwrap());
+        case.with(|it| it.view.is_kept_by_another = is_kept).decide().next
+    };
+    assert_eq!(beside(Case::tracking("ACTIVE")), LET_GO);
+    assert_eq!(beside(Case::tracking("ACTIVE").deleted(0)), DELETE);
+    assert_eq!(beside(Case::tracking("ACTIVE").status(&json!({"createTime": at(-5000)}))), DELETE);
+    assert_eq!(beside(Case::asked()), DELETE);
+}
