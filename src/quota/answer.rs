@@ -128,6 +128,12 @@ impl Usage {
         obstacles.max_by_key(|it| (it.could_take_its_place, it.sibling.name().len(), it.sibling.clone()))
     }
 
+    /// Whether a request of the object's replica is ACTIVE, and is staying.
+    pub fn has_a_running_sibling(&self, key: &ObjectKey) -> bool {
+        let entry = self.entries.get(key);
+        entry.is_some_and(|entry| self.entries.live_siblings(entry).any(|(_, it)| it.active_since().is_some()))
+    }
+
     /// Whether the object's chips count only because a create of its may have landed.
     pub fn has_unconfirmed_create(&self, key: &ObjectKey) -> bool {
         self.entries.get(key).is_some_and(|entry| entry.holding == Holding::Unconfirmed)

@@ -434,8 +434,9 @@ fn a_restored_child_is_confirmed_only_by_a_set_that_has_searched_and_names_it() 
     let is_confirmed = |patch: Value| {
         let mut set = story.set.clone();
         json_patch::merge(&mut set["status"], &patch);
-        story.children[&1].is_confirmed_by(&from_value(set).unwrap())
+        story.children[&1].is_confirmed_by(&from_value(set).unwrap(), false)
     };
+    assert!(!story.children[&1].is_confirmed_by(&from_value(story.set.clone()).unwrap(), true));
     assert!(is_confirmed(json!({})) && is_confirmed(json!({"rebuild": {"searchedZones": ["a"]}})));
     let mut has_a_tpu = json!({"slots": story.set["status"]["slots"]});
     has_a_tpu["slots"][0]["activeSince"] = json!(at(0));

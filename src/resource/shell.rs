@@ -207,7 +207,9 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             if child.deleting {
                 set.is_some_and(|set| child.has_a_stale_retain(&set))
             } else {
-                is_restored && set.is_none_or(|set| !child.is_confirmed_by(&set))
+                let has_a_running_sibling =
+                    self.environment.with_admission(|it| it.quotas.has_a_running_sibling(&self.key));
+                is_restored && set.is_none_or(|set| !child.is_confirmed_by(&set, has_a_running_sibling))
             }
         })
     }
