@@ -277,6 +277,14 @@ impl World {
         Some(owner)
     }
 
+    /// The TPU runs no script, and has not been usable for ten minutes.
+    fn stays_unusable_while_idle(&self, status: &Status) -> bool {
+        let Some(key) = recorded_key(status) else { return false };
+        let last_usable = self.oracle.borrow().truth.of(&key).and_then(|it| it.last_usable);
+        last_usable.is_some_and(|time| time + SignedDuration::from_mins(10) <= self.now())
+            && self.scripts(|_, it| super::once::request_of(it) == key && it.end.is_none()).is_empty()
+    }
+
     fn judge_status(&self, object: &QueuedResource, old: &Status, new: &Status) {
         let (name, now, cloud) = (object.name_any(), self.now(), self.cloud.borrow());
         let found = recorded(&cloud, new);
@@ -325,7 +333,8 @@ impl World {
             let cannot_come_clean = cloud.settings.guest.attributes_disabled
                 && !self.has_bucket
                 && stopped_at.is_some_and(|time| time + SignedDuration::from_mins(10) <= now);
-            let is_unfit = object.spec.has_agent() && (disruptions >= Some(MOST_FAULTS) || cannot_come_clean);
+            let is_unfit = object.spec.has_agent()
+                && (disruptions >= Some(MOST_FAULTS) || cannot_come_clean || self.stays_unusable_while_idle(new));
             self.require(over || has_a_result || is_unfit || !found.is_some_and(|(_, it)| is_live(it)), || {
                 format!("no harm: {name} ends, and is alive")
             });
