@@ -1,6 +1,6 @@
 //! Adopting or observing a request that is there already. Nothing here changes the cloud.
 
-use jiff::SignedDuration;
+use jiff::{SignedDuration, Timestamp};
 
 use super::{
     acquire::await_acceptance,
@@ -18,12 +18,12 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::SYNCED,
+        conditions::{READY, SYNCED},
         problem::Problem,
         reason::Reason,
         resource::Management,
         status::{OutcomeReason, Phase, Status},
-        time::after,
+        time::{after, whole_seconds},
     },
     cloud::{error::CloudError, lifecycle::Lifecycle, remote::RemoteResource},
     inventory::{
@@ -165,10 +165,13 @@ fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> 
         }
         // While two processes lead, neither knows which IDs the other has just claimed for its objects.
         let last_doubt = inputs.policy.leader_since.max(remote.create_time.unwrap_or_default());
+        // The object that holds the ID may be in the same backup, and not yet in the cache.
+        let last_doubt = last_doubt.max(restored_at(inputs, status).unwrap_or_default());
         let settled_at = after(last_doubt, inputs.policy.settle_time);
         if inputs.now < settled_at {
             if status.state.is_none() && !status.has_ended() {
-                let message = "The request or the operator is new, so tpuq waits out --settle-time before it adopts.";
+                let message =
+                    "The request, the operator or a restore is new, so tpuq waits out --settle-time before it adopts.";
                 set_phase(status, Phase::Pending, &Reason::Settling, message, inputs.now);
             }
             return Step::SleepUntil(settled_at);
@@ -189,6 +192,12 @@ fn on_present(inputs: &Inputs, status: &mut Status, remote: &RemoteResource) -> 
         status.queue_deadline = spec.queue_deadline;
     }
     Step::Continue
+}
+
+/// When the object was made, if its status had been waiting since before then.
+fn restored_at(inputs: &Inputs, status: &Status) -> Option<Timestamp> {
+    let created = inputs.object.metadata.creation_timestamp.as_ref()?.0;
+    (status.conditions.get(READY)?.last_transition_time < whole_seconds(created)).then_some(created)
 }
 
 /// Anyone can write the annotation, so only the inventory's word lets an object recover a request without `allowAdoption`.

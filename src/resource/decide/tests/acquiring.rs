@@ -189,3 +189,15 @@ fn a_request_of_another_installation_is_not_adopted_when_its_labels_stop_showing
     refused().read(Err(error(ErrorKind::Denied))).gives(Reason::AnotherInstallation, Next::Requeue);
     refused().finds_nothing().gives(Reason::RequestNotFound, Next::Requeue);
 }
+
+#[test]
+fn an_adopter_that_is_restored_waits_for_a_holder_from_the_same_backup() {
+    let reason_if_created_at = |seconds| {
+        let case = Case::new().spec(&json!({"management": "Adopt", "spot": null, "tpu": null}));
+        let case = case.patch("metadata", &json!({"creationTimestamp": at(seconds)}));
+        let status = case.in_phase(Phase::Blocked, &Reason::HeldByAnother).finds("ACCEPTED").decide().status;
+        status.conditions.reason().cloned()
+    };
+    assert_eq!(reason_if_created_at(-59), Some(Reason::Settling));
+    assert_eq!(reason_if_created_at(-60), Some(Reason::Queued));
+}
