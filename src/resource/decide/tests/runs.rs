@@ -248,6 +248,14 @@ fn after_an_outage_the_last_read_is_tried_again_before_the_tpu_is_deleted() {
 }
 
 #[test]
+fn a_script_is_stopped_and_heard_before_the_delete_in_a_state_that_is_unknown() {
+    let end = json!({"reason": "GivenBack", "message": "", "time": at(-20)});
+    let status = json!({"state": {"state": "NOVEL"}, "assignment": {"stopTime": at(-20), "end": end}});
+    let case = Case::running().in_a_pool().deleted(-20).finds("NOVEL").status(&status);
+    case.asked_at(-5, Err(error(ErrorKind::Unavailable))).gives(Reason::Deleting, send(Command::Stop));
+}
+
+#[test]
 fn a_last_read_is_tried_for_ten_minutes_only_if_its_error_may_pass() {
     let failing = |stopped: i64, kind| {
         let end = json!({"reason": "GivenBack", "message": "", "time": at(stopped)});

@@ -12,10 +12,7 @@ use crate::{
         time::after,
     },
     cloud::{error::CloudError, lifecycle::Lifecycle},
-    resource::{
-        decide::{inputs::Inputs, step::Step},
-        shows_active,
-    },
+    resource::decide::{inputs::Inputs, step::Step},
 };
 
 /// For the patch, the script's own shutdown, and a read: two minutes by default.
@@ -80,7 +77,8 @@ fn await_reports(inputs: &Inputs, status: &Status) -> Option<Step> {
     let stop_time = assignment.stop_time?;
     let ended_at = status.outcome.as_ref().map_or(stop_time, |outcome| outcome.time.max(stop_time));
     let is_gone = status.outcome.as_ref().is_some_and(|outcome| outcome.reason == OutcomeReason::Released);
-    if !shows_active(status) || is_gone {
+    let may_be_up = matches!(status.state.as_ref().map(Lifecycle::of), Some(Lifecycle::Running | Lifecycle::Unknown));
+    if !may_be_up || is_gone {
         // One try, since the VMs are gone or going.
         let was_asked = |node: &str| inputs.memory.agent.slice(node).is_some_and(|it| it.asked_at >= Some(ended_at));
         let have_all_been_asked = assignment.slices.iter().all(|slice| was_asked(&slice.node));
