@@ -239,7 +239,8 @@ impl GiveUp<'_> {
 
     fn calls_for_renewal(&self, serving: &QueuedResource, candidate: &QueuedResource) -> bool {
         let spec = &self.set.spec;
-        let is_cheaper = is_fallback(serving) && candidate.tier() != Some(Tier::OnDemand);
+        let tiers = [spec.template.spec.request.tier.named(), candidate.tier()];
+        let is_cheaper = is_fallback(serving) && !tiers.contains(&Some(Tier::OnDemand));
         let has_its_turn = self.before.updating.is_some();
         (spec.update_type() == UpdateType::Surge && is_outdated(spec, serving) && has_its_turn)
             || (spec.return_after().is_some() && is_cheaper)
