@@ -445,6 +445,11 @@ fn a_restored_child_is_confirmed_only_by_a_set_that_has_searched_and_names_it() 
     for patch in [json!({"observedUID": "earlier"}), json!({"rebuild": {}}), json!({"slots": []}), has_a_tpu, held] {
         assert!(!is_confirmed(patch));
     }
+    let mut has_a_rival = json!({"slots": story.set["status"]["slots"]});
+    has_a_rival["slots"][0]["race"]["others"] = json!([2]);
+    assert!(is_confirmed(has_a_rival.clone()));
+    has_a_rival["slots"][0]["waitingSince"] = Value::Null;
+    assert!(!is_confirmed(has_a_rival));
     let mut still_searching = json!({"slots": story.set["status"]["slots"], "rebuild": {"searchedZones": ["a"]}});
     still_searching["slots"][0]["waitingSince"] = Value::Null;
     assert!(!is_confirmed(still_searching));

@@ -223,7 +223,10 @@ impl Child {
     pub fn is_confirmed_by(&self, set: &QueuedResourceSet, has_a_running_sibling: bool) -> bool {
         self.status_after_search(set).is_some_and(|status| {
             // A new leader searches the other zones afresh, and meanwhile shows nothing of what the last one found there.
-            let has_begun_to_ask = |slot: &ReplicaStatus| status.rebuild.is_none() || slot.waiting_since.is_some();
+            // Nor does a replica begin to ask while another of its children is about to win.
+            let has_begun_to_ask = |slot: &ReplicaStatus| {
+                slot.waiting_since.is_some() || (status.rebuild.is_none() && slot.serials().count() == 1)
+            };
             let has_a_tpu = |slot: &ReplicaStatus| has_a_running_sibling || slot.active_since.is_some();
             let may_ask = |slot: &ReplicaStatus| slot.winner.is_some() || (!has_a_tpu(slot) && has_begun_to_ask(slot));
             status.conditions.reason() != Some(&Reason::UnprovenRequest) && self.slot_in(status).is_some_and(may_ask)
