@@ -54,7 +54,7 @@ impl World {
                 }
                 _ if reason == Some(&Reason::Waiting) => {
                     let set = set_path(object).and_then(|set| self.stored::<QueuedResourceSet>(&set));
-                    set.is_none() || self.api.borrow().refusal.is_some()
+                    (set.is_none() || self.api.borrow().refusal.is_some()) && object.deadline(None).is_none()
                 }
                 _ if object.spec.active_until.is_some() => false,
                 _ if reason == Some(&Reason::HeldByAnother) => objects
