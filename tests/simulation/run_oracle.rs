@@ -110,7 +110,15 @@ impl World {
         let scripts = self.scripts(|start, it| start.run == Some(path(run)) && it.start >= history.restarted_at);
         // A restored Run's attempt may be older than the last script of its name.
         let output = serde_json::json!(status.attempts.last())["output"].to_string();
-        let own = scripts.iter().find(|(_, it)| output.contains(&it.assignment_id));
+        // Without a bucket, only its TPU and its start tell which script it was.
+        let is_found_by_its_start = |it: &ScriptRecord| {
+            status.attempts.last().is_some_and(|attempt| {
+                attempt.output.is_none()
+                    && it.request.id.starts_with(&format!("{}-tq", attempt.tpu))
+                    && attempt.start_time.is_some_and(|time| time.as_second() == it.start.as_second())
+            })
+        };
+        let own = scripts.iter().rfind(|(_, it)| output.contains(&it.assignment_id) || is_found_by_its_start(it));
         let last = own.or(scripts.last()).map(|(_, record)| record);
         let own_script = self.pool_of(run).and_then(|set| set.spec.template.spec.run.clone());
         let script = own_script.as_deref().filter(|_| run.spec.entry.is_some()).unwrap_or(&run.spec.script);
