@@ -172,7 +172,12 @@ impl GiveUp<'_> {
         let (world, status) = (self.world, self.set.status.as_ref().unwrap());
         let has_long_waited = |run: &Arc<Run>| {
             let changed_at = world.oracle.borrow().work.runs[&run.uid().unwrap()].changed_at;
-            run.phase() == Some(RunPhase::Pending) && changed_at + OLDEST_VIEW < world.now() && !self.was_taken_out(run)
+            // A sweep makes a deleted Run again.
+            let is_called_off = run.is_cancelled() || (is_deleting(&**run) && run.spec.entry.is_none());
+            run.phase() == Some(RunPhase::Pending)
+                && changed_at + OLDEST_VIEW < world.now()
+                && !self.was_taken_out(run)
+                && !is_called_off
         };
         let is_held_up = status.conditions.get(STALLED).is_some() || self.set.spec.most_tpus() == 0;
         let is_needed = status.slots.is_empty() && !is_held_up && world.runs_of(self.set).iter().any(has_long_waited);
