@@ -370,6 +370,12 @@ fn after_a_fault_no_script_is_sent_for_a_boot_that_may_have_ended() {
     assert!(!is_idle(vec![idle(0, "later"), report(1, -70, 3)]));
     assert!(is_idle(vec![idle(0, "later"), report(1, -10, 3)]));
     assert!(is_idle(vec![idle(0, "later"), idle(1, "later")]));
+
+    let end = json!({"reason": "Rebooted", "message": "", "time": at(-2)});
+    let ended =
+        Case::assigned(-5).status(&json!({"assignment": {"end": end, "stopTime": at(-2), "clearTime": at(-2)}}));
+    let before = |worker| json!({"worker": worker, "boot": "b", "time": at(-6).as_second()});
+    assert!(!ended.heard(-6, vec![before(0), before(1)]).decide().status.agent.unwrap().idle);
 }
 
 #[test]

@@ -130,7 +130,9 @@ fn awaits_a_list(inputs: &Inputs, status: &Status) -> bool {
 fn may_know_an_old_boot(inputs: &Inputs, status: &Status) -> bool {
     let Some(last) = &status.assignment else { return false };
     let is_from_before = |worker: &Worker| {
-        worker.memory.is_some_and(|memory| {
+        // Any read counts. An old leader may have made none since the assignment, which the new one has ended.
+        let read = inputs.memory.agent.slice(&last.slices[worker.slice].node);
+        read.and_then(|read| read.worker(worker.number)).is_some_and(|memory| {
             let has_its_old_boot = last.slices[worker.slice].boots[worker.number] == memory.report.boot;
             has_its_old_boot && worker.state != WorkerState::Stopped && Some(memory.report.time) < last.stop_time
         })
