@@ -2,7 +2,7 @@
 
 use std::{collections::HashSet, panic::AssertUnwindSafe};
 
-use futures::FutureExt;
+use futures::{FutureExt, future::join_all};
 use jiff::Timestamp;
 
 use super::{
@@ -13,12 +13,15 @@ use super::{
 use crate::{
     api::status::Intent,
     cloud::{
-        Location,
+        Location, Target,
         client::{Client, Listed, Transport},
         error::{CloudError, ErrorKind},
         remote::RemoteResource,
     },
 };
+
+/// How many unheld requests that a list lacks are looked for.
+const MOST_GETS: usize = 16;
 
 /// What a read runs in. The operator has one, and the simulation another.
 pub trait PollerEnvironment {
@@ -74,9 +77,20 @@ async fn list_requests(
     environment: &impl PollerEnvironment,
     read: &Read,
 ) -> Result<Listed<RemoteResource>, CloudError> {
-    let result = environment.cloud().requests(&read.location).await.inspect_err(|error| warn(read, error));
+    let mut result = environment.cloud().requests(&read.location).await.inspect_err(|error| warn(read, error));
+    if let Ok(listed) = &mut result {
+        let missing = environment.with_inventory(|inventory| inventory.unheld.missing_from(&read.location, listed));
+        let found = join_all(missing.into_iter().take(MOST_GETS).map(|id| get(environment.cloud(), read, id))).await;
+        listed.items.extend(found.into_iter().flatten());
+    }
     environment.with_inventory(|inventory| inventory.record_requests(read, result.as_ref()));
     result
+}
+
+/// `None` if it does not contradict the list.
+async fn get(cloud: &Client<impl Transport>, read: &Read, id: Intent) -> Option<RemoteResource> {
+    let location = Location { zone: id.zone, ..read.location.clone() };
+    cloud.request(&Target { location, id: id.queued_resource_id }).await.ok()?
 }
 
 /// Lists serve here too, since after a lost cluster every request is wanted.

@@ -22,6 +22,7 @@ struct Google {
     nodes: RefCell<Vec<Value>>,
     zone_down: Cell<Option<&'static str>>,
     panics: Cell<bool>,
+    lists_nothing: Cell<bool>,
     /// Such as `v2 nodes a`.
     calls: RefCell<Vec<String>>,
 }
@@ -31,6 +32,15 @@ impl Transport for Google {
         assert!(!self.panics.get(), "a fault in the poller");
         let (collection, zone) = (call.path[0].as_str(), &call.location.zone);
         self.calls.borrow_mut().push(format!("{} {collection} {zone}", call.version.as_str()));
+        if let [_, id] = call.path.as_slice() {
+            let is_it = |item: &&Value| item["name"].as_str().unwrap().ends_with(&format!("/{id}"));
+            let gone = json!({"error": {"code": 404, "status": "NOT_FOUND", "message": "Resource was not found"}});
+            let found = self.requests.borrow().iter().find(is_it).map(|it| (200, it.to_string().into()));
+            return Ok(found.unwrap_or((404, gone.to_string().into())));
+        }
+        if self.lists_nothing.get() {
+            return Ok((200, "{}".into()));
+        }
         let is_in = |item: &Value, zone: &str| item["name"].as_str().unwrap().contains(&format!("/locations/{zone}/"));
         let down = self.zone_down.get().filter(|down| zone.is_every() || zone.as_str() == *down);
         let mut items = if collection == "nodes" { &self.nodes } else { &self.requests }.borrow().clone();
@@ -223,6 +233,19 @@ fn a_request_that_is_left_behind_counts_until_a_later_list_lacks_it() {
     lab.run(&earlier[0]);
     assert_eq!(lab.chips(), 8);
     lab.pass(1);
+    assert_eq!(lab.chips(), 0);
+}
+
+#[test]
+fn a_live_request_that_a_list_drops_counts_for_as_long_as_a_get_finds_it() {
+    let lab = Lab::new();
+    lab.add("a", "retained");
+    lab.pass(60);
+    lab.cloud.0.lists_nothing.set(true);
+    assert_eq!(lab.pass(300), ["v2 queuedResources -", "v2 queuedResources a"]);
+    assert_eq!(lab.chips(), 8);
+    lab.cloud.0.requests.take();
+    lab.pass(300);
     assert_eq!(lab.chips(), 0);
 }
 

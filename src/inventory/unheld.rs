@@ -1,6 +1,6 @@
 //! The requests that no object holds, as the latest list of each zone showed them.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use jiff::Timestamp;
 
@@ -109,6 +109,21 @@ impl UnheldRequests {
 
     pub fn record_release(&mut self, id: Intent, now: Timestamp) {
         self.released_at.insert(id, now);
+    }
+
+    /// Our live requests that an earlier list has shown, and this one lacks. A request seldom goes in one step, so the list
+    /// may be at fault.
+    pub fn missing_from(&self, location: &Location, listed: &Listed<RemoteResource>) -> Vec<Intent> {
+        let is_expected = |id: &Intent, unheld: &Unheld| {
+            tells_of(location, &listed.unreachable, id) && !unheld.remote.lifecycle().is_over()
+        };
+        let mut missing: BTreeSet<_> = self.ours().filter(|(id, it)| is_expected(id, it)).map(|(id, _)| id).collect();
+        if !missing.is_empty() {
+            for id in listed.items.iter().filter_map(|remote| id_of(location, remote)) {
+                missing.remove(&id);
+            }
+        }
+        missing.into_iter().cloned().collect()
     }
 
     pub fn record_list(
