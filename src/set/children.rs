@@ -66,15 +66,15 @@ impl Children {
         self.known.values().filter(|it| is_searching && it.is_live() && is_anothers(it)).map(|it| it.id()).collect()
     }
 
-    /// The retained children that the set has bought itself, and that a search names again. It began because a child was
+    /// The retained children that a search names again. It began because a child was
     /// deleted, which a cache that lags does not show. If status named that one, nobody would look for its request.
     pub fn retained_newcomers(&self, old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
         if !old.rebuild.as_ref().is_some_and(|search| search.restored) {
             return vec![];
         }
         let named_before: BTreeSet<_> = named(old).collect();
-        let is_its_own = |it: &Arc<Child>| it.is_retained_by_set && !it.is_taken_back && it.takes_over.is_none();
-        named(new).filter(|id| !named_before.contains(id) && self.known.get(id).is_some_and(is_its_own)).collect()
+        let is_retained = |id: &ChildId| self.known.get(id).is_some_and(|child| child.is_retained_by_set);
+        named(new).filter(|id| !named_before.contains(id) && is_retained(id)).collect()
     }
 
     /// The candidates of each replica whose status knows of a TPU that the cache does not show yet, as after another leader's write.
