@@ -144,8 +144,8 @@ fn may_know_an_old_boot(inputs: &Inputs, status: &Status) -> bool {
 /// A TPU that is usable again may have rebooted since its last read, and lost its setup.
 fn is_unread_since_its_recovery(inputs: &Inputs, status: &Status) -> bool {
     let Some((last, ready)) = status.assignment.as_ref().zip(status.conditions.get(READY)) else { return false };
-    let mut reads = status.nodes.iter().filter_map(|node| inputs.memory.agent.slice(&node.name)?.read_at);
-    last.time < ready.last_transition_time && reads.any(|time| time < ready.last_transition_time)
+    let mut last_reads = status.nodes.iter().filter_map(|node| inputs.memory.agent.slice(&node.name)?.read_at);
+    last.time < ready.last_transition_time && last_reads.any(|time| time < ready.last_transition_time)
 }
 
 fn have_all_reported(slices: &[AssignedSlice]) -> bool {
