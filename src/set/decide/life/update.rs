@@ -30,14 +30,13 @@ pub fn refit(cx: &mut Context, attempt: &mut Attempt) {
     attempt.reset_if_empty();
 }
 
-/// A candidate from an older template starts again too, once it is known that Google has not accepted it. One without a
-/// phase has yet to look, and may find a request that the set's search has missed.
+/// A candidate from an older template starts again too, once it is known that Google has not accepted it.
 pub fn drop_outdated_without_a_request(cx: &mut Context, attempt: &mut Attempt) {
     for child in attempt.children() {
         if !cx.inputs.is_outdated(&child) || child.status.name.is_some() || child.has_done_its_job() {
             continue;
         }
-        if child.status.phase.is_some() && cx.effects.confirm.has_no_request(&child) {
+        if cx.effects.confirm.has_no_request(&child) {
             attempt.remove(child.serial);
             attempt.reset_if_empty();
         } else if child.is_blocked() && child.origin != Origin::Fallback {
