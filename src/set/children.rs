@@ -146,11 +146,12 @@ pub fn indispensable(set: &QueuedResourceSet) -> Vec<ChildId> {
 }
 
 /// Under `Retain`, the candidates that an earlier leader named, in replicas that have had a child. One that is missing may
-/// have been deleted, and have left its request behind.
+/// have been deleted, and have left its request behind. It may also never have been made, so no replica that serves is
+/// interrupted for a search.
 pub fn inherited_candidates(set: &QueuedResourceSet, leader_since: Timestamp) -> Vec<ChildId> {
     let status = set.status.iter().filter(|status| set.spec.retains() && status.observed_uid == set.metadata.uid);
     let mut ids = Vec::new();
-    for slot in status.flat_map(|status| &status.slots).filter(|slot| slot.current.is_some()) {
+    for slot in status.flat_map(|status| &status.slots).filter(|slot| slot.current.is_some() && slot.winner.is_none()) {
         let Some(race) = &slot.race else { continue };
         for (serials, last_joined) in [(&race.entrants, race.join_time), (&race.twins, race.twin_time)] {
             if last_joined.is_some_and(|time| time < leader_since) {

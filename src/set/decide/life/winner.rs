@@ -53,8 +53,11 @@ fn first_ready(cx: &mut Context, attempt: &Attempt) -> Option<Arc<Child>> {
     let has_a_busy_rival = |child: &Child| {
         children.iter().any(|it| it.serial != child.serial && it.may_be_running() && inputs.is_busy(it))
     };
-    let mut able = children.iter().filter(|child| child.is_ready() && !has_a_busy_rival(child));
-    able.find(|child| cx.effects.confirm.by_this_leader(child)).cloned()
+    let able: Vec<_> = children.iter().filter(|child| child.is_ready() && !has_a_busy_rival(child)).collect();
+    // A search can find both TPUs of a `Surge`.
+    let has_a_new_one = able.iter().any(|child| !inputs.is_outdated(child));
+    let mut best = able.into_iter().filter(|child| !(has_a_new_one && inputs.is_outdated(child)));
+    best.find(|child| cx.effects.confirm.by_this_leader(child)).cloned()
 }
 
 fn promote(cx: &mut Context, winner: Arc<Child>, attempt: &Attempt, remark: &str) -> State {

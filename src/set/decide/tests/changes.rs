@@ -64,6 +64,13 @@ fn an_edit_spares_what_google_has_accepted_unless_the_strategy_is_recreate() {
 }
 
 #[test]
+fn of_two_tpus_that_are_ready_together_the_one_from_the_present_template_wins() {
+    let mut story = Story::in_zones(&["a", "b"], "0s");
+    story.child_becomes(1, Phase::Queued).edit_template().child_becomes_unnoticed(1, Phase::Ready);
+    story.child_becomes(3, Phase::Ready).has(SetPhase::Ready, &[spot(3, "b")]);
+}
+
+#[test]
 fn after_an_edit_each_request_keeps_a_place_of_its_own_price() {
     let mut story = Story::new(&json!({}));
     let dear_first = json!([{"zone": "a", "guaranteed": {}}, {"zone": "a"}]);
