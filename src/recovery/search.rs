@@ -79,11 +79,14 @@ pub fn unsearched_zones(set: &QueuedResourceSet, children: &[Arc<Child>]) -> Vec
 
 /// A child, of this set or of an earlier one, that is about to go and leave its request behind.
 fn leaving_child<'a>(set: &QueuedResourceSet, children: &'a [Arc<Child>]) -> Option<&'a Arc<Child>> {
-    let is_anothers = |child: &Child| child.owner.is_some() && child.owner != set.metadata.uid;
     let is_a_backups = |child: &Child| child.status.observed_uid.as_ref().is_some_and(|uid| uid != child.key.uid());
     // A restored child of another set is about to be given `Retain`.
     let leaves = |child: &Child| {
-        if is_anothers(child) { child.retains || is_a_backups(child) } else { child.retains && child.deleting }
+        if child.is_of_another_set_than(set) {
+            child.retains || is_a_backups(child)
+        } else {
+            child.retains && child.deleting
+        }
     };
     children.iter().find(|child| child.may_hold_a_request() && leaves(child))
 }

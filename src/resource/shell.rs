@@ -209,7 +209,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
             } else {
                 let has_a_running_sibling =
                     self.environment.with_admission(|it| it.quotas.has_a_running_sibling(&self.key));
-                is_restored && set.is_none_or(|set| !child.is_confirmed_by(&set, has_a_running_sibling))
+                set.is_none_or(|set| !child.is_confirmed_by(&set, has_a_running_sibling))
             }
         })
     }

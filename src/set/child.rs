@@ -233,6 +233,11 @@ impl Child {
         })
     }
 
+    /// Whether its controller is an earlier set of that name, as after a restore.
+    pub fn is_of_another_set_than(&self, set: &QueuedResourceSet) -> bool {
+        self.owner.is_some() && self.owner != set.metadata.uid
+    }
+
     /// Whether someone has deleted it with a `Retain` that its set has yet to take back. No search would find its request.
     pub fn has_a_stale_retain(&self, set: &QueuedResourceSet) -> bool {
         // Status does not name a child that is still adopting.

@@ -62,8 +62,11 @@ impl Children {
     /// Those that an earlier set may have orphaned for this one to take back, as long as this one searches.
     pub fn maybe_orphaned(&self, set: &QueuedResourceSet) -> Vec<ChildId> {
         let is_searching = set.status.as_ref().is_none_or(|status| status.rebuild.is_some());
-        let is_anothers = |child: &Child| child.owner.is_some() && child.owner != set.metadata.uid;
-        self.known.values().filter(|it| is_searching && it.is_live() && is_anothers(it)).map(|it| it.id()).collect()
+        self.known
+            .values()
+            .filter(|it| is_searching && it.is_live() && it.is_of_another_set_than(set))
+            .map(|it| it.id())
+            .collect()
     }
 
     /// The retained children that a search names again. It began because a child was

@@ -15,8 +15,8 @@ use crate::{
 
 /// Deletes those of `children` whose controller was an earlier set of this name.
 pub async fn collect(kube: &KubeClient, set: &QueuedResourceSet, children: &[Arc<Child>]) -> Result<(), KubeError> {
-    let is_anothers = |child: &&Arc<Child>| child.owner.is_some() && child.owner != set.metadata.uid && !child.deleting;
-    let suspects: Vec<_> = children.iter().filter(is_anothers).collect();
+    let suspects: Vec<_> =
+        children.iter().filter(|child| child.is_of_another_set_than(set) && !child.deleting).collect();
     if suspects.is_empty() {
         return Ok(());
     }
