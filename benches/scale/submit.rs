@@ -67,7 +67,7 @@ pub async fn run(bench: &Bench) -> Result<Submitted> {
     for submission in 0..SUBMISSIONS {
         rig.journal.wait_for("lab", 1, |versions| versions.last()?.status.agent.as_ref()?.idle.then_some(())).await?;
         // An archive that the bucket has already would not be uploaded.
-        std::fs::write(project.path().join("version"), submission.to_string())?;
+        std::fs::write(project.path().join("version"), format!("{submission}\n"))?;
         let (start, mut first) = (Instant::now(), None);
         read_lines(rig.command(&["submit", "--pool", "lab", "--", "cat", "version"]).current_dir(&project), |_| {
             first.get_or_insert(start.elapsed().as_secs_f64());
