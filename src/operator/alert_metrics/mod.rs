@@ -55,6 +55,8 @@ pub struct AlertMetrics {
     /// When each set that is not Ready was last seen with the replicas that it promises. A pool is not Ready while any
     /// replica waits, even one above `minReplicas`.
     had_its_replicas_at: HashMap<ObjectKey, Timestamp>,
+    /// Since when each object's script has been seen with the warning `NoOutput`. Only a Run's status has that time.
+    quiet_since: HashMap<ObjectKey, Timestamp>,
 }
 
 impl AlertMetrics {
@@ -71,13 +73,14 @@ impl AlertMetrics {
         metrics.zone_oldest_wait.clear();
         metrics.namespace_fallback_replicas.clear();
         let mut scrape = Scrape { metrics, oldest: HashMap::new(), now };
+        let last = std::mem::take(self);
         for object in resources {
             scrape.resource(object);
+            scrape.age(object.as_ref(), StateLabel::Quiet, self.quiet_since(&last, object, now));
         }
         for run in runs {
             scrape.run(run);
         }
-        let last = std::mem::take(self);
         for set in sets.iter().map(Arc::as_ref).filter(|set| !is_deleting(*set)) {
             let Some(status) = &set.status else { continue };
             scrape.set(set, status);
@@ -90,6 +93,15 @@ impl AlertMetrics {
             let labels = vec![("namespace", namespace.into()), ("state", format!("{state:?}"))];
             metrics.oldest_age.get_or_create(&labels).set(now.duration_since(since).as_secs());
         }
+    }
+
+    fn quiet_since(&mut self, last: &Self, object: &QueuedResource, now: Timestamp) -> Option<Timestamp> {
+        let assignment = object.status.as_ref()?.assignment.as_deref().filter(|it| it.end.is_none())?;
+        assignment.warning.as_ref().filter(|warning| warning.reason == Reason::NoOutput)?;
+        let key = ObjectKey::of(object);
+        let since = last.quiet_since.get(&key).copied().unwrap_or(now);
+        self.quiet_since.insert(key, since);
+        Some(since)
     }
 
     fn updating_since(

@@ -94,6 +94,22 @@ fn runs_are_as_quiet_as_the_one_that_has_been_so_for_longest() {
 }
 
 #[test]
+fn a_script_that_is_no_runs_is_quiet_from_the_first_sight_of_its_warning_to_its_end() {
+    let (metrics, mut alerts) = (Metrics::new(), AlertMetrics::default());
+    let mut age = |assignment: &Value, second| {
+        let object = request(&json!({"status": {"phase": "Ready", "assignment": assignment}}));
+        alerts.refresh(&metrics, &[Arc::new(object)], &[], &[], at(second));
+        series(&metrics, "oldest_age_seconds").concat().replace("state=Quiet ", "")
+    };
+    let warning = json!({"reason": "NoOutput", "message": ""});
+    let (printing, quiet) = (json!({"task": "Own"}), json!({"task": "Own", "warning": warning}));
+    let ended =
+        json!({"task": "Own", "warning": warning, "end": {"reason": "NoOutput", "message": "", "time": at(900)}});
+    let ages = [age(&quiet, 100), age(&quiet, 400), age(&printing, 500), age(&quiet, 600), age(&ended, 900)];
+    assert_eq!(ages, ["0", "300", "", "0", ""]);
+}
+
+#[test]
 fn a_pool_that_has_long_waited_for_more_is_below_its_replicas_only_since_it_lost_one() {
     let (metrics, mut alerts) = (Metrics::new(), AlertMetrics::default());
     let mut age = |ready: i32, second| {
