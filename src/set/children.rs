@@ -69,6 +69,13 @@ impl Children {
             .collect()
     }
 
+    /// Those that this set has taken back, and that the cache still shows with their earlier owner.
+    pub fn named_but_shown_as_anothers(&self, set: &QueuedResourceSet) -> Vec<ChildId> {
+        let is_anothers = |id: &ChildId| self.known.get(id).is_some_and(|child| child.is_of_another_set_than(set));
+        let status = set.status.iter().filter(|status| status.observed_uid == set.metadata.uid);
+        status.flat_map(named).filter(is_anothers).collect()
+    }
+
     /// The retained children that a search names again. It began because a child was
     /// deleted, which a cache that lags does not show. If status named that one, nobody would look for its request.
     pub fn retained_newcomers(&self, old: &SetStatus, new: &SetStatus) -> Vec<ChildId> {
@@ -199,6 +206,18 @@ mod tests {
         assert_eq!(children.maybe_orphaned(&set), []);
         set.metadata.uid = Some("next".into());
         assert_eq!(children.maybe_orphaned(&set), [story.children[&1].id()]);
+    }
+
+    #[test]
+    fn a_set_doubts_that_a_child_which_it_names_is_anothers() {
+        let story = Story::new(&json!({}));
+        let mut set: QueuedResourceSet = from_value(story.set.clone()).unwrap();
+        let children = Children::new(story.children.values().cloned().map(Arc::new).collect());
+        for (uid, expected) in [("u", vec![]), ("next", vec![story.children[&1].id()])] {
+            set.metadata.uid = Some(uid.into());
+            set.status.as_mut().unwrap().observed_uid = Some(uid.into());
+            assert_eq!(children.named_but_shown_as_anothers(&set), expected);
+        }
     }
 
     #[test]

@@ -166,6 +166,7 @@ async fn decide_and_verify(
         // A set that is being deleted goes once it has no policy left to pass on.
         if is_deleting(set) && !passes_policy_on(&decision.actions) {
             to_verify.extend(&unseen_policies);
+            to_verify.extend(children.named_but_shown_as_anothers(set));
         }
         match children.verify(read, to_verify).await {
             Ok(true) => {}
