@@ -119,6 +119,16 @@ fn no_worker_starts_alone_and_an_assignment_is_stored_before_it_is_sent() {
 }
 
 #[test]
+fn an_object_that_is_younger_than_its_request_waits_for_its_predecessors_patch() {
+    let made = |seconds| {
+        let case = Case::booted().patch("metadata", &json!({"creationTimestamp": at(seconds)}));
+        case.heard(0, vec![idle(0, "a"), idle(1, "b")])
+    };
+    made(-5).gives(Reason::Ready, Next::Requeue);
+    made(-900).gives(Reason::Ready, Next::ReadScript(Task::Own));
+}
+
+#[test]
 fn an_own_script_that_was_taken_up_gives_way_to_a_later_one_from_the_lost_cluster() {
     let mut reports = both(0, "running");
     for report in &mut reports {

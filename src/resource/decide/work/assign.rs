@@ -152,12 +152,15 @@ fn have_all_reported(slices: &[AssignedSlice]) -> bool {
     slices.iter().flat_map(|slice| &slice.boots).all(|boot| !boot.is_empty())
 }
 
-/// After a restore or a lost cluster, an assignment that no status shows may still be on its way to the agents.
+/// An assignment that no status shows may still be on its way to the agents, from an earlier leader or from an earlier
+/// object that had this request.
 fn may_have_a_patch_coming(inputs: &Inputs, status: &Status, slices: &[AssignedSlice]) -> bool {
     let has_been_heard = status.agent.as_ref().is_some_and(|agent| agent.idle_since.is_some())
         && !status.assignment.as_deref().is_some_and(is_found);
-    let is_from_before = status.create_time.is_some_and(|time| time < inputs.policy.leader_since);
-    let settled_at = after(inputs.policy.leader_since, inputs.policy.settle_time);
+    let made_at = inputs.object.creation_timestamp().map(|time| time.0).unwrap_or_default();
+    let in_charge_since = made_at.max(inputs.policy.leader_since);
+    let is_from_before = status.create_time.is_some_and(|time| time < in_charge_since);
+    let settled_at = after(in_charge_since, inputs.policy.settle_time);
     let was_read_since =
         |slice: &AssignedSlice| inputs.memory.agent.slice(&slice.node).is_some_and(|it| it.read_at >= Some(settled_at));
     is_from_before && !has_been_heard && !slices.iter().all(was_read_since)
