@@ -222,6 +222,16 @@ fn finished_work_is_not_run_again_because_the_backup_lacks_its_record() {
 }
 
 #[test]
+fn a_replica_that_was_finishing_at_its_backup_is_not_completed_while_a_later_request_is_looked_up() {
+    let mut story = recovering(Story::scripted(&json!({})), &[]);
+    story.child_becomes(1, Phase::Ready).child_becomes(1, Phase::Released).status_has("/slots/0/phase", "Completed");
+    story.set["status"]["observedUID"] = json!("earlier");
+    story.set["status"]["slots"][0]["phase"] = json!("Waiting");
+    let later = request_of(&story.set, (0, 2), Shows::Labels);
+    recovering(story, &[later]).status_has("/slots/0/phase", "Waiting");
+}
+
+#[test]
 fn a_restored_record_of_a_failure_gives_its_name_up_to_a_later_request_that_only_the_hash_proves() {
     let mut story = story_of(&json!({}));
     story.child_becomes(1, Phase::Expired).has(Degraded, &[spot(1, "a")]);

@@ -25,7 +25,12 @@ pub fn of_replica(inputs: &Inputs, replica: &Replica) -> SetPhase {
     if is_idle && replica.may_hold_a_request() && !has_failed {
         SetPhase::Waiting
     } else if replica.has_finished() {
-        SetPhase::Completed
+        // A search may yet find that it has run again since its backup.
+        if inputs.pause().is_some() && !is_shown_completed(inputs, replica) {
+            SetPhase::Waiting
+        } else {
+            SetPhase::Completed
+        }
     } else if explain::problem(inputs, replica).is_some() {
         SetPhase::Degraded
     } else if is_idle {
@@ -35,6 +40,11 @@ pub fn of_replica(inputs: &Inputs, replica: &Replica) -> SetPhase {
     } else {
         SetPhase::Waiting
     }
+}
+
+fn is_shown_completed(inputs: &Inputs, replica: &Replica) -> bool {
+    let mut slots = inputs.set.status.iter().flat_map(|status| &status.slots);
+    slots.any(|slot| slot.replica == replica.number && slot.phase == Some(SetPhase::Completed))
 }
 
 /// What keeps the whole set from asking until a person acts.
