@@ -72,6 +72,8 @@ pub fn answer_without_a_get<'a>(inputs: &Inputs<'a>, status: &Status) -> Option<
     let can_confirm_now = inputs.view.has_unconfirmed_create && inputs.now >= settled_at(inputs, status);
     let window_has_closed = inputs.object.spec.request.window_closes().is_some_and(|time| time <= inputs.now);
     let answer = inputs.view.quota_answer.as_ref().filter(|answer| **answer != QuotaAnswer::Admitted);
+    // A restored child stands in line only once its set wants it.
+    let answer = answer.filter(|_| !inputs.view.awaits_its_set);
     answer.filter(|_| !(has_asked_google || is_listed || can_confirm_now || window_has_closed))
 }
 

@@ -38,6 +38,14 @@ fn an_object_looks_for_its_request_before_it_asks_and_stores_no_intent_until_it_
 }
 
 #[test]
+fn a_restored_child_leaves_its_backups_place_in_line_until_its_set_wants_it() {
+    let restored =
+        || Case::waiting().in_phase(Phase::Pending, &Reason::WaitingForQuota).with(|it| it.view.awaits_its_set = true);
+    restored().keeps_its_phase_and_does(Next::Get);
+    restored().finds_nothing().gives(Reason::Waiting, Next::Requeue);
+}
+
+#[test]
 fn one_that_waits_calls_google_only_if_the_list_shows_its_id_or_to_end_a_doubt() {
     assert_eq!(Case::waiting().listed(None, vec![]).requeue(), Requeue { watch_zone: true, ..Requeue::default() });
     Case::waiting().listed(Some("ACTIVE"), vec![]).keeps_its_phase_and_does(Next::Get);
