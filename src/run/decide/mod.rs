@@ -155,7 +155,8 @@ fn next_step(inputs: &RunInputs, status: &RunStatus, problem: Option<&BucketProb
     }
     if status.phase == Some(RunPhase::Pending) {
         let is_unusable = inputs.view.sources.is_some_and(Result::is_err);
-        return RunStep::Wait(if is_unusable { soon } else { inputs.terms.active_until() });
+        let looks_again = is_unusable || record::awaits_a_retained_tpu(inputs, status);
+        return RunStep::Wait(if looks_again { soon } else { inputs.terms.active_until() });
     }
     // A TPU that is kept for it would go with it.
     match expiry(run, status).map(|time| time.max(status.kept_until.unwrap_or(time))) {

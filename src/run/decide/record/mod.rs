@@ -6,6 +6,7 @@ mod tests;
 
 use kube::ResourceExt;
 
+pub(super) use self::recall::awaits_a_retained_tpu;
 use super::{RunInputs, expiry};
 use crate::{
     api::{
@@ -142,6 +143,7 @@ fn stored<'a>(inputs: &RunInputs, status: &'a mut RunStatus, url: &StorageUrl) -
 pub(super) fn read(inputs: &RunInputs, status: &mut RunStatus) -> Result<(), Hitch> {
     let Some(url) = place(inputs, status).filter(|_| !is_deleting(inputs.run)) else { return Ok(()) };
     recall::from_last_reports(inputs, status, &url)?;
+    recall::from_a_retained_tpu(inputs, status)?;
     recall::from_record(inputs, status, &url)
 }
 

@@ -10,7 +10,7 @@ use crate::{
         reason::Reason,
         retry_request,
         run_status::{RunAttempt, RunPhase, RunStatus},
-        time::whole_seconds,
+        time::{after, whole_seconds},
     },
     bucket::{
         missing_code,
@@ -28,8 +28,7 @@ pub fn from_last_reports(inputs: &RunInputs, status: &mut RunStatus, record: &St
     if let Some(output) =
         last.output.as_ref().filter(|output| !has_failed_for_good || output.bucket() == record.bucket())
     {
-        let shape = (last.slices.unwrap_or_default().into(), last.workers.unwrap_or_default().into());
-        let call = || BucketCall::ReadLastReports(output.clone(), shape);
+        let call = || BucketCall::ReadLastReports(output.clone(), shape(last));
         let meaning = ("Its last attempt may have succeeded, and the reports that would show it cannot be read.", true);
         success = answer(inputs.view.bucket.last_reports.as_ref(), call, meaning)?.as_ref();
     }
@@ -38,6 +37,38 @@ pub fn from_last_reports(inputs: &RunInputs, status: &mut RunStatus, record: &St
         attempt::turn_into_success(inputs, status, end);
     }
     Ok(())
+}
+
+/// A script goes on when its TPU's object is deleted under `Retain`. It may succeed, and the TPU lose its reports, before
+/// the pool has taken that back. A read that fails here holds nothing up.
+pub fn from_a_retained_tpu(inputs: &RunInputs, status: &mut RunStatus) -> Result<(), Hitch> {
+    let Some(last) = maybe_retained(inputs, status).filter(|_| is_searching(inputs)) else { return Ok(()) };
+    match (&inputs.view.bucket.last_reports, &last.output) {
+        (None, Some(output)) => return Err(Hitch::Call(BucketCall::ReadLastReports(output.clone(), shape(last)))),
+        (Some(Ok(Some(end))), _) => attempt::turn_into_success(inputs, status, end),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Whether [`from_a_retained_tpu`] may have to read again. The pool's search begins just after the attempt has ended.
+pub fn awaits_a_retained_tpu(inputs: &RunInputs, status: &RunStatus) -> bool {
+    let has_just_ended = |time| inputs.now < after(time, inputs.policy.poll_interval);
+    maybe_retained(inputs, status).is_some_and(|last| is_searching(inputs) || last.end_time.is_some_and(has_just_ended))
+}
+
+fn maybe_retained<'a>(inputs: &RunInputs, status: &'a RunStatus) -> Option<&'a RunAttempt> {
+    let waits = status.phase == Some(RunPhase::Pending) && !status.restarted;
+    let last = status.attempts.last().filter(|_| waits && inputs.view.set.is_some_and(|set| set.spec.retains()));
+    last.filter(|last| last.reason == Some(EndReason::GivenBack) && last.output.is_some() && !last.holds_tpu)
+}
+
+fn is_searching(inputs: &RunInputs) -> bool {
+    inputs.view.set.and_then(|set| set.status.as_ref()).is_some_and(|status| status.rebuild.is_some())
+}
+
+fn shape(attempt: &RunAttempt) -> (usize, usize) {
+    (attempt.slices.unwrap_or_default().into(), attempt.workers.unwrap_or_default().into())
 }
 
 pub fn from_record(inputs: &RunInputs, status: &mut RunStatus, url: &StorageUrl) -> Result<(), Hitch> {

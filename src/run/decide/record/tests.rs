@@ -5,7 +5,7 @@ use serde_json::{Value, from_value, json};
 
 use super::*;
 use crate::{
-    api::FINALIZER,
+    api::{FINALIZER, assignment::EndReason},
     bucket::StorageErrorKind,
     policy::Policy,
     run::decide::{RunDecision, RunStep, RunView, decide},
@@ -105,4 +105,23 @@ fn a_run_that_its_sweep_deletes_as_out_of_date_forgets_nothing() {
     };
     assert_eq!(step("e 0 d"), RunStep::RemoveFinalizer);
     assert_eq!(step("e 0"), RunStep::Ask(BucketCall::Forget(vec![URL.parse().unwrap()])));
+}
+
+#[test]
+fn a_script_that_succeeds_on_a_retained_tpu_counts_while_its_pool_looks_for_that() {
+    let attempt = json!({
+        "number": 1, "outcome": "Interrupted", "reason": "GivenBack", "endTime": at(-100), "scriptDigest": "d",
+        "output": "gs://lab/runs/ns/r/id", "slices": 1, "workers": 4,
+    });
+    let status = json!({"phase": "Pending", "attempts": [attempt], "record": {"url": URL, "runUid": "r"}});
+    let decide = |rebuild: Value, last_reports| {
+        let set = json!({"spec": {"deletionPolicy": "Retain"}, "status": {"rebuild": rebuild}});
+        let answers = BucketAnswers { last_reports, saved: Some(Ok(())), ..BucketAnswers::default() };
+        decide_for(&json!({"status": status}), &set, &answers)
+    };
+    assert_eq!(decide(Value::Null, None).step, RunStep::Wait(None));
+    assert!(matches!(decide(json!({}), None).step, RunStep::Ask(BucketCall::ReadLastReports(_, (1, 4)))));
+    assert_eq!(decide(json!({}), Some(Ok(None))).step, RunStep::Wait(Some(at(10))));
+    let end = ScriptEnd::new(EndReason::Succeeded, "", at(-50));
+    assert_eq!(decide(json!({}), Some(Ok(Some(end)))).status.phase, Some(RunPhase::Succeeded));
 }
