@@ -56,7 +56,10 @@ fn least_useful_first<'a>(inputs: &Inputs, replicas: &'a Replicas) -> Vec<&'a Re
         });
     } else {
         let is_cheap = |replica: &Replica| replica.state.serving().is_none_or(|child| !child.on_demand);
-        ranked.sort_by_cached_key(|it| (it.state.progress(), it.has_finished(), is_cheap(it), Reverse(it.number)));
+        // A TPU that has yet to win may still be given up, as a fallback that an edit has called off.
+        ranked.sort_by_cached_key(|it| {
+            (it.state.progress(), it.state.serving().is_some(), it.has_finished(), is_cheap(it), Reverse(it.number))
+        });
     }
     ranked
 }

@@ -85,6 +85,13 @@ fn scaling_down_drops_the_on_demand_replica() {
 }
 
 #[test]
+fn scaling_down_keeps_a_tpu_that_serves_rather_than_a_fallback_that_the_same_edit_calls_off() {
+    let mut story = Story::new(&json!({"replicas": 2, "wait": fallback("0s")["wait"]}));
+    story.child_becomes(4, Phase::Ready).finish_deletions().child_becomes_unnoticed(2, Phase::Ready);
+    story.edit(&json!({"replicas": 1, "wait": null})).finish_deletions().has(Ready, &[on_demand(4, "a")]);
+}
+
+#[test]
 fn a_successor_that_never_becomes_ready_costs_no_requeue() {
     let mut story = surging(1);
     story.edit(&json!({"requeue": {"unhealthyAfter": "60s"}})).child_becomes(2, Phase::Unhealthy).advance_to(100);
