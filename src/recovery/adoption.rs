@@ -29,7 +29,12 @@ pub struct Adoptions {
 }
 
 impl Adoptions {
-    pub fn read(inputs: &Inputs, records: Vec<AdoptionStatus>) -> Self {
+    pub fn read(inputs: &Inputs, mut records: Vec<AdoptionStatus>) -> Self {
+        // An earlier set's child may turn out to have the name. The entry is then assigned anew.
+        records.retain(|record| {
+            let has_its_name = |child: &Arc<Child>| child.adopts.is_none() && is_for(record, child);
+            record.state != AdoptionState::Pending || !inputs.children.iter().any(has_its_name)
+        });
         let adopters = inputs.children.iter().filter(|child| child.adopts.is_some());
         let children = adopters.clone().map(|child| ((child.replica, child.serial.to_stored()), child.clone()));
         let mut adoptions = Self { records, children: children.collect() };

@@ -112,6 +112,9 @@ impl Search {
         let mut search = Self { stored: Some(stored.clone()), named: named(status).collect(), ..Self::default() };
         // The lists may be from before the child was known to leave.
         search.is_pending = leaving_child(inputs.set, inputs.children).is_some();
+        // A child that was restored without status may have a TPU, which its rivals must not buy again.
+        search.is_pending |=
+            inputs.children.iter().any(|it| it.is_taken_back && it.is_live() && it.status.phase.is_none());
         let served: HashSet<_> = status.slots.iter().filter(|it| it.winner.is_some()).map(|it| it.replica).collect();
         for child in inputs.children {
             if search.is_named(child) || !search.covers(inputs.set, child) {
@@ -156,7 +159,7 @@ impl Search {
         let zone = request.id.zone.as_str();
         match new.as_ref().map(|new| (new, children.get(&(new.replica, new.serial)))) {
             Some((new, None)) => {
-                self.creations.push(new.clone());
+                self.create(new, request.is_dead && finding.renamed().is_none());
                 match inputs.refusal(new.serial) {
                     None => self.is_pending = true,
                     Some(_) if request.is_dead => {}
@@ -196,6 +199,15 @@ impl Search {
             _ => self.unproven.push(request.clone()),
         }
         self.unfinished_zones.insert(search_area(inputs.set, zone));
+    }
+
+    /// Two requests can need one name. A dead one that can have no other goes first, since its child frees the name again.
+    fn create(&mut self, new: &NewChild, goes_first: bool) {
+        match self.creations.iter_mut().find(|it| (it.replica, it.serial) == (new.replica, new.serial)) {
+            None => self.creations.push(new.clone()),
+            Some(namesake) if goes_first => *namesake = new.clone(),
+            Some(_) => {}
+        }
     }
 
     fn is_named(&self, child: &Child) -> bool {

@@ -232,6 +232,28 @@ fn a_replica_that_was_finishing_at_its_backup_is_not_completed_while_a_later_req
 }
 
 #[test]
+fn of_two_requests_that_need_one_name_the_dead_one_is_taken_back_first() {
+    let mut story = Story::new(&race());
+    let live = request_of(&story.set, (0, 7), Shows::Nothing);
+    let mut dead = UnheldRequest { create_time: at(-900), is_dead: true, ..live.clone() };
+    dead.id.zone = "b".parse().unwrap();
+    story.children.clear();
+    story.set["status"] = json!({});
+    let mut story = recovering(story, &[live, dead]);
+    assert_eq!(story.children[&7].takes_over, Some(at(-900)));
+    story.child_becomes(7, Phase::Preempted).message_contains("looks for the requests");
+}
+
+#[test]
+fn a_search_lasts_until_a_child_that_was_restored_without_status_has_looked_for_its_request() {
+    let mut story = story_of(&json!({}));
+    story.children.get_mut(&1).unwrap().is_taken_back = true;
+    story.set["status"]["rebuild"] = json!({});
+    story.settle().status_has("/rebuild", json!({}));
+    story.child_becomes(1, Phase::Queued).status_has("/rebuild", Value::Null);
+}
+
+#[test]
 fn a_restored_record_of_a_failure_gives_its_name_up_to_a_later_request_that_only_the_hash_proves() {
     let mut story = story_of(&json!({}));
     story.child_becomes(1, Phase::Expired).has(Degraded, &[spot(1, "a")]);
@@ -397,6 +419,16 @@ fn an_entry_that_is_edited_during_its_adoption_is_given_to_no_second_replica() {
     story.edit(&adopt(-9)).edit(&json!({"replicas": 1}));
     story.edit(&json!({"replicas": 0})).edit(&adopt(-5)).edit(&json!({"replicas": 2}));
     assert_eq!(story.children.values().filter(|child| child.adopts.is_some()).count(), 1);
+}
+
+#[test]
+fn an_entry_whose_childs_name_is_taken_is_assigned_anew() {
+    let mut story = story_of(&json!({}));
+    let earlier = story.children[&1].clone();
+    story.edit(&json!({"adopt": [{"zone": "a", "queuedResourceId": "id", "createTime": at(-9)}]}));
+    story.status_has("/adoptions/0/serial", 2).finish_deletions();
+    story.children.insert(2, Child { serial: Serial::from_stored(2).unwrap(), ..earlier });
+    story.settle().status_has("/adoptions/0/serial", 3);
 }
 
 #[test]
