@@ -113,8 +113,8 @@ impl Search {
         // The lists may be from before the child was known to leave.
         search.is_pending = leaving_child(inputs.set, inputs.children).is_some();
         // A child that was restored without status may have a TPU, which its rivals must not buy again.
-        search.is_pending |=
-            inputs.children.iter().any(|it| it.is_taken_back && it.is_live() && it.status.phase.is_none());
+        let has_yet_to_look = |child: &Child| child.status.phase.is_none() && child.status.unreadable.is_none();
+        search.is_pending |= inputs.children.iter().any(|it| it.is_taken_back && it.is_live() && has_yet_to_look(it));
         let served: HashSet<_> = status.slots.iter().filter(|it| it.winner.is_some()).map(|it| it.replica).collect();
         for child in inputs.children {
             if search.is_named(child) || !search.covers(inputs.set, child) {
@@ -201,7 +201,7 @@ impl Search {
         self.unfinished_zones.insert(search_area(inputs.set, zone));
     }
 
-    /// Two requests can need one name. A dead one that can have no other goes first, since its child frees the name again.
+    /// Two requests can need one name. A dead one that can have no other name goes first, since its child frees it again.
     fn create(&mut self, new: &NewChild, goes_first: bool) {
         match self.creations.iter_mut().find(|it| (it.replica, it.serial) == (new.replica, new.serial)) {
             None => self.creations.push(new.clone()),

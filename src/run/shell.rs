@@ -77,8 +77,11 @@ async fn decide_in_full(
 ) -> Result<(RunDecision, bool), KubeError> {
     let namespace = run.namespace().unwrap_or_default();
     let mut set = environment.cached_set(&namespace, run.pool());
-    // The Run keeps its record if it goes with its set, whose deletion the cache may not show yet.
-    if is_deleting(&**run) && set.as_ref().is_some_and(|set| set.spec.retains() && !is_deleting(&**set)) {
+    // The Run keeps its record if it goes with its set, whose `Retain` and deletion the cache may not show yet.
+    let is_retained = run.status.as_ref().and_then(|status| status.record.as_ref()).is_some_and(|it| it.retained);
+    if is_deleting(&**run)
+        && set.as_ref().is_some_and(|set| (is_retained || set.spec.retains()) && !is_deleting(&**set))
+    {
         set = if_found(environment.read_set(&namespace, run.pool()).await)?.map(Arc::new);
     }
     let mut sources = None;

@@ -39,8 +39,8 @@ pub fn from_last_reports(inputs: &RunInputs, status: &mut RunStatus, record: &St
     Ok(())
 }
 
-/// A script goes on when its TPU's object is deleted under `Retain`. It may succeed, and the TPU lose its reports, before
-/// the pool has taken that back. A read that fails here holds nothing up.
+/// A script goes on when its TPU's object is deleted under `Retain`. It may succeed, and the TPU then be lost, before the
+/// pool takes the TPU back. A read that fails here holds nothing up.
 pub fn from_a_retained_tpu(inputs: &RunInputs, status: &mut RunStatus) -> Result<(), Hitch> {
     let Some(last) = maybe_retained(inputs, status).filter(|_| is_searching(inputs)) else { return Ok(()) };
     match (&inputs.view.bucket.last_reports, &last.output) {
@@ -58,7 +58,8 @@ pub fn awaits_a_retained_tpu(inputs: &RunInputs, status: &RunStatus) -> bool {
 }
 
 fn maybe_retained<'a>(inputs: &RunInputs, status: &'a RunStatus) -> Option<&'a RunAttempt> {
-    let waits = status.phase == Some(RunPhase::Pending) && !status.restarted;
+    // A retry forgets what was spent, and wants no result of an earlier attempt.
+    let waits = status.phase == Some(RunPhase::Pending) && status.spent.is_some();
     let last = status.attempts.last().filter(|_| waits && inputs.view.set.is_some_and(|set| set.spec.retains()));
     last.filter(|last| last.reason == Some(EndReason::GivenBack) && last.output.is_some() && !last.holds_tpu)
 }

@@ -113,7 +113,7 @@ fn a_script_that_succeeds_on_a_retained_tpu_counts_while_its_pool_looks_for_that
         "number": 1, "outcome": "Interrupted", "reason": "GivenBack", "endTime": at(-100), "scriptDigest": "d",
         "output": "gs://lab/runs/ns/r/id", "slices": 1, "workers": 4,
     });
-    let status = json!({"phase": "Pending", "attempts": [attempt], "record": {"url": URL, "runUid": "r"}});
+    let status = json!({"phase": "Pending", "attempts": [attempt], "spent": {}, "record": {"url": URL, "runUid": "r"}});
     let decide = |rebuild: Value, last_reports| {
         let set = json!({"spec": {"deletionPolicy": "Retain"}, "status": {"rebuild": rebuild}});
         let answers = BucketAnswers { last_reports, saved: Some(Ok(())), ..BucketAnswers::default() };

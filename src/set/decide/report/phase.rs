@@ -25,7 +25,7 @@ pub fn of_replica(inputs: &Inputs, replica: &Replica) -> SetPhase {
     if is_idle && replica.may_hold_a_request() && !has_failed {
         SetPhase::Waiting
     } else if replica.has_finished() {
-        // A search may yet find that it has run again since its backup.
+        // A search may yet find that it has run again since its backup. Until then, what status shows stands.
         if inputs.pause().is_some() && !is_shown_completed(inputs, replica) {
             SetPhase::Waiting
         } else {
