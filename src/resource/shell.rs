@@ -25,6 +25,7 @@ use crate::{
         AGENT_METADATA_KEY, PARENT_METADATA_KEY, SET_LABEL, TAKEN_BACK_ANNOTATION,
         assignment::Task,
         event::Event,
+        is_deleting,
         key::ObjectKey,
         parent::Parent,
         publish::PublishResult,
@@ -166,7 +167,8 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
     fn cached_view(&self, identity: &Identity) -> CachedView {
         let published = self.environment.published(&self.key);
         let unlisted_namespace = self.environment.unlisted_namespace();
-        let (orders, awaits_its_set) = (self.orders(), self.awaits_its_set());
+        let (orders, awaits_its_set, has_a_stale_retain) =
+            (self.orders(), self.awaits_its_set(), self.has_a_stale_retain());
         let (stored, now) = (self.object.status.as_ref(), self.environment.now());
         let claimant =
             self.environment.with_admission(|it| it.inventory.other_claimant(&identity.intent(), &self.key).cloned());
@@ -182,6 +184,7 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
                 None
             },
             awaits_its_set,
+            has_a_stale_retain,
             unlisted_namespace,
             quota_answer: admission.quotas.answer(&self.key),
             eviction: admission.quotas.eviction(&self.key).cloned(),
@@ -194,24 +197,25 @@ impl<E: ResourceEnvironment> Shell<'_, E> {
         })
     }
 
-    /// The set of a restored child may have replaced it since the backup, by a TPU that it has yet to find. The set of a
-    /// deleted one may no longer retain it.
+    /// The set of a restored child may have replaced it since the backup, by a TPU that it has yet to find.
     fn awaits_its_set(&self) -> bool {
         let is_restored =
             self.object.owner_references().is_empty() || self.object.annotations().contains_key(TAKEN_BACK_ANNOTATION);
-        if !is_restored && self.object.metadata.deletion_timestamp.is_none() {
+        if !is_restored || is_deleting(&**self.object) {
             return false;
         }
-        Child::of(self.object).is_some_and(|child| {
-            let set = self.environment.cached_set(self.key.namespace(), &child.set);
-            if child.deleting {
-                set.is_some_and(|set| child.has_a_stale_retain(&set))
-            } else {
-                let has_a_running_sibling =
-                    self.environment.with_admission(|it| it.quotas.has_a_running_sibling(&self.key));
-                set.is_none_or(|set| !child.is_confirmed_by(&set, has_a_running_sibling))
-            }
-        })
+        let Some(child) = Child::of(self.object) else { return false };
+        let has_a_running_sibling = self.environment.with_admission(|it| it.quotas.has_a_running_sibling(&self.key));
+        self.cached_set_of(&child).is_none_or(|set| !child.is_confirmed_by(&set, has_a_running_sibling))
+    }
+
+    fn has_a_stale_retain(&self) -> bool {
+        let child = is_deleting(&**self.object).then(|| Child::of(self.object)).flatten();
+        child.is_some_and(|child| self.cached_set_of(&child).is_some_and(|set| child.has_a_stale_retain(&set)))
+    }
+
+    fn cached_set_of(&self, child: &Child) -> Option<Arc<QueuedResourceSet>> {
+        self.environment.cached_set(self.key.namespace(), &child.set)
     }
 
     async fn carry_out(&mut self, decision: ResourceDecision, identity: Option<&Identity>) -> Result<Flow, KubeError> {

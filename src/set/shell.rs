@@ -10,6 +10,7 @@ use super::{
     children::{ChildId, Children, at_stake, indispensable, inherited_candidates},
     decide::{ChildAction, Holds, SetDecision, Snapshot},
     memory::{SetMemory, refusal},
+    template::NewChild,
 };
 use crate::{
     admission::Admission,
@@ -102,7 +103,7 @@ pub async fn reconcile(
     Ok(earliest([requeue_at, look_again_at, memory.next_due()]))
 }
 
-/// Decides from the cache, and again if the children that the decision gives up have changed since.
+/// Decides from the cache, and again if the children that the decision relies on have changed since.
 async fn decide_and_verify(
     environment: &impl SetEnvironment,
     set: &QueuedResourceSet,
@@ -110,8 +111,6 @@ async fn decide_and_verify(
     mut decide: impl FnMut(&QueuedResourceSet, Snapshot<'_>) -> SetDecision,
 ) -> Result<SetDecision, KubeError> {
     let edited_at = memory.first_saw(set.metadata.generation, environment.now());
-    let blank = SetStatus::default();
-    let stored = set.status.as_ref().unwrap_or(&blank);
     let cached = environment.cached_children(set);
     let unseen_policies = memory.with_unseen_policies(&cached);
     let mut children = Children::new(cached);
@@ -152,26 +151,11 @@ async fn decide_and_verify(
         };
         let decision = decide(set, view);
 
-        let mut to_verify = at_stake(stored, &decision.status);
-        to_verify.extend(children.retained_newcomers(stored, &decision.status));
-        let creates = |id: &ChildId| {
-            decision.actions.iter().any(|it| matches!(it, ChildAction::Create(new) if (new.replica, new.serial) == *id && new.takes_over.is_some()))
-        };
-        // Status does not name such a child, so a decision that does not see it would miss the request that it holds.
-        let no_longer_created = memory.unseen_takeovers.iter().filter(|id| !creates(id));
-        to_verify.extend(no_longer_created);
-        if decision.actions.iter().any(|it| matches!(it, ChildAction::Create(_))) {
-            to_verify.extend(children.maybe_orphaned(set));
-        }
-        // A set that is being deleted goes once it has no policy left to pass on.
-        if is_deleting(set) && !passes_policy_on(&decision.actions) {
-            to_verify.extend(&unseen_policies);
-            to_verify.extend(children.named_but_shown_as_anothers(set));
-        }
+        let to_verify = relied_on(set, &decision, &children, memory, &unseen_policies);
         match children.verify(read, to_verify).await {
             Ok(true) => {}
             Ok(false) => {
-                memory.unseen_takeovers.retain(|id| creates(id) || children.contains(*id));
+                memory.unseen_takeovers.retain(|id| creates_a_takeover(&decision, *id) || children.contains(*id));
                 return Ok(decision);
             }
             Err(error) => {
@@ -180,6 +164,36 @@ async fn decide_and_verify(
             }
         }
     }
+}
+
+/// The children about which a cache that lags would make this decision do harm that cannot be undone.
+fn relied_on(
+    set: &QueuedResourceSet,
+    decision: &SetDecision,
+    children: &Children,
+    memory: &SetMemory,
+    unseen_policies: &[ChildId],
+) -> Vec<ChildId> {
+    let blank = SetStatus::default();
+    let stored = set.status.as_ref().unwrap_or(&blank);
+    let mut ids = at_stake(stored, &decision.status);
+    ids.extend(children.retained_newcomers(stored, &decision.status));
+    // Status does not name such a child, so a decision that does not see it would miss the request that it holds.
+    ids.extend(memory.unseen_takeovers.iter().filter(|id| !creates_a_takeover(decision, **id)));
+    if decision.actions.iter().any(|it| matches!(it, ChildAction::Create(_))) {
+        ids.extend(children.maybe_orphaned(set));
+    }
+    // A set that is being deleted goes once it has no policy left to pass on.
+    if is_deleting(set) && !passes_policy_on(&decision.actions) {
+        ids.extend(unseen_policies);
+        ids.extend(children.named_but_shown_as_anothers(set));
+    }
+    ids
+}
+
+fn creates_a_takeover(decision: &SetDecision, id: ChildId) -> bool {
+    let is_it = |new: &NewChild| (new.replica, new.serial) == id && new.takes_over.is_some();
+    decision.actions.iter().any(|action| matches!(action, ChildAction::Create(new) if is_it(new)))
 }
 
 fn passes_policy_on(actions: &[ChildAction]) -> bool {

@@ -23,6 +23,7 @@ use crate::{
 
 /// What other parts of the operator know that bears on this object.
 #[derive(Clone, Debug, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "independent facts")]
 pub struct CachedView {
     pub zone: ZoneView,
     /// Another object that holds the same cloud ID.
@@ -31,9 +32,10 @@ pub struct CachedView {
     pub is_kept_by_another: bool,
     /// For an object that recovers a request: whether its own namespace made that, once that is known.
     pub may_recover: Option<bool>,
-    /// For a child that was found without an owner: its set has not said that it wants it. For one that is being deleted:
-    /// its set is about to take `Retain` back.
+    /// For a child that was found without an owner: its set has not said that it wants it.
     pub awaits_its_set: bool,
+    /// For a child that is being deleted: its set is about to take `Retain` back.
+    pub has_a_stale_retain: bool,
     /// A namespace that is served but cannot be listed, and so may hide a claimant.
     pub unlisted_namespace: Option<String>,
     /// What the quotas say, if the object has asked them.

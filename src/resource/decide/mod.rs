@@ -127,7 +127,7 @@ fn run_stages(inputs: &Inputs, status: &mut Status) -> (Next, Requeue, QuotaNews
             Stage::Done if !is_deleting(inputs.object) && !status.has_ended() => {
                 status::record_outcome(inputs, status, outcome::deleted_in_a_backup())
             }
-            Stage::Done if is_deleting(inputs.object) && inputs.view.awaits_its_set => Step::BackOff(Pace::Soon),
+            Stage::Done if inputs.view.has_a_stale_retain => Step::BackOff(Pace::Soon),
             Stage::Done => match work::await_closed_attempt(inputs, status)
                 .filter(|_| has_finalizer(inputs.object) && status.release_time.is_some())
             {

@@ -76,7 +76,7 @@ fn an_object_that_is_restored_from_the_end_of_its_deletion_has_ended() {
 #[test]
 fn a_deleted_child_stays_while_its_set_is_about_to_take_retain_back() {
     let case = Case::tracking("ACCEPTED").deleted(0).spec(&json!({"deletionPolicy": "Retain"}));
-    assert!(case.with(|it| it.view.awaits_its_set = true).requeue().retry_at.is_some());
+    assert!(case.with(|it| it.view.has_a_stale_retain = true).requeue().retry_at.is_some());
 }
 
 #[test]
