@@ -213,7 +213,9 @@ impl World {
             }
             _ => {
                 self.log(|| "google: guest attributes are turned off".into());
-                cloud.settings.guest.attributes_disabled = true;
+                // As a change of settings, so that idle agents find out too, and report through the bucket.
+                let settings = serde_json::json!({"guest": {"attributesDisabled": true}});
+                cloud.control("PATCH", &["settings"], settings, now).unwrap();
             }
         }
     }
