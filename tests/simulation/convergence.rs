@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{
-        conditions::{STALLED, SYNCED},
+        conditions::{BUCKET_USABLE, STALLED, SYNCED},
         has_finalizer, is_deleting,
         reason::Reason,
         request::Tier,
@@ -164,6 +164,7 @@ impl World {
             let is_settled = status.observed_generation == set.metadata.generation
                 && !needs_an_answer
                 && !is_searching
+                && !status.conditions.is_false(BUCKET_USABLE)
                 && self.is_pool_settled(set);
             return (!is_settled)
                 .then(|| format!("the pool {} is {:?}: {:?}", path(set), status.phase, status.message));
