@@ -273,14 +273,14 @@ fn report_bucket(bench: &Bench) -> Result<()> {
     let packed: Option<[Packed; 2]> = bench.load_if_present("packing")?;
     let growth = |figure: fn(Packed) -> f64, unit: &str| {
         let [small, large] = packed?.map(figure);
-        Some((format!("{small:.2} {unit}, then {large:.2} {unit}: {:.1} times", large / small), large <= 10.0 * small))
+        Some((format!("{small:.2} {unit}, then {large:.2} {unit} ({:.1} times)", large / small), large <= 10.0 * small))
     };
     row("The time to pack those files, and ten times as many", growth(|it| it.seconds, "s"), "at most 10 times");
     row("The memory for that", growth(|it| it.peak_memory, "MiB"), "at most 10 times");
 
     let reapplied = bench
         .load_if_present("finished-sweep")?
-        .map(|Reapplied { creates, seconds }| (format!("{creates}; Complete after {seconds:.0} s"), creates == 0));
+        .map(|Reapplied { creates, seconds }| (format!("{creates}; Completed after {seconds:.0} s"), creates == 0));
     row(&format!("Creates when a finished sweep of {ENTRIES} is applied to a new cluster"), reapplied, "0");
     Ok(())
 }
