@@ -25,7 +25,9 @@ fn workers_that_exit_during_the_maintenance_of_their_peer_all_start_again() {
 #[test]
 fn the_reboot_of_one_host_stops_its_peers_and_all_start_again_on_that_tpu() {
     let rig = with_pool(FOUR_WORKERS);
-    let script = "if [ $TPUQ_ATTEMPT = 1 ]; then echo $$ >~/pid; exec sleep 600; fi; [ ! -e /proc/$(<~/pid) ]";
+    // An emulated reboot leaves zombies, until this machine's init reaps them.
+    let script = "if [ $TPUQ_ATTEMPT = 1 ]; then echo $$ >~/new; mv ~/new ~/pid; exec sleep 600; fi
+        pid=$(<~/pid); ! grep -qs '^State:.[^Z]' /proc/$pid/status";
     let running = rig.launch("a", json!({"script": script}));
     let id = rig.request_of(&running);
     eventually("every worker to start", || {
